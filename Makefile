@@ -1,0 +1,43 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint format bench pins
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements.txt
+	@"$(PYTHON)" -c 'import sys; sys.version_info < (3, 11) and sys.exit("Skybus needs Python 3.11 or later. Run make with PYTHON=/path/to/it.")'
+	"$(PYTHON)" -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q client services shared
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/skybus launch --cluster demo-pi --down examples/two_nodes/task.yaml
+	@echo
+	@echo "The cluster removes itself, and its logs stay. To go on:"
+	@echo "  source .venv/bin/activate"
+	@echo "  skybus logs demo-pi --rank 0"
+	@echo "  skybus api stop"
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.commands
+
+# Needs uv.
+pins:
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev pyproject.toml --output-file requirements.txt
