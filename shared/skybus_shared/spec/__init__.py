@@ -1,0 +1,53 @@
+"""Task files: the models, and reading them. Nothing here touches a path or the environment."""
+
+from skybus_shared.spec.description import describe
+from skybus_shared.spec.encoding import MAX_FILE_BYTES
+from skybus_shared.spec.errors import Problem, SpecError
+from skybus_shared.spec.loader import Loaded, load, load_command
+from skybus_shared.spec.overrides import Overrides
+from skybus_shared.spec.resources import (
+    Autostop,
+    GpuMemoryRequest,
+    JobRecovery,
+    Resources,
+    gpu_memory_request,
+)
+from skybus_shared.spec.serving import Pool, ReadinessProbe, ReplicaPolicy, Service
+from skybus_shared.spec.settings import load_settings
+from skybus_shared.spec.storage import Bucket, GitWorkdir, Volume, VolumeFile
+from skybus_shared.spec.task import ManagedSecret, Task, Workload
+from skybus_shared.spec.task_config import Hook, TaskConfig
+from skybus_shared.spec.values import is_url
+from skybus_shared.spec.variables import fill_secrets
+
+__all__ = [
+    "MAX_FILE_BYTES",
+    "Autostop",
+    "Bucket",
+    "GitWorkdir",
+    "GpuMemoryRequest",
+    "Hook",
+    "JobRecovery",
+    "Loaded",
+    "ManagedSecret",
+    "Overrides",
+    "Pool",
+    "Problem",
+    "ReadinessProbe",
+    "ReplicaPolicy",
+    "Resources",
+    "Service",
+    "SpecError",
+    "Task",
+    "TaskConfig",
+    "Volume",
+    "VolumeFile",
+    "Workload",
+    "describe",
+    "fill_secrets",
+    "gpu_memory_request",
+    "is_url",
+    "load",
+    "load_command",
+    "load_settings",
+]

@@ -1,0 +1,163 @@
+"""The `service` and `pool` sections."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic_core import from_json
+
+from skybus_shared.spec.errors import Invalid, quote
+from skybus_shared.spec.values import (
+    BY_SHAPE,
+    IF_MAP,
+    OTHERWISE,
+    Amount,
+    Count,
+    FreeValue,
+    Seconds,
+    Section,
+    one_of,
+)
+
+_DELAYS = {"upscale_delay_seconds": 300, "downscale_delay_seconds": 1200}
+_BY_INSTANCE = "instance_aware_least_load"
+
+
+def _probe_path(path: str) -> str:
+    if not path.startswith(("/", "${")):
+        raise Invalid(f"{quote(path)} does not start with a slash", "Write, say, /health.")
+    return path
+
+
+def _json_body(value: object) -> object:
+    try:
+        body = from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+    except ValueError as error:
+        raise Invalid(f"invalid JSON: {error}", "Write the body as a YAML map instead.") from None
+    if not isinstance(body, dict | list):
+        raise Invalid("expected a map, or JSON text that holds one")
+    return body
+
+
+class ReadinessProbe(Section):
+    defaults: ClassVar = {
+        "initial_delay_seconds": 1200,
+        "timeout_seconds": 15,
+        "endpoint_probe_interval_seconds": 10,
+        "consecutive_failure_threshold_timeout": 180,
+    }
+    short_key = "path"
+
+    path: Annotated[str, AfterValidator(_probe_path)]
+    initial_delay_seconds: Seconds | None = None
+    timeout_seconds: Seconds | None = None
+    endpoint_probe_interval_seconds: Seconds | None = None
+    consecutive_failure_threshold_timeout: Seconds | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    post_data: Annotated[FreeValue, BeforeValidator(_json_body)] | None = None
+
+
+QpsTarget = Annotated[Annotated[dict[str, Amount], IF_MAP] | Annotated[Amount, OTHERWISE], BY_SHAPE]
+
+
+class ReplicaPolicy(Section):
+    defaults: ClassVar = _DELAYS
+
+    min_replicas: Count
+    max_replicas: Count | None = None
+    target_qps_per_replica: QpsTarget | None = None
+    num_overprovision: Count | None = None
+    upscale_delay_seconds: Seconds | None = None
+    downscale_delay_seconds: Seconds | None = None
+    base_ondemand_fallback_replicas: Count | None = None
+    dynamic_ondemand_fallback: bool | None = None
+    spot_placer: Annotated[str, one_of("dynamic_fallback")] | None = None
+
+    @model_validator(mode="after")
+    def _can_scale(self) -> Self:
+        if self.max_replicas is None:
+            if self.target_qps_per_replica is not None:
+                raise Invalid("needs 'max_replicas' too", at=("target_qps_per_replica",))
+        elif self.max_replicas < self.min_replicas:
+            raise Invalid("is less than 'min_replicas'", at=("max_replicas",))
+        elif self.max_replicas > self.min_replicas and self.target_qps_per_replica is None:
+            raise Invalid(
+                "a range of replicas needs 'target_qps_per_replica' to scale by",
+                "Add it, or make the two limits equal.",
+                ("max_replicas",),
+            )
+        return self
+
+
+class LoadBalancer(Section):
+    defaults: ClassVar = {"stream_timeout_seconds": 120}
+
+    stream_timeout_seconds: Seconds | None = None
+
+
+class Tls(Section):
+    keyfile: str
+    certfile: str
+
+
+class Service(Section):
+    defaults: ClassVar = {"load_balancing_policy": "least_load"}
+
+    readiness_probe: ReadinessProbe | None = None
+    replicas: Count | None = None
+    replica_policy: ReplicaPolicy | None = None
+    ports: Annotated[int, Field(ge=1, le=65535)] | None = None
+    load_balancing_policy: (
+        Annotated[str, one_of("least_load", "round_robin", _BY_INSTANCE)] | None
+    ) = None
+    load_balancer: LoadBalancer | None = None
+    tls: Tls | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        policy = self.replica_policy
+        if policy and self.replicas is not None:
+            raise Invalid("cannot be used with 'replica_policy'", "Keep one.", ("replicas",))
+        by_accelerator = policy is not None and isinstance(policy.target_qps_per_replica, dict)
+        if by_accelerator != (self.load_balancing_policy == _BY_INSTANCE):
+            raise Invalid(
+                f"{_BY_INSTANCE} and a 'target_qps_per_replica' for each accelerator "
+                "need each other",
+                at=("load_balancing_policy",),
+            )
+        return self
+
+    def with_defaults(self) -> Self:
+        filled = {
+            "readiness_probe": self.readiness_probe or ReadinessProbe(path="/"),
+            "replicas": 1 if self.replicas is None and not self.replica_policy else self.replicas,
+        }
+        return super().with_defaults().model_copy(update=filled)
+
+
+class Pool(Section):
+    workers: Count | None = None
+    min_workers: Count | None = None
+    max_workers: Count | None = None
+    queue_length_threshold: Count | None = None
+    upscale_delay_seconds: Seconds | None = None
+    downscale_delay_seconds: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _can_scale(self) -> Self:
+        if self.max_workers is None:
+            for key in ("min_workers", "queue_length_threshold", *_DELAYS):
+                if getattr(self, key) is not None:
+                    raise Invalid("needs 'max_workers' too", at=(key,))
+        elif self.max_workers < self.fewest_workers:
+            raise Invalid("is less than the smallest number of workers", at=("max_workers",))
+        return self
+
+    @property
+    def fewest_workers(self) -> int:
+        return next(count for count in (self.min_workers, self.workers, 1) if count is not None)
+
+    def with_defaults(self) -> Self:
+        if self.max_workers is None:
+            return self.model_copy(update={"workers": self.fewest_workers})
+        scaling = {"min_workers": self.fewest_workers, "queue_length_threshold": 1, **_DELAYS}
+        return self.model_copy(update=scaling | self.model_dump(exclude_none=True))

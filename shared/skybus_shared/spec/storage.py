@@ -1,0 +1,137 @@
+"""What a task finds on its disk: the workdir, buckets and volumes."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from skybus_shared.spec.errors import Invalid
+from skybus_shared.spec.infra import split_infra
+from skybus_shared.spec.values import Count, DiskSize, DiskTier, Section, is_url, one_of
+
+_STORES = ("s3", "gcs", "azure", "r2", "ibm", "oci", "nebius", "coreweave", "vastdata", "hf")
+_PRESETS = ("MODEL_CHECKPOINT_RO", "MODEL_CHECKPOINT_RW", "DATASET_RO", "DATASET_RW")
+_SINGLE_WRITER = ("ReadWriteOnce", "ReadWriteOncePod")
+
+
+class GitWorkdir(Section):
+    url: Annotated[str, Field(min_length=1)]
+    ref: str | None = None
+
+
+class MountOptions(Section):
+    read_only: bool | None = None
+    hf_mount_args: list[str] = Field(default_factory=list)
+
+
+class CacheOptions(Section):
+    transfers: Count | None = None
+    buffer_size: str | None = None
+    vfs_cache_max_size: str | None = None
+    vfs_cache_max_age: str | None = None
+    vfs_read_ahead: str | None = None
+    vfs_read_chunk_size: str | None = None
+    vfs_read_chunk_streams: Count | None = None
+    vfs_write_back: str | None = None
+    read_only: bool | None = None
+
+
+class BucketConfig(Section):
+    mount: MountOptions | None = None
+    mount_cached: CacheOptions | None = None
+    disk_size: DiskSize | None = None
+    disk_tier: DiskTier | None = None
+    storage_type: str | None = None
+    attach_mode: str | None = None
+
+
+def _paths(value: object) -> object:
+    paths = value if isinstance(value, list) else [value]
+    if not paths or not all(isinstance(path, str) for path in paths):
+        raise Invalid("expected a path, a list of paths or a bucket's URL")
+    return value
+
+
+class Bucket(Section):
+    """A map in `file_mounts`. With `store: volume` it is a cloud disk."""
+
+    defaults: ClassVar = {"mode": "MOUNT"}
+
+    name: str | None = None
+    source: Annotated[str | list[str], BeforeValidator(_paths)] | None = None
+    store: Annotated[str, one_of(*_STORES, "volume")] | None = None
+    mode: Annotated[str, one_of("MOUNT", "COPY", "MOUNT_CACHED")] | None = None
+    persistent: bool | None = None
+    type: Annotated[str, one_of(*_PRESETS)] | None = None
+    config: BucketConfig | None = None
+
+    @model_validator(mode="after")
+    def _names_a_bucket(self) -> Self:
+        if self.name is not None or self.store == "volume":
+            return self
+        if self.source is None:
+            raise Invalid("a bucket needs a 'name' or a 'source'", "Fill in one of them.")
+        if isinstance(self.source, list) or not (is_url(self.source) or "${" in self.source):
+            raise Invalid(
+                "a bucket with a local source needs a 'name'",
+                "Name the bucket, or copy the files by writing 'DESTINATION: PATH'.",
+            )
+        return self
+
+    def with_defaults(self) -> Self:
+        persistent = self.store != "volume" if self.persistent is None else self.persistent
+        return super().with_defaults().model_copy(update={"persistent": persistent})
+
+
+class VolumeConfig(Section):
+    storage_class_name: str | None = None
+    access_mode: Annotated[str, one_of(*_SINGLE_WRITER, "ReadWriteMany", "ReadOnlyMany")] | None = (
+        None
+    )
+    namespace: str | None = None
+    host_path: str | None = None
+    cleanup_on_deletion: bool | None = None
+
+
+VolumeType = Annotated[str, one_of("k8s-pvc", "k8s-hostpath", "runpod-network-volume")]
+
+
+class Volume(Section):
+    """An entry of `volumes`: an existing volume, one made for the cluster, or a host's folder."""
+
+    short_key = "name"
+
+    name: str | None = None
+    sub_path: str | None = None
+    size: DiskSize | None = None
+    type: VolumeType | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    config: VolumeConfig | None = None
+    host_path: str | None = None
+    mode: Annotated[str, one_of("ro", "rw")] | None = None
+
+    @model_validator(mode="after")
+    def _names_a_volume(self) -> Self:
+        if self.name is None and self.size is None and self.host_path is None:
+            raise Invalid("a volume needs a 'name', a 'size' or a 'host_path'")
+        return self
+
+    @property
+    def has_one_writer(self) -> bool:
+        return self.config is not None and self.config.access_mode in _SINGLE_WRITER
+
+
+def _infra(text: str) -> str:
+    split_infra(text)
+    return text
+
+
+class VolumeFile(Section):
+    """A volume's own file. Read it with `load_settings`."""
+
+    name: str
+    type: VolumeType
+    infra: Annotated[str, AfterValidator(_infra)] | None = None
+    size: DiskSize | None = None
+    use_existing: bool | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    config: VolumeConfig | None = None
