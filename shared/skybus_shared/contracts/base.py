@@ -1,0 +1,146 @@
+"""The kinds of message, and the error that any of them can end in."""
+
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import ClassVar, Generic, Literal, Self, TypedDict, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+ServiceName = Literal["gateway", "optimizer", "provisioner", "job-controller", "log-aggregator"]
+ProblemCode = Literal[
+    "invalid",
+    "invalid-task",
+    "unsupported",
+    "unauthorized",
+    "forbidden",
+    "not-found",
+    "job-not-found",
+    "conflict",
+    "too-large",
+    "no-capacity",
+    "provider-failed",
+    "unavailable",
+    "internal",
+]
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Model(BaseModel):
+    # Unknown fields are ignored, so that a newer service can talk to an older one.
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Ownership(TypedDict):
+    owner: str
+    workspace: str
+
+
+class Owned(Model):
+    owner: str
+    workspace: str
+
+    def ownership(self) -> Ownership:
+        """To hand on: whatever follows from a thing belongs to the same user and workspace."""
+        return {"owner": self.owner, "workspace": self.workspace}
+
+
+class Problem(Model):
+    code: ProblemCode
+    detail: str
+    hint: str | None = Field(default=None, description="What to do next.")
+
+
+class Refusal(Exception):
+    """An answer of no, for the user to read. It is never retried."""
+
+    def __init__(self, code: ProblemCode, detail: str, hint: str | None = None) -> None:
+        super().__init__(detail)
+        self.problem = Problem(code=code, detail=detail, hint=hint)
+
+    @classmethod
+    def no_cluster(cls, name: str) -> "Refusal":
+        return cls("not-found", f"There is no cluster named {name}.", "`skybus status` lists them.")
+
+    @classmethod
+    def no_job(cls, cluster: str, job_id: int | None) -> "Refusal":
+        detail = f"Cluster {cluster} has no {'jobs' if job_id is None else f'job {job_id}'}."
+        return cls("job-not-found", detail, f"`skybus queue {cluster}` lists its jobs.")
+
+
+Item = TypeVar("Item")
+Reply = TypeVar("Reply", bound=Model)
+
+
+class Page(Model, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(default=None, description="Pass as `after` to get the next page.")
+
+    @classmethod
+    def cut(cls, found: list[Item], limit: int, cursor: Callable[[Item], str]) -> Self:
+        """`found` was read with room for one more than the limit, to learn if there are more."""
+        return cls(items=found[:limit], next=cursor(found[limit - 1]) if found[limit:] else None)
+
+
+class Message(Owned):
+    route: ClassVar[str]  # The subject, or the wildcard, that this type is sent on.
+
+    def bus_subject(self) -> str:
+        return self.route
+
+
+class Command(Message):
+    """Asks one service for a change. It waits in the stream while that service is down."""
+
+    service: ClassVar[ServiceName]
+    request_id: str | None = None  # The API request to answer, if any.
+
+    def __init_subclass__(cls, *, to: ServiceName, name: str) -> None:
+        super().__init_subclass__()
+        cls.service = to
+        cls.route = f"skybus.cmd.{to}.{name}"
+
+
+class Query(Message, Generic[Reply]):
+    """Asks one service a question, now. Nothing of it is stored."""
+
+    service: ClassVar[ServiceName]
+
+    def __init_subclass__(cls, *, to: ServiceName | None = None, name: str = "") -> None:
+        super().__init_subclass__()
+        if to is not None:  # Query[Reply] is itself a subclass, and has no address.
+            cls.service = to
+            cls.route = f"skybus.qry.{to}.{name}"
+
+    @classmethod
+    def reply_type(cls) -> type[Reply]:
+        parent: type[BaseModel] = cls.__mro__[1]
+        reply: type[Reply] = parent.__pydantic_generic_metadata__["args"][0]
+        return reply
+
+
+class Event(Message):
+    """Says that an entity changed, as CloudEvents 1.0 JSON. `data` is the entity's whole state."""
+
+    specversion: Literal["1.0"] = "1.0"
+    id: str = Field(default_factory=new_id)
+    source: str
+    type: str  # skybus.<noun>.<verb>
+    subject: str  # The entity's id.
+    time: datetime = Field(default_factory=now)
+    datacontenttype: Literal["application/json"] = "application/json"
+    entityversion: int
+
+    def __init_subclass__(cls, *, noun: str) -> None:
+        super().__init_subclass__()
+        cls.route = f"skybus.evt.{noun}.*"
+
+    def bus_subject(self) -> str:
+        return self.type.replace("skybus.", "skybus.evt.", 1)

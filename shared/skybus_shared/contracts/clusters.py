@@ -1,0 +1,146 @@
+"""Clusters, which the provisioner owns."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import Field
+
+from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Query, Refusal
+from skybus_shared.contracts.placement import Machine
+from skybus_shared.spec import Resources
+
+WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
+CLUSTER_SIGNAL = "cluster"  # Keyed by a workspace: a provisioning log in it has grown.
+MAX_IDLE_MINUTES = 10 * 365 * 24 * 60
+
+
+class ClusterStatus(StrEnum):
+    INIT = "INIT"
+    UP = "UP"
+    UNREACHABLE = "UNREACHABLE"
+    AUTOSTOPPING = "AUTOSTOPPING"
+    STOPPED = "STOPPED"
+    TERMINATED = "TERMINATED"
+
+
+class AutostopRule(Model):
+    idle_minutes: float = Field(ge=0, le=MAX_IDLE_MINUTES)
+    down: bool = Field(default=False, description="Terminate instead of stopping.")
+    wait_for: WaitFor = Field(default="jobs_and_ssh", description="What counts as being in use.")
+
+
+class Node(Model):
+    id: str
+    index: int = Field(description="0 is the head.")
+    address: str | None = None
+    gpus: list[str] = Field(default=[], description="As CUDA_VISIBLE_DEVICES names them.")
+    gone: bool = Field(default=False, description="Its machine no longer exists.")
+
+
+class Cluster(Owned):
+    id: str
+    name: str
+    version: int
+    status: ClusterStatus
+    wanted: ClusterStatus = Field(description="The status it is heading for.")
+    reason: str | None = Field(description="Why it is not there yet, or why it left.")
+    num_nodes: int
+    machine: Machine | None
+    nodes: list[Node]
+    autostop: AutostopRule | None
+    stops: int = Field(description="How many times it has been told to stop.")
+    created_at: datetime
+
+    def require_node(self, index: int) -> None:
+        if index >= self.num_nodes:
+            hint = f"Its nodes are numbered 0 to {self.num_nodes - 1}."
+            raise Refusal("not-found", f"Cluster {self.name} has no node {index}.", hint)
+
+
+class ClusterEvent(Event, noun="cluster"):
+    data: Cluster
+
+    @classmethod
+    def of(cls, verb: str, cluster: Cluster) -> Self:
+        return cls(
+            source="/skybus/provisioner",
+            type=f"skybus.cluster.{verb}",
+            subject=cluster.id,
+            entityversion=cluster.version,
+            **cluster.ownership(),
+            data=cluster,
+        )
+
+
+class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
+    """Creates the cluster, or reuses and starts the one with this name."""
+
+    name: str
+    resources: list[Resources]
+    ordered: bool
+    num_nodes: int
+    autostop: AutostopRule | None
+    job_uid: str | None  # The job that will follow. The cluster is not idle until it ends.
+
+
+class StartCluster(Command, to="provisioner", name="start_cluster"):
+    name: str
+    autostop: AutostopRule | None
+
+
+class StopCluster(Command, to="provisioner", name="stop_cluster"):
+    name: str
+
+
+class TerminateCluster(Command, to="provisioner", name="terminate_cluster"):
+    name: str
+
+
+class SetAutostop(Command, to="provisioner", name="set_autostop"):
+    name: str
+    autostop: AutostopRule | None
+
+
+class WithdrawLaunch(Command, to="provisioner", name="withdraw_launch"):
+    """Takes back a launch or a start, whether or not its command has arrived yet."""
+
+    name: str
+    withdrawn_request: str
+    command_id: str
+
+
+class ExpectJob(Command, to="provisioner", name="expect_job"):
+    """A job that has been accepted holds off autostop, also before it reaches its queue."""
+
+    name: str
+    job_uid: str
+    withdrawn: bool = False
+
+
+class GetCluster(Query[Cluster], to="provisioner", name="get_cluster"):
+    name: str
+    id: str | None = None  # Asks for this one of the clusters that had the name, ended or not.
+
+
+class ListClusters(Query[Page[Cluster]], to="provisioner", name="list_clusters"):
+    all_users: bool
+    after: str | None
+    limit: int
+
+
+class Note(Model):
+    time: datetime
+    text: str
+
+
+class ProvisionLog(Model):
+    notes: list[Note]
+    last: int
+    settled: bool  # The cluster has the status it wants.
+
+
+class ReadProvisionLog(Query[ProvisionLog], to="provisioner", name="read_provision_log"):
+    name: str
+    node_index: int | None
+    after: int

@@ -1,0 +1,155 @@
+"""What a node has outside its home folder: processes and links.
+
+The agent records each here before it exists, so that a provider can remove them without the agent.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Iterable
+
+from skybus_shared.link import processes
+from skybus_shared.link.processes import Process
+from skybus_shared.link.relay import PATIENCE_SECONDS, START_LOCK, STATE_FOLDER
+
+KILL_SECONDS = 30
+
+
+def end_processes(home: Path) -> None:
+    """Kills the node's agent, its runners and all their descendants. Blocks until they are gone."""
+    _kill_families(home)
+    # An agent that a relay had just started holds this lock until it is on record.
+    with suppress(FileNotFoundError), open(home / STATE_FOLDER / START_LOCK) as lock:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not _try_lock(lock.fileno()) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        _kill_families(home)
+
+
+def _try_lock(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def record_relay(home: Path, pid: int) -> None:
+    """For a provider that starts relays on its own machine, so that `end_processes` ends them."""
+    (home / STATE_FOLDER / "processes").mkdir(mode=0o700, parents=True, exist_ok=True)
+    family = Family(home, "relay")
+    family.roots = set()
+    family.adopt(pid)
+
+
+def _kill_families(home: Path) -> None:
+    # Listed anew each round, since the agent may be starting a runner.
+    if not processes.kill_all(lambda: members(Family.recorded(home)), KILL_SECONDS):
+        pids = [process.pid for process in members(Family.recorded(home))]
+        raise TimeoutError(f"processes {pids} are still there {KILL_SECONDS} s after SIGKILL")
+
+
+def remove_links(home: Path) -> None:
+    """Removes the links that stood in for mounts, and the folders made for them, if still ours."""
+    path = _links_path(home)
+    links = read_json(path) or []
+    for link in links:
+        with suppress(OSError):
+            if os.readlink(link["path"]) == link["target"]:
+                os.unlink(link["path"])
+    for folder in sorted((folder for link in links for folder in link["folders"]), reverse=True):
+        with suppress(OSError):
+            os.rmdir(folder)
+    if links:  # Kept for `restore_links`, when a stopped node starts again.
+        write_json(path, [{**link, "folders": []} for link in links])
+
+
+def make_link(home: Path, path: Path, target: Path) -> None:
+    links = read_json(_links_path(home)) or []
+    folders = [str(folder) for folder in path.parents if not os.path.lexists(folder)]
+    link = {"path": str(path), "target": str(target), "folders": folders}
+    kept = [old for old in links if old["path"] != str(path) or old["folders"]]
+    write_json(_links_path(home), [*kept, link])
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(target)
+    except OSError:
+        write_json(_links_path(home), links)
+        raise
+
+
+def restore_links(home: Path) -> None:
+    for link in read_json(_links_path(home)) or []:
+        path = Path(link["path"])
+        if not os.path.lexists(path):
+            make_link(home, path, Path(link["target"]))
+        elif not path.is_symlink() or os.readlink(path) != link["target"]:
+            raise FileExistsError(f"{path} is one of this cluster's mounts, but is now taken")
+
+
+class Family:
+    """A process and everything that it starts, as recorded on disk."""
+
+    def __init__(self, home: Path, name: str) -> None:
+        self.name = name
+        self._path = home / STATE_FOLDER / "processes" / f"{name}.json"
+        record = read_json(self._path) or {}
+        self.rebooted = bool(record) and record["boot"] != processes.boot_id()
+        current = {} if self.rebooted else record
+        self.roots = {(pid, started) for pid, started in current.get("roots", [])}
+        self.mark: int | None = current.get("mark")
+
+    @classmethod
+    def recorded(cls, home: Path) -> list[Family]:
+        return [cls(home, path.stem) for path in (home / STATE_FOLDER).glob("processes/*.json")]
+
+    def found(self) -> None:
+        """Makes the calling process the family's first member."""
+        self._path.parent.mkdir(exist_ok=True)
+        self.roots, self.mark = set(), processes.mark_self()
+        self.adopt(os.getpid())
+
+    def adopt(self, pid: int) -> None:
+        if process := processes.find(pid):
+            self.roots.add((pid, process.started))
+            record = {"boot": processes.boot_id(), "roots": list(self.roots), "mark": self.mark}
+            write_json(self._path, record)
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def members(families: Iterable[Family]) -> list[Process]:
+    roots: set[tuple[int, str]] = set()
+    marks = set()
+    for family in families:
+        roots |= family.roots
+        if family.mark:
+            marks.add(family.mark)
+    return processes.with_descendants(
+        lambda process: (
+            (process.pid, process.started) in roots or processes.mark_of(process) in marks
+        )
+    )
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing, or was cut short by a power cut."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def write_json(path: Path, value: object) -> None:
+    partial = path.with_name(f"{path.name}.{os.getpid()}")
+    partial.write_text(json.dumps(value))
+    partial.replace(path)
+
+
+def _links_path(home: Path) -> Path:
+    return home / STATE_FOLDER / "links.json"

@@ -1,0 +1,98 @@
+"""What the provisioner and an agent say to each other.
+
+A link carries channels. Each opens with a JSON header whose `kind` is one of these:
+
+| kind    | opened by   | header            | carries                                              |
+|---------|-------------|-------------------|------------------------------------------------------|
+| control | provisioner |                   | `Desired` down; `Hello` once, then `Report`s, up     |
+| log     | agent       | attempt, offset   | output up, from that offset; `LogAck`s down          |
+| blobs   | agent       |                   | one `BlobRequest` up; the files' bytes, joined, down |
+| port    | provisioner | port              | a TCP connection to that port on the node            |
+| exec    | provisioner | command           | the input and output of a shell command              |
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+VERSION = 1
+MAX_BLOBS_PER_REQUEST = 1000
+MIN_MASKED_BYTES = 4  # Masking "1" or "}" would ruin the log, and show what the value is.
+
+Outcome = Literal["succeeded", "failed", "cancelled", "lost"]
+
+
+class Hello(TypedDict):
+    protocol: int
+    bundle: str  # Digest of the agent that is running.
+    pid: int
+    hostname: str
+    python: str
+
+
+class Step(TypedDict, total=False):
+    kind: Literal["files", "git", "setup", "run"]
+    destination: str  # files, git
+    upload: str  # files: the digest of a manifest
+    order: int  # files: what a step of a higher order has written stays
+    url: str  # git
+    ref: str | None  # git
+    script: str  # setup, run
+    env: dict[str, str]  # setup, run: laid over the attempt's
+
+
+class AttemptSpec(TypedDict):
+    steps: list[Step]
+    env: dict[str, str]
+    secrets: dict[str, str]  # Held in memory only, and masked in the output.
+    own_python: bool  # Activate the node's own virtual environment.
+    grace_seconds: float  # Between SIGTERM and SIGKILL.
+
+
+class DesiredAttempt(TypedDict):
+    id: str
+    job: str
+    epoch: int  # An agent starts each epoch of a job at most once, and none below the highest.
+    allowed_steps: int  # How many steps it may take; raised once every node is ready for more.
+    cancel: bool
+    # Sent once on each link until the attempt has started. An unknown attempt that comes without
+    # one is lost, unless it is cancelled or is allowed no steps yet.
+    spec: AttemptSpec | None
+
+
+class IdleRule(TypedDict):
+    """How a node ends itself while no provisioner is there to do it."""
+
+    idle_seconds: float  # With no attempt running...
+    away_seconds: float  # ...and this long with no link.
+    deadline_seconds: float | None  # Or from now, whatever is running, again with no link.
+    command: list[str]  # Stops the machine. The agent runs it last, then exits.
+
+
+class Desired(TypedDict):
+    version: int  # A state with a lower version than the last one is ignored.
+    shared_host: bool  # The machine is not ours: write nothing outside the home folder.
+    attempts: list[DesiredAttempt]  # An attempt that is left out is ended and forgotten.
+    idle_rule: IdleRule | None
+
+
+class Report(TypedDict):
+    """The whole state of one attempt. Sent on each change, and again on each new link."""
+
+    id: str
+    step: int  # The step it is at, or ended at: the number of steps that have succeeded.
+    waiting: bool  # It has taken every step that is allowed so far.
+    outcome: Outcome | None  # Set once its processes are gone, and never changed.
+    exit_code: int | None
+    reason: str | None
+    ended_at: float | None
+    log_size: int | None  # Set with the outcome.
+    drained: bool  # It has ended, and all its output is acknowledged.
+
+
+class LogAck(TypedDict):
+    offset: int  # Everything before it is stored.
+
+
+class BlobRequest(TypedDict):
+    digests: list[str]

@@ -1,0 +1,51 @@
+"""Turns the logs of a job's ranks into one stream for a person to read."""
+
+MAX_HELD_BYTES = 64 * 1024
+
+
+class LogText:
+    """Starts each line and each `\\r` redraw with `(rank N) `, or passes bytes on untouched.
+
+    A partial line is held until it ends, grows past MAX_HELD_BYTES or is flushed. If another
+    rank then speaks, it gets a new line, so two ranks never share one.
+    """
+
+    def __init__(self, *, prefixed: bool) -> None:
+        self._prefixed = prefixed
+        self._held: dict[int, bytes] = {}
+        self._line_owner: int | None = None  # The rank whose text is on the unfinished line.
+        self._after_prefix = False
+        self._interrupted: set[int] = set()  # Ranks whose line we ended for them.
+
+    def feed(self, rank: int, data: bytes) -> bytes:
+        if not self._prefixed:
+            return data
+        pieces = (self._held.pop(rank, b"") + data).splitlines(keepends=True)
+        if pieces and pieces[-1][-1] not in b"\r\n" and len(pieces[-1]) <= MAX_HELD_BYTES:
+            self._held[rank] = pieces.pop()
+        return b"".join(self._place(rank, piece) for piece in pieces)
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, {}
+        return b"".join(self._place(rank, piece) for rank, piece in held.items())
+
+    def _place(self, rank: int, piece: bytes) -> bytes:
+        """Lays out one piece: some text, a line ending, or both."""
+        only_an_ending = piece in (b"\r", b"\n", b"\r\n")
+        prefix = b"(rank %d) " % rank
+        if self._line_owner == rank:
+            lead = b"" if self._after_prefix or only_an_ending else prefix
+        elif piece == b"\r":
+            return b""
+        elif only_an_ending and rank in self._interrupted:
+            self._interrupted.remove(rank)
+            return b""
+        elif self._line_owner is None:
+            lead = prefix
+        else:
+            self._interrupted.add(self._line_owner)
+            lead = b"\n" + prefix
+        self._interrupted.discard(rank)
+        self._line_owner = None if piece.endswith(b"\n") else rank
+        self._after_prefix = piece[-1] not in b"\r\n"
+        return lead + piece

@@ -1,0 +1,1 @@
+"""What every service runs on: bus, inbox, outbox, leases and telemetry."""

@@ -1,0 +1,202 @@
+"""A service's connection to NATS: publishing, queries and signals."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import nats.errors
+from faststream import AckPolicy
+from faststream.message import StreamMessage
+from faststream.nats import JStream, NatsBroker, PullSub
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import ConsumerInfo
+
+from skybus_shared.contracts.base import Problem, Query, Refusal, Reply
+from skybus_shared.runtime import telemetry, topology, wire
+
+log = logging.getLogger(__name__)
+Receiver = Callable[[Msg], Awaitable[None]]
+
+ID_HEADER = "Nats-Msg-Id"
+PROBLEM_HEADER = "Skybus-Problem"
+BUS_ERRORS = (nats.errors.Error, TimeoutError)
+QUERY_SECONDS = 5
+_CONNECT_SECONDS = 20
+_WORKERS = 64
+_OLDEST_SERVER = (2, 10, 23)  # Older ones drop consumer filters, and lose data when they crash.
+
+
+class BusError(Exception):
+    pass
+
+
+class Bus:
+    client: Client
+
+    def __init__(self, url: str, service: str) -> None:
+        self._service = service
+        self._closing = False
+        self._last_error = ""
+        self._broker = NatsBroker(
+            url,
+            name=f"skybus-{service}",
+            inbox_prefix=f"_in.{service}",
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.1,  # type: ignore[arg-type]
+            error_cb=self._log_error,
+            closed_cb=self._exit_unless_closing,
+            graceful_timeout=1,
+            apply_types=False,
+            decoder=_raw,
+            logger=None,
+        )
+
+    async def connect(self) -> None:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                self.client = await self._broker.connect()
+        except BUS_ERRORS as error:
+            cause = self._last_error or repr(error)
+            raise BusError(
+                f"SKYBUS_NATS_URL leads to no NATS server that takes us: {cause}"
+            ) from None
+        found = self.client.connected_server_version
+        if (found.major, found.minor, found.patch) < _OLDEST_SERVER:
+            oldest = ".".join(map(str, _OLDEST_SERVER))
+            raise BusError(
+                f"NATS {found.major}.{found.minor}.{found.patch} is older than {oldest}."
+            )
+
+    def consume(self, stream: str, subjects: list[str], receiver: Receiver) -> None:
+        """Reads the service's durable consumer. The receiver must acknowledge each message."""
+        self._broker.subscriber(
+            subjects[0],
+            stream=JStream(stream, declare=False),
+            durable=self._service,
+            pull_sub=PullSub(batch_size=1, timeout=10),
+            max_workers=_WORKERS,
+            ack_policy=AckPolicy.MANUAL,
+            no_reply=True,
+            inbox_prefix=f"_in.{self._service}.".encode(),
+        )(receiver)
+
+    def serve_queries(self, receiver: Receiver) -> None:
+        subject = f"skybus.qry.{self._service}.*"
+        self._broker.subscriber(subject, queue=self._service, max_workers=_WORKERS, no_reply=True)(
+            receiver
+        )
+
+    async def start(self) -> None:
+        await self._broker.start()
+        await self.client.flush()
+
+    async def close(self) -> None:
+        self._closing = True
+        with suppress(*BUS_ERRORS):
+            async with asyncio.timeout(2):
+                await self._broker.stop()
+
+    async def publish(
+        self, subject: str, body: bytes, *, message_id: str | None, traceparent: str | None
+    ) -> None:
+        """Returns once the stream has stored the message."""
+        if not self.client.is_connected:  # The client would queue a copy for each try.
+            raise nats.errors.ConnectionReconnectingError
+        headers = {ID_HEADER: message_id, "traceparent": traceparent}
+        await self._broker.publish(
+            body,
+            subject,
+            headers={name: value for name, value in headers.items() if value},
+            stream=topology.stream_of(subject),
+            timeout=3,
+        )
+
+    async def ask(self, query: Query[Reply], *, patience: float = QUERY_SECONDS) -> Reply:
+        """Raises the owner's refusal. `patience` is how long to wait for an owner that is down."""
+        parent = telemetry.traceparent()
+        headers = {"traceparent": parent} if parent else None
+        body = wire.encode(query)
+        give_up_at = asyncio.get_running_loop().time() + patience
+        while True:
+            try:
+                reply = await self.client.request(
+                    query.bus_subject(), body, QUERY_SECONDS, headers=headers
+                )
+                break
+            except BUS_ERRORS:
+                if asyncio.get_running_loop().time() >= give_up_at:
+                    silent = f"The {query.service}" if self.client.is_connected else "NATS"
+                    hint = "Try again shortly. `skybus api logs --server-logs` may say why."
+                    raise Refusal("unavailable", f"{silent} is not answering.", hint) from None
+                await asyncio.sleep(0.05)
+        if reply.headers and PROBLEM_HEADER in reply.headers:
+            problem = wire.decode(Problem, reply.data)
+            raise Refusal(problem.code, problem.detail, problem.hint)
+        return wire.decode(query.reply_type(), reply.data)
+
+    async def worked_off(self, service: str, streams: Iterable[str], *, within: float) -> bool:
+        """Waits until the service has handled all that these streams hold for it now."""
+        jetstream = self.client.jetstream()
+        with suppress(*BUS_ERRORS):
+            async with asyncio.timeout(within):
+                for stream in streams:
+                    last = (await jetstream.stream_info(stream)).state.last_seq
+                    while True:  # NATS announces no such thing.
+                        if _has_passed(await jetstream.consumer_info(stream, service), last):
+                            break
+                        await asyncio.sleep(0.05)
+            return True
+        return False
+
+    async def signal(self, topic: str, key: str) -> None:
+        """Tells whoever is watching to look again. It may be lost, so watchers also use a timer."""
+        if self.client.is_connected:
+            with suppress(*BUS_ERRORS):
+                await self.client.publish(f"skybus.sig.{topic}.{key}")
+
+    @asynccontextmanager
+    async def listening(self, subject: str, receiver: Receiver) -> AsyncIterator[None]:
+        subscription = await self.client.subscribe(subject, cb=receiver)
+        try:
+            yield
+        finally:
+            with suppress(*BUS_ERRORS):
+                await subscription.unsubscribe()
+
+    @asynccontextmanager
+    async def watching(
+        self, topic: str, key: str, *also: asyncio.Event
+    ) -> AsyncIterator[asyncio.Event]:
+        """Each signal sets the event that is returned, and any others given."""
+        signalled = asyncio.Event()
+
+        async def receive(_: Msg) -> None:
+            for event in (signalled, *also):
+                event.set()
+
+        async with self.listening(f"skybus.sig.{topic}.{key}", receive):
+            yield signalled
+
+    async def _log_error(self, error: Exception) -> None:
+        if repr(error) != self._last_error and not self._closing:
+            self._last_error = repr(error)
+            log.warning("%s: NATS: %r", self._service, error)
+
+    async def _exit_unless_closing(self) -> None:
+        # On a closed connection FastStream's pull loop spins without yielding, freezing us.
+        if not self._closing:
+            log.critical("%s: NATS closed the connection for good; exiting", self._service)
+            os._exit(1)
+
+
+def _has_passed(consumer: ConsumerInfo, sequence: int) -> bool:
+    is_idle = not (consumer.num_pending or consumer.num_ack_pending)
+    return is_idle or bool(consumer.ack_floor and consumer.ack_floor.stream_seq >= sequence)
+
+
+async def _raw(message: StreamMessage[Any]) -> Any:
+    return message.raw_message

@@ -1,0 +1,73 @@
+"""Settings that users change while the server runs: config.yaml, and files like it."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.spec import SpecError, load_settings
+
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
+WorkspaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?$")]
+
+
+class Workspace(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Config(BaseModel):
+    """config.yaml, but for the providers' sections. The provisioner adds and checks those."""
+
+    workspaces: dict[WorkspaceName, Workspace | None] = {}
+    jobs_per_node: int = Field(default=64, ge=1)
+    cancel_grace_seconds: float = Field(default=10, ge=0, le=3600)
+    autostop_away_seconds: float = Field(default=60, ge=1, le=3600)
+
+
+class LiveFile(Generic[Value]):
+    """A file's parsed contents, read again whenever it has changed. A missing file is empty."""
+
+    def __init__(self, path: Path, parse: Callable[[bytes], Value]) -> None:
+        self._path = path
+        self._parse = parse
+        self._content = b""
+        self._value = parse(b"")
+        self._error: str | None = None
+
+    def last_good(self) -> Value:
+        """For work that is under way, which a typing mistake must not stop."""
+        try:
+            content = self._read()
+            if content != self._content:
+                self._content = content
+                self._value, self._error = self._parse(content), None
+        except (OSError, ValueError, SpecError) as error:
+            if self._error != str(error):
+                log.warning("Keeping the last good %s: %s", self._path.name, error)
+            self._error = str(error)
+        return self._value
+
+    def current(self) -> Value:
+        """For new work, which should not start under settings that the user did not mean."""
+        value = self.last_good()
+        if self._error is not None:
+            raise Refusal("invalid", self._error, f"Mend {self._path}. No restart is needed.")
+        return value
+
+    def _read(self) -> bytes:
+        try:
+            return self._path.read_bytes()
+        except FileNotFoundError:
+            return b""
+
+
+Section = TypeVar("Section", bound=Config)
+
+
+def live_config(path: Path, model: type[Section]) -> LiveFile[Section]:
+    return LiveFile(path, lambda content: load_settings(content, model, filename=path.name))

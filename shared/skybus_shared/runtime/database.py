@@ -1,0 +1,152 @@
+"""A service's connection to its own schema, and the setting up of that schema."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+import asyncpg
+from sqlalchemy import Connection, event, exc, text
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from skybus_shared.contracts.base import ServiceName
+
+if TYPE_CHECKING:
+    from asyncpg import Connection as DriverConnection
+
+log = logging.getLogger(__name__)
+
+SCHEMAS: dict[ServiceName, str] = {
+    "gateway": "gateway",
+    "optimizer": "optimizer",
+    "provisioner": "provisioner",
+    "job-controller": "jobs",
+    "log-aggregator": "logs",
+}
+_LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"
+_HAS_SCHEMA = text("SELECT true FROM pg_namespace WHERE nspname = :schema")
+_HAS_HISTORY = text(
+    "SELECT true FROM pg_tables WHERE schemaname = :schema AND tablename = 'alembic_version'"
+)
+# SQLSTATE classes: connection, insufficient resources, operator intervention.
+_OUTAGE_STATES = ("08", "53", "57")
+_ALEMBIC = Path(__file__).parent / "migrating"
+_one_upgrade_at_a_time = asyncio.Lock()  # Alembic keeps the running migration in a global.
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database is at fault, so that the same work may succeed later."""
+    if isinstance(error, exc.DBAPIError):
+        return error.connection_invalidated or (error.orig is not None and is_outage(error.orig))
+    if str(getattr(error, "sqlstate", "")).startswith(_OUTAGE_STATES):
+        return True
+    return isinstance(error, OSError | exc.TimeoutError | exc.DisconnectionError)
+
+
+def create_engine(url: str, schema: str) -> AsyncEngine:
+    async def connect() -> "DriverConnection[Any]":
+        settings = {
+            "search_path": schema,
+            "application_name": f"skybus-{schema}",
+            # A frozen process must not keep its locks from the replica that takes over.
+            "idle_in_transaction_session_timeout": "15s",
+        }
+        return await asyncpg.connect(url, timeout=10, server_settings=settings)
+
+    engine = create_async_engine(
+        "postgresql+asyncpg://",
+        async_creator=connect,
+        pool_size=4,
+        max_overflow=2,
+        pool_use_lifo=True,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine.sync_engine, "checkout")
+    def replace_if_closed(connection: Any, *_: object) -> None:
+        # Unlike a ping this costs no round trip, and it is enough after a restart of Postgres.
+        if connection.driver_connection.is_closed():
+            raise exc.DisconnectionError
+
+    return engine
+
+
+async def wait_until_up(url: str) -> None:
+    tries = 0
+    while True:
+        try:
+            connection = await asyncpg.connect(url, timeout=10)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            tries += 1
+            if tries % 200 == 40:
+                log.warning("Waiting for Postgres: %r", error)
+            await asyncio.sleep(0.05)
+        else:
+            await connection.close()
+            return
+
+
+async def create_roles(admin_url: str, urls: dict[ServiceName, str]) -> None:
+    """Gives each service the role that its URL names, and a schema that only this role can use."""
+    admin = await asyncpg.connect(admin_url)
+
+    async def run(template: str, *words: str) -> None:
+        quoted = await admin.fetchval("SELECT format($1, VARIADIC $2::text[])", template, words)
+        await admin.execute(quoted)
+
+    try:
+        async with admin.transaction():
+            await admin.execute(_LOCK.format("roles"))
+            for service, url in urls.items():
+                parts = urlsplit(url)
+                role, password = unquote(parts.username or ""), unquote(parts.password or "")
+                if not await admin.fetchval("SELECT true FROM pg_roles WHERE rolname = $1", role):
+                    await run("CREATE ROLE %I LOGIN PASSWORD %L", role, password)
+                elif password and not await _signs_in(url):
+                    await run("ALTER ROLE %I PASSWORD %L", role, password)
+                await run("CREATE SCHEMA IF NOT EXISTS %I AUTHORIZATION %I", SCHEMAS[service], role)
+    finally:
+        await admin.close()
+
+
+async def _signs_in(url: str) -> bool:
+    try:
+        await (await asyncpg.connect(url)).close()
+    except asyncpg.InvalidAuthorizationSpecificationError:
+        return False
+    return True
+
+
+async def migrate(engine: AsyncEngine, schema: str, migrations: Path) -> None:
+    """Brings the schema to the newest revision. Replicas that start together take turns."""
+    async with engine.begin() as connection:
+        await connection.execute(text(_LOCK.format(schema)))
+        # From the catalog's tables: its cached view may predate the replica that we waited for.
+        if not await connection.scalar(_HAS_SCHEMA, {"schema": schema}):
+            await connection.execute(text(f'CREATE SCHEMA "{schema}"'))
+        if await connection.scalar(_HAS_HISTORY, {"schema": schema}):
+            found = await connection.scalar(text("SELECT version_num FROM alembic_version"))
+            if found == _newest_revision(migrations):
+                return
+        async with _one_upgrade_at_a_time:
+            await connection.run_sync(_upgrade, migrations)
+
+
+def _newest_revision(migrations: Path) -> str:
+    """Each file's name starts with its revision."""
+    return max(path.name.partition("_")[0] for path in migrations.glob("[0-9]*.py"))
+
+
+def _upgrade(connection: Connection, migrations: Path) -> None:
+    # Imported here: Alembic is slow to load, and a restart seldom needs it.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("path_separator", "newline")
+    for option, path in ("script_location", _ALEMBIC), ("version_locations", migrations):
+        config.set_main_option(option, str(path).replace("%", "%%"))
+    command.upgrade(config, "head")

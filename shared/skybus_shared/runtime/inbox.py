@@ -1,0 +1,166 @@
+"""Takes messages off the streams, and has each one handled exactly once or set aside."""
+
+import asyncio
+import logging
+import zlib
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from skybus_shared.contracts.base import Command, Message, Problem, Refusal
+from skybus_shared.contracts.requests import AnswerRequest
+from skybus_shared.runtime import metrics, wire
+from skybus_shared.runtime.bus import BUS_ERRORS, ID_HEADER, Bus
+from skybus_shared.runtime.database import is_outage
+from skybus_shared.runtime.telemetry import Tracing
+from skybus_shared.runtime.topology import ACK_WAIT_SECONDS
+from skybus_shared.runtime.transaction import Transaction
+from skybus_shared.runtime.waiting import woken
+
+log = logging.getLogger(__name__)
+Handler = Callable[[Transaction, Any], Awaitable[None]]
+
+RETRY_DELAYS = (0.2, 1.0, 5.0, 20.0)
+_MAX_DELIVERIES = 25  # For a message that kills the process before it can fail.
+
+
+@dataclass
+class _Delivery:
+    id: str | None  # None for messages that are harmless to repeat.
+    traceparent: str | None
+    message: Message
+    handler: Handler
+    done: asyncio.Future[str] = field(default_factory=asyncio.Future)
+
+
+class Inbox:
+    """Messages that arrive while one transaction is open all share the next."""
+
+    def __init__(
+        self,
+        service: str,
+        bus: Bus,
+        tracing: Tracing,
+        transaction: Callable[[], AbstractAsyncContextManager[Transaction]],
+    ) -> None:
+        self.handlers: dict[str, tuple[type[Message], Handler]] = {}
+        self.retry_delays: tuple[float, ...] = RETRY_DELAYS
+        self._service = service
+        self._bus = bus
+        self._tracing = tracing
+        self._transaction = transaction
+        self._waiting: list[_Delivery] = []
+        self._arrived = asyncio.Event()
+
+    async def receive(self, raw: Msg) -> None:
+        route = (
+            raw.subject if raw.subject in self.handlers else raw.subject.rpartition(".")[0] + ".*"
+        )
+        headers = raw.headers or {}
+        tries = raw.metadata.num_delivered
+        name, message = "unknown", None
+        try:
+            model, handler = self.handlers[route]
+            name, message = model.__name__, wire.decode(model, raw.data)
+            if tries > _MAX_DELIVERIES:
+                raise RuntimeError(f"delivered {tries} times without an end")
+            delivery = _Delivery(
+                headers.get(ID_HEADER), headers.get("traceparent"), message, handler
+            )
+            result = await self._deliver(delivery, raw)
+            await raw.ack()
+        except BUS_ERRORS:
+            return  # It is delivered again, and the inbox table knows if it was handled.
+        except Exception as error:
+            hopeless = message is None and isinstance(error, ValidationError | zlib.error)
+            result = "dead" if hopeless or tries > len(self.retry_delays) else "retried"
+            log.exception("%s failed on delivery %d (%s)", raw.subject, tries, result)
+            if result == "dead":
+                await self._set_aside(raw, message, error)
+            else:
+                await raw.nak(delay=self.retry_delays[tries - 1])
+        metrics.MESSAGES.labels(self._service, name, result).inc()
+
+    async def _deliver(self, delivery: _Delivery, raw: Msg) -> str:
+        self._waiting.append(delivery)
+        self._arrived.set()
+        while not (await asyncio.wait([delivery.done], timeout=ACK_WAIT_SECONDS / 3))[0]:
+            with suppress(*BUS_ERRORS):
+                await raw.in_progress()
+        return delivery.done.result()
+
+    async def step(self) -> None:
+        """Raises only when the database is away. The batch then waits, using up no retries."""
+        if not self._waiting:
+            await woken(self._arrived, None)
+        batch = self._waiting[:]
+        try:
+            with metrics.BATCH_SECONDS.labels(self._service).time():
+                await self._handle(batch)
+        finally:
+            self._waiting = [delivery for delivery in self._waiting if not delivery.done.done()]
+
+    async def _handle(self, batch: list[_Delivery]) -> None:
+        try:
+            results = await self._commit(batch)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if len(batch) > 1:
+                for delivery in batch:
+                    await self._handle([delivery])
+            elif isinstance(error, Refusal):
+                await self._refuse(batch[0], error.problem)
+            else:
+                batch[0].done.set_exception(error)
+        else:
+            for delivery, result in zip(batch, results, strict=True):
+                delivery.done.set_result(result)
+
+    async def _commit(self, batch: list[_Delivery]) -> list[str]:
+        results = []
+        async with self._transaction() as tx:
+            new = await tx.receive([delivery.id for delivery in batch if delivery.id])
+            for delivery in batch:
+                if delivery.id and (delivery.id not in new or delivery.id in tx.ignored):
+                    results.append("repeated")
+                    continue
+                new.discard(delivery.id or "")
+                with self._tracing.span(type(delivery.message).__name__, delivery.traceparent):
+                    await delivery.handler(tx, delivery.message)
+                results.append("handled")
+        return results
+
+    async def _refuse(self, delivery: _Delivery, problem: Problem) -> None:
+        async def answer(tx: Transaction, message: Message) -> None:
+            _fail_request(tx, message, problem)
+
+        delivery.handler = answer
+        await self._handle([delivery])
+
+    async def _set_aside(self, raw: Msg, message: Message | None, error: Exception) -> None:
+        position = raw.metadata
+        await self._bus.client.jetstream().publish(
+            f"skybus.dlq.{self._service}",
+            raw.data,
+            headers={
+                ID_HEADER: f"{self._service}-{position.stream}-{position.sequence.stream}",
+                "Skybus-Subject": raw.subject,
+                "Skybus-Message-Id": (raw.headers or {}).get(ID_HEADER, ""),
+                "Skybus-Error": type(error).__name__,
+            },
+        )
+        detail = f"The {self._service} could not handle this request ({type(error).__name__})."
+        problem = Problem(code="internal", detail=detail, hint="The server's log has the cause.")
+        async with self._transaction() as tx:
+            _fail_request(tx, message, problem)
+        await raw.term()
+
+
+def _fail_request(tx: Transaction, message: Message | None, problem: Problem) -> None:
+    if isinstance(message, Command) and message.request_id:
+        tx.send(AnswerRequest.to(message, message.request_id, done=True, problem=problem))

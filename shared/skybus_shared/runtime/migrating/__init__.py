@@ -1,0 +1,1 @@
+"""What the services' Alembic histories share."""

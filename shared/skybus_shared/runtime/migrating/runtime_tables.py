@@ -1,0 +1,38 @@
+"""Steps that create the runtime's tables in a service's schema. Released steps never change."""
+
+import sqlalchemy as sa
+from alembic import op
+
+TIME = sa.DateTime(timezone=True)
+
+
+def create_v1() -> None:
+    op.create_table(
+        "inbox",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("received_at", TIME, nullable=False, server_default=sa.func.now(), index=True),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("sequence", sa.BigInteger, sa.Identity(), primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("traceparent", sa.Text),
+        sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+    )
+    op.create_table(
+        "leases",
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("due_at", TIME),
+        sa.Column("wakes", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("traceparent", sa.Text),
+        sa.Column("holder", sa.Text),
+        sa.Column("token", sa.Text),
+        sa.Column("expires_at", TIME),
+        sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
+    )
+    op.create_index(
+        "ix_leases_free_at", "leases", ["kind", sa.text("coalesce(expires_at, due_at)")]
+    )

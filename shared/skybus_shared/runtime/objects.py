@@ -1,0 +1,98 @@
+"""The object store, for uploads and log segments: a folder that the services share."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from skybus_shared.home import open_private
+
+_PIECE_BYTES = 256 * 1024
+
+
+def upload_key(workspace: str, digest: str) -> str:
+    return f"uploads/{workspace}/{digest[:2]}/{digest}"
+
+
+class ObjectStore:
+    """An object appears whole or not at all, and is on disk once it has been put."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    async def put(self, objects: Mapping[str, bytes]) -> None:
+        def write() -> None:
+            for key, content in objects.items():
+                with self._creating(key) as file:
+                    file.write(content)
+                    _sync_file(file)
+            for folder in {(self._root / key).parent for key in objects}:
+                _sync_folder(folder)
+
+        await asyncio.to_thread(write)
+
+    async def put_stream(self, key: str, content: AsyncIterable[bytes]) -> None:
+        with self._creating(key) as file:
+            async for piece in content:
+                file.write(piece)
+            await asyncio.to_thread(_sync_file, file)
+        await asyncio.to_thread(_sync_folder, (self._root / key).parent)
+
+    async def read(self, key: str, start: int = 0, size: int = -1) -> bytes:
+        """Raises FileNotFoundError for a key that was never put."""
+
+        def read() -> bytes:
+            with (self._root / key).open("rb") as file:
+                file.seek(start)
+                return file.read(size)
+
+        return await asyncio.to_thread(read)
+
+    async def stream(self, keys: Iterable[str]) -> AsyncIterator[bytes]:
+        """The objects one after another, in pieces that may span several small ones."""
+
+        def pieces() -> Iterator[bytes]:
+            piece = bytearray()
+            for key in keys:
+                with (self._root / key).open("rb", buffering=0) as file:
+                    while data := file.read(_PIECE_BYTES):
+                        piece += data
+                        if len(piece) >= _PIECE_BYTES:
+                            yield bytes(piece)
+                            piece.clear()
+            yield bytes(piece)
+
+        reading = pieces()
+        while piece := await asyncio.to_thread(next, reading, b""):
+            yield piece
+
+    @contextmanager
+    def _creating(self, key: str) -> Iterator[IO[bytes]]:
+        path = self._root / key
+        if not path.parent.is_dir():
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+        partial = f"{path}.{os.urandom(8).hex()}.partial"
+        try:
+            with open(partial, "xb", opener=open_private) as file:
+                yield file
+            os.replace(partial, path)
+        except BaseException:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+            raise
+
+
+def _sync_file(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,186 @@
+"""A service: its schema, its place on the bus, and the loops that keep its work moving."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from nats.aio.msg import Msg
+from sqlalchemy.ext.asyncio import AsyncConnection
+from starlette.applications import Starlette
+
+from skybus_shared.contracts.base import Message, Model, Query, ServiceName
+from skybus_shared.runtime import database, tables, topology
+from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.inbox import Inbox
+from skybus_shared.runtime.leases import Reconcile, Reconciler
+from skybus_shared.runtime.outbox import Relay
+from skybus_shared.runtime.queries import Queries
+from skybus_shared.runtime.settings import Settings
+from skybus_shared.runtime.telemetry import Tracing
+from skybus_shared.runtime.transaction import Transaction
+from skybus_shared.runtime.waiting import forever
+
+log = logging.getLogger(__name__)
+M = TypeVar("M", bound=Message)
+Q = TypeVar("Q", bound=Query[Any])
+
+_STUCK_SECONDS = 30
+_TOPOLOGY_SECONDS = 15
+_INBOX_MEMORY = timedelta(seconds=topology.EVENT_RETENTION_SECONDS + topology.DAY)
+
+
+class Service:
+    def __init__(self, name: ServiceName, settings: Settings, *, migrations: Path) -> None:
+        self.name = name
+        self.settings = settings
+        self.tracing = Tracing(name)
+        self.bus = Bus(settings.nats_url, name)
+        self.inbox = Inbox(name, self.bus, self.tracing, self.transaction)
+        self.queries = Queries(name, self.bus, self.tracing)
+        self.api: Starlette | None = None  # Its HTTP routes, besides health and metrics.
+        self._migrations = migrations
+        self._engine = database.create_engine(settings.database_url(name), database.SCHEMAS[name])
+        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._relay = Relay(name, self._engine, self.bus)
+        self._reconcilers: dict[str, Reconciler] = {}
+        self._loops = {"inbox": self.inbox.step, "outbox": self._relay.step}
+        self._filters: dict[str, list[str]] = {}
+        self.every(_TOPOLOGY_SECONDS, "check of NATS", self.mend_topology)
+        self.every(3600, "inbox clean-up", self._forget_old_messages)
+
+    def handle(self, model: type[M], handler: Callable[[Transaction, M], Awaitable[None]]) -> None:
+        """A handler only records what is wanted. It says no by raising Refusal."""
+        self.inbox.handlers[model.route] = (model, handler)
+
+    def answer(self, model: type[Q], answerer: Callable[[Q], Awaitable[Model]]) -> None:
+        self.queries.answerers[model.route] = (model, answerer)
+
+    def answer_from_database(
+        self, model: type[Q], answerer: Callable[[AsyncConnection, Q], Awaitable[Model]]
+    ) -> None:
+        async def with_connection(query: Q) -> Model:
+            async with self.connection() as db:
+                return await answerer(db, query)
+
+        self.answer(model, with_connection)
+
+    def reconcile(self, kind: str, reconcile: Reconcile, *, limit: int = 100) -> Reconciler:
+        """Runs `reconcile` for each key that `Transaction.wake` makes due, `limit` at a time."""
+        reconciler = self._reconcilers[kind] = Reconciler(
+            self.name,
+            kind,
+            reconcile,
+            holder=self.settings.instance,
+            limit=limit,
+            engine=self._autocommit,
+            open_transaction=self.transaction,
+        )
+        self._loops[kind] = reconciler.step
+        return reconciler
+
+    def every(self, seconds: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+        async def step() -> None:
+            await asyncio.sleep(seconds)
+            await chore()
+
+        self._loops[name] = step
+
+    def connection(self) -> AsyncConnection:
+        """For reading, outside any transaction."""
+        return self._autocommit.connect()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self._engine.begin() as db:
+            tx = Transaction(db)
+            yield tx
+            holders = await tx.finish()
+        if tx.outgoing:
+            self._relay.wake()
+        for (kind, key), holder in holders.items():
+            self._reconcilers[kind].wake(key)
+            if holder not in (None, self.settings.instance):
+                tx.signal(f"lease.{self.name}.{kind}", key)
+        for topic, key in tx.signals:
+            await self.bus.signal(topic, key)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            await self._start()
+            async with (
+                self.bus.listening(f"skybus.sig.lease.{self.name}.*.*", self._wake_holder),
+                asyncio.TaskGroup() as group,
+            ):
+                loops = [
+                    group.create_task(forever(f"The {self.name}'s {name}", step))
+                    for name, step in self._loops.items()
+                ]
+                await self.bus.start()
+                log.info("The %s is running", self.name)
+                yield
+                for loop in loops:
+                    loop.cancel()
+        finally:
+            await self._stop()
+
+    async def catch_up(self, *, within: float) -> None:
+        """Lets the messages that are waiting be handled first, before a timer is acted on."""
+        await self.bus.worked_off(self.name, self._filters, within=within)
+
+    async def trouble(self) -> str | None:
+        """Why work is not moving, if it is not."""
+        try:
+            async with asyncio.timeout(3):
+                if not self.bus.client.is_connected:
+                    return "NATS is unreachable"
+                if not await self._is_declared():
+                    return "a NATS consumer is missing"
+                if await self._relay.oldest_seconds() > _STUCK_SECONDS:
+                    return "the outbox is not draining"
+        except Exception as error:
+            return f"Postgres or NATS is not answering ({type(error).__name__})"
+        return None
+
+    async def _start(self) -> None:
+        await database.migrate(self._engine, database.SCHEMAS[self.name], self._migrations)
+        for reconciler in self._reconcilers.values():
+            await reconciler.give_up_all()
+        await self.bus.connect()
+        self._filters = topology.consumer_filters(self.name, self.inbox.handlers)
+        await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
+        for stream, subjects in self._filters.items():
+            self.bus.consume(stream, subjects, self.inbox.receive)
+        if self.queries.answerers:
+            self.bus.serve_queries(self.queries.receive)
+
+    async def _stop(self) -> None:
+        for reconciler in self._reconcilers.values():
+            with suppress(Exception):  # Leases that cannot be given back expire.
+                async with asyncio.timeout(2):
+                    await reconciler.give_up_all()
+        await self.bus.close()
+        await self._engine.dispose()
+
+    async def _wake_holder(self, raw: Msg) -> None:
+        kind, key = raw.subject.split(".")[-2:]
+        if kind in self._reconcilers:
+            self._reconcilers[kind].wake(key)
+
+    async def _is_declared(self) -> bool:
+        return await topology.is_declared(self.bus.client.jetstream(), self.name, self._filters)
+
+    async def mend_topology(self) -> None:
+        if not await self._is_declared():
+            log.warning("Creating the %s's lost streams and consumers again", self.name)
+            await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
+
+    async def _forget_old_messages(self) -> None:
+        old = tables.inbox.c.received_at < sa.func.now() - _INBOX_MEMORY
+        async with self.connection() as db:
+            await db.execute(sa.delete(tables.inbox).where(old))

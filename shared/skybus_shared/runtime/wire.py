@@ -1,0 +1,32 @@
+"""How a model becomes the body of a NATS message."""
+
+import zlib
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from skybus_shared.contracts.base import Refusal
+
+M = TypeVar("M", bound=BaseModel)
+
+# NATS closes the connection of a client that sends over 1 MiB, headers included.
+MAX_BODY_BYTES = 900 * 1024
+_COMPRESS_ABOVE = 768 * 1024
+
+
+def encode(model: BaseModel) -> bytes:
+    """JSON. Only a body that is near the limit is compressed, so events stay readable."""
+    body = model.model_dump_json().encode()
+    if len(body) > _COMPRESS_ABOVE:
+        body = zlib.compress(body)
+    if len(body) > MAX_BODY_BYTES:
+        raise Refusal(
+            "too-large",
+            f"This is over the limit of {MAX_BODY_BYTES // 1024} KiB for a message, compressed.",
+            "Move long scripts and values into files in the workdir.",
+        )
+    return body
+
+
+def decode(model: type[M], body: bytes) -> M:
+    return model.model_validate_json(zlib.decompress(body) if body[:1] == b"\x78" else body)
