@@ -1,0 +1,132 @@
+"""Wires the agent together. The relay starts it inside the state folder."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from skybus_agent import blobs, forks
+from skybus_agent.attempts import Attempts
+from skybus_agent.idle import Standing
+from skybus_agent.node import Node
+from skybus_agent.session import Session
+from skybus_shared.link import leftovers, relay
+from skybus_shared.link.mux import Link, LinkError
+from skybus_shared.link.protocol import Desired
+
+
+class Agent:
+    def __init__(self, node: Node, digest: str) -> None:
+        self._node, self._digest = node, digest
+        self._attempts = Attempts(node, self._on_change)
+        self._standing_path = node.state / "standing.json"
+        self._standing = Standing(*(leftovers.read_json(self._standing_path) or ()))
+        self._session: Session | None = None
+        self._linked = asyncio.Event()
+        # The relay that started us gets time to attach before an inherited idle rule can act.
+        self._away_since: float | None = time.time() + relay.PATIENCE_SECONDS
+        self._timer: asyncio.TimerHandle | None = None
+        self._stop_reason: asyncio.Future[str] = asyncio.Future()
+
+    async def run(self, inherited: list[int]) -> None:
+        self._attempts.recover()
+        with suppress(FileNotFoundError):
+            os.unlink(relay.AGENT_SOCKET)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(relay.AGENT_SOCKET)
+        server = await asyncio.start_unix_server(self._on_connection, sock=listener, limit=2**18)
+        for descriptor in inherited:  # This is how the relay learns that we are ready.
+            os.close(descriptor)
+        self._on_change()
+        reason = await self._stop_reason
+        server.close()  # A provisioner that comes back now replaces us, and the machine stays up.
+        await self._attempts.end_all(reason)
+        self._stop_machine()
+
+    def _stop_machine(self) -> None:
+        assert self._standing.rule
+        command = self._standing.rule["command"]
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        result = subprocess.run(command, cwd=self._node.home, env=self._node.environment)
+        print(f"the idle rule's command exited with status {result.returncode}", flush=True)
+
+    async def _on_connection(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        with closing(writer), suppress(ConnectionError, LinkError):
+            purpose, _, detail = (await reader.readline()).decode().strip().partition(" ")
+            if purpose == "blobs":
+                while self._session is None:
+                    await self._linked.wait()
+                await blobs.forward(self._session.link, json.loads(detail), writer)
+            elif (purpose, detail) == ("link", self._digest) and not self._stop_reason.done():
+                writer.write(b"+")
+                await self._serve(Link(reader, writer, on_node=True))
+
+    async def _serve(self, link: Link) -> None:
+        if self._session:
+            self._session.link.close()
+        session = self._session = Session(
+            link, self._node, self._digest, self._attempts, self._apply
+        )
+        self._away_since = None
+        self._linked.set()
+        self._on_change()
+        await session.serve()
+        if self._session is session:
+            self._session, self._away_since = None, time.time()
+            self._linked.clear()
+            self._on_change()
+
+    def _apply(self, desired: Desired) -> bool:
+        """Says whether the state was new enough to use."""
+        if self._standing.version is not None and desired["version"] < self._standing.version:
+            return False
+        self._standing = self._standing.updated(desired, self._attempts.idle_since(), time.time())
+        with suppress(OSError):  # A full disk must not stand in the way of a cancel.
+            leftovers.write_json(self._standing_path, self._standing)
+        self._attempts.apply(desired["attempts"], desired["shared_host"])
+        return True
+
+    def _on_change(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._session:
+            self._session.changed.set()
+        elif due := self._standing.due(self._attempts.idle_since(), self._away_since):
+            moment, reason = due
+            if moment > time.time():
+                loop = asyncio.get_running_loop()
+                self._timer = loop.call_later(moment - time.time(), self._on_change)
+            elif not self._stop_reason.done():
+                self._stop_reason.set_result(reason)
+
+
+def main() -> None:
+    inherited = forks.open_descriptors()
+    node = Node(Path(os.environ["HOME"]), relay.original_environment())
+    with open(relay.AGENT_LOCK, "a") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)  # Of the kind that forked children do not inherit.
+        lock.truncate(0)
+        print(os.getpid(), os.uname().nodename, end="", file=lock, flush=True)
+        forks.set_title("skybus-agent")
+        leftovers.Family(node.home, "agent").found()
+        leftovers.write_json(node.state / "agent.pid", os.getpid())
+        for bundle in node.state.glob("agent-*.pyz"):
+            if bundle.name != Path(sys.argv[0]).name:
+                bundle.unlink()
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Children report through their sockets.
+
+        async def run() -> None:
+            await Agent(node, sys.argv[1]).run(inherited)
+
+        asyncio.run(run())

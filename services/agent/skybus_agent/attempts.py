@@ -1,0 +1,216 @@
+"""The attempts on this node: starts their runners, finds them again, and forgets them."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import socket
+import time
+from contextlib import suppress
+from typing import Callable
+
+from skybus_agent import forks
+from skybus_agent.journal import Identity, Journal, State, claim_epoch, highest_epochs
+from skybus_agent.node import Node
+from skybus_agent.runner import Runner
+from skybus_shared.link import leftovers, processes
+from skybus_shared.link.protocol import AttemptSpec, DesiredAttempt, Outcome, Report
+
+
+class Attempt:
+    def __init__(self, node: Node, journal: Journal, identity: Identity) -> None:
+        self.journal, self.identity = journal, identity
+        self.state = State()
+        self.size = self.acknowledged = 0
+        self.wanted = True
+        self.news = asyncio.Event()  # For whoever ships its output.
+        self.watcher: asyncio.Future[None] | None = None
+        self._node = node
+        self._runner: socket.socket | None = None
+        self._orders: dict[str, object] = {}
+
+    def report(self) -> Report:
+        state, ended = self.state, self.state.outcome is not None
+        return Report(
+            id=self.identity.id,
+            step=state.step,
+            waiting=state.waiting,
+            outcome=state.outcome,
+            exit_code=state.exit_code,
+            reason=state.reason,
+            ended_at=state.changed_at if ended else None,
+            log_size=self.size if ended else None,
+            drained=self.drained,
+        )
+
+    @property
+    def drained(self) -> bool:
+        return self.state.outcome is not None and self.acknowledged >= self.size
+
+    def start(self, spec: AttemptSpec, allowed_steps: int, shared_host: bool) -> None:
+        # The socket exists before the fork and only the runner keeps it. So an agent that finds it
+        # dead, and no state, knows that nothing has run and nothing will.
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(self.journal.socket_path)
+            listener.listen(64)
+
+            def body() -> int:
+                runner = Runner(self._node, self.journal, spec, shared_host, listener)
+                return runner.run(self.identity, allowed_steps)
+
+            forks.fork(body, keep=[listener.fileno()])
+        self.attach()
+
+    def attach(self) -> bool:
+        runner = socket.socket(socket.AF_UNIX)
+        try:
+            runner.connect(self.journal.socket_path)
+        except (ConnectionError, FileNotFoundError):
+            runner.close()
+            return False
+        runner.setblocking(False)
+        self._runner = runner
+        return True
+
+    def order(self, name: str, value: object) -> None:
+        if self._runner and self._orders.get(name) != value:
+            self._orders[name] = value
+            with suppress(OSError):  # The watcher sees to a runner that has gone.
+                self._runner.send(json.dumps({name: value}).encode() + b"\n")
+
+    def acknowledge(self, offset: int) -> None:
+        self.refresh()
+        self.acknowledged = max(self.acknowledged, min(offset, self.size))
+        self._free_output()
+
+    def refresh(self) -> None:
+        if self.state.outcome is None:
+            self.state = self.journal.state() or self.state  # First: an outcome fixes the size.
+            self.size = max(self.journal.size(), self.acknowledged)
+        self.news.set()
+
+    def conclude(self, outcome: Outcome, reason: str | None) -> None:
+        """Gives the outcome of an attempt that has no runner to do it."""
+        self.state = State(self.state.step, False, outcome, None, reason, time.time())
+        with suppress(OSError):  # On a full disk it is still reported.
+            self.journal.save(self.state)
+            claim_epoch(self._node.state, self.identity)
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """Returns once it has an outcome."""
+        if self._runner:
+            with self._runner, suppress(ConnectionError):
+                while await asyncio.get_running_loop().sock_recv(self._runner, 2**16):
+                    self.refresh()
+                    changed()
+            self._runner = None
+        self.refresh()
+        if self.state.outcome is None:
+            family = leftovers.Family(self._node.home, self.journal.folder.name)
+            # Nothing announces the death of a process that is not our child.
+            while not processes.kill_all(lambda: leftovers.members([family]), 0.1):  # noqa: ASYNC110
+                await asyncio.sleep(1)
+            self.refresh()
+            cause = "the machine restarted" if family.rebooted else "its runner process died"
+            self.conclude("lost", cause)
+            family.forget()
+        self._free_output()
+
+    def _free_output(self) -> None:
+        with suppress(OSError):  # At worst some output is sent again.
+            self.journal.acknowledge(self.acknowledged, final=self.drained)
+
+
+class Attempts:
+    def __init__(self, node: Node, changed: Callable[[], None]) -> None:
+        self.by_id: dict[str, Attempt] = {}
+        self._node, self._changed = node, changed
+        self._highest = highest_epochs(node.state)
+        self._last_busy = 0.0
+
+    def recover(self) -> None:
+        for folder in self._node.state.glob("attempts/*"):
+            journal = Journal(folder)
+            identity = journal.identity()
+            attempt = identity and Attempt(self._node, journal, identity)
+            if attempt and (attempt.attach() or journal.state()):
+                attempt.acknowledged = journal.acknowledged()
+                attempt.refresh()
+                self._track(attempt)
+            else:
+                journal.remove()
+        in_use = {attempt.journal.folder.name for attempt in self.by_id.values()}
+        for family in leftovers.Family.recorded(self._node.home):
+            if family.name not in {*in_use, "agent"} and not leftovers.members([family]):
+                family.forget()
+
+    def apply(self, desired: list[DesiredAttempt], shared_host: bool) -> None:
+        wanted = {item["id"] for item in desired}
+        for attempt in list(self.by_id.values()):
+            attempt.wanted = attempt.identity.id in wanted
+            if not attempt.wanted:
+                attempt.order("cancel", "")
+                self._forget_if_done(attempt)
+        for item in desired:
+            on_hold = not (item["spec"] or item["allowed_steps"] or item["cancel"])
+            if on_hold and item["id"] not in self.by_id:
+                continue
+            attempt = self.by_id.get(item["id"]) or self._admit(item, shared_host)
+            if item["cancel"]:
+                attempt.order("cancel", "")
+            else:
+                attempt.order("allowed_steps", item["allowed_steps"])
+        self._changed()
+
+    async def end_all(self, reason: str) -> None:
+        for attempt in self.by_id.values():
+            attempt.order("cancel", reason)
+        await asyncio.gather(*(a.watcher for a in self.by_id.values() if a.watcher))
+
+    def idle_since(self) -> float | None:
+        """None while a step runs. An attempt that waits for the provisioner is not work."""
+        states = [attempt.state for attempt in self.by_id.values()]
+        if any(state.outcome is None and not state.waiting for state in states):
+            return None
+        return max([self._last_busy, *(state.changed_at for state in states)])
+
+    def _admit(self, item: DesiredAttempt, shared_host: bool) -> Attempt:
+        identity = Identity(item["id"], item["job"], item["epoch"])
+        journal = Journal(self._node.state / "attempts" / os.urandom(8).hex())
+        attempt = Attempt(self._node, journal, identity)
+        highest = self._highest.get(identity.job)
+        try:
+            journal.create(identity)
+            if item["cancel"]:
+                attempt.conclude("cancelled", None)
+            elif highest is not None and identity.epoch <= highest:
+                reason = f"epoch {identity.epoch} is refused: this node has had epoch {highest}"
+                attempt.conclude("lost", reason)
+            elif item["spec"] is None:
+                attempt.conclude("lost", "this node has no record of the attempt")
+            else:
+                attempt.start(item["spec"], item["allowed_steps"], shared_host)
+        except OSError as error:
+            outcome: Outcome = "cancelled" if item["cancel"] else "failed"
+            attempt.conclude(outcome, f"the node could not start it: {error}")
+        self._track(attempt)
+        return attempt
+
+    def _track(self, attempt: Attempt) -> None:
+        _, job, epoch = attempt.identity
+        self._highest[job] = max(epoch, self._highest.get(job, epoch))
+        self.by_id[attempt.identity.id] = attempt
+        attempt.watcher = asyncio.ensure_future(self._watch(attempt))
+
+    async def _watch(self, attempt: Attempt) -> None:
+        await attempt.watch(self._changed)
+        attempt.watcher = None
+        self._forget_if_done(attempt)
+        self._changed()
+
+    def _forget_if_done(self, attempt: Attempt) -> None:
+        if not attempt.wanted and attempt.watcher is None:
+            self._last_busy = max(self._last_busy, attempt.state.changed_at)
+            del self.by_id[attempt.identity.id]
+            attempt.journal.remove()

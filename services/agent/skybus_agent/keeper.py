@@ -1,0 +1,135 @@
+"""The part of a runner, or of an exec, that looks after processes."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from typing import Callable, Container
+
+from skybus_agent import forks
+from skybus_shared.link import leftovers, processes
+from skybus_shared.link.processes import Process
+
+Members = Callable[[], "list[Process]"]
+Pause = Callable[[float], object]
+
+# Lets a trailing `tee` finish, and a `setsid daemon &` on the last line get away.
+SETTLE_SECONDS = 0.25
+STRAGGLER_GRACE_SECONDS = 2
+
+
+class Keeper:
+    """Makes this process the root of a family that nothing it starts can leave."""
+
+    def __init__(self, family: leftovers.Family, title: str) -> None:
+        self.stopping = False  # We were sent SIGTERM ourselves.
+        self.returncode: int | None = None  # The leader's; negative for a signal.
+        self._family = family
+        self._leader = 0
+        self._has_children = False
+        forks.set_title(title)
+        forks.adopt_orphans()
+        family.found()
+        self._alarm, ring = os.pipe()
+        os.set_blocking(ring, False)
+        signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
+
+    @property
+    def exit_code(self) -> int | None:
+        """As a shell would put it."""
+        code = self.returncode
+        return 128 - code if code is not None and code < 0 else code
+
+    def start(self, body: Callable[[], int], keep: Container[int]) -> None:
+        self.returncode = None
+        self._leader = forks.fork(body, keep)
+        self._has_children = True
+        if self._family.mark is None:
+            self._family.adopt(self._leader)
+
+    def wait(self, descriptors: list[int], timeout: float | None = None) -> list[int]:
+        """Sleeps until a child ends or a descriptor is readable, and returns those that are."""
+        ready = select.select([self._alarm, *descriptors], [], [], timeout)[0]
+        if self._alarm in ready:
+            os.read(self._alarm, 4096)
+            self._reap()
+        return ready
+
+    def members(self) -> list[Process]:
+        if forks.LIBC and not self._has_children:
+            return []
+        found = leftovers.members([self._family])
+        return found if forks.LIBC else list({*found, *self._in_session(processes.everything())})
+
+    def session(self) -> list[Process]:
+        """The members that have not detached from the leader's session."""
+        return self._in_session(self.members())
+
+    def attached(self) -> list[Process]:
+        """The session, and whatever its members are still the parents of."""
+        session = {process.pid for process in self.session()}
+        return processes.with_descendants(lambda process: process.pid in session)
+
+    def end(self, members: Members, grace_seconds: float, pause: Pause) -> None:
+        """SIGTERM, the grace, then SIGKILL until none is left that we may signal."""
+        deadline = time.monotonic() + grace_seconds
+        frozen = processes.freeze(members)
+        told = self._tell(frozen)
+        processes.send(frozen, signal.SIGCONT)
+        started = time.monotonic()
+        while (alive := processes.send(members(), 0)) and (now := time.monotonic()) < deadline:
+            # One that was just being born or started has missed it. Those with a living parent
+            # are spared, since they may be the work of a trap.
+            told |= self._tell([p for p in alive if p.parent == os.getpid() and p.pid not in told])
+            pause(min(deadline - now, 0.01 + (now - started) / 4, 0.25))
+        while not processes.kill_all(members, 0.1):
+            pause(1)
+
+    def end_stragglers(self, grace_seconds: float, pause: Pause) -> None:
+        deadline = time.monotonic() + SETTLE_SECONDS
+        while self.session():
+            if time.monotonic() > deadline:
+                self.end(self.session, min(grace_seconds, STRAGGLER_GRACE_SECONDS), pause)
+                return
+            pause(0.01)
+
+    def linger(self, output: int) -> None:
+        """Stays for as long as daemons do, discarding their output to spare them SIGPIPE."""
+        unfinished = [output]
+        while (unfinished or self._has_children) and not self.stopping:
+            with suppress(BlockingIOError):
+                if output in self.wait(unfinished) and not os.read(output, 2**16):
+                    unfinished = []
+        if not leftovers.members([self._family]):
+            self._family.forget()
+
+    def _in_session(self, candidates: list[Process]) -> list[Process]:
+        return [process for process in candidates if process.session == self._leader > 0]
+
+    def _tell(self, targets: list[Process]) -> set[int]:
+        for process in targets:
+            # An interactive bash without a TERM trap would skip its EXIT trap on SIGTERM. On this
+            # signal, which it catches and other programs do not, it runs the trap and dies.
+            is_plain_bash = (
+                process.pid == self._leader
+                and process.catches(signal.SIGVTALRM)
+                and not process.catches(signal.SIGTERM)
+                and not process.ignores(signal.SIGTERM)
+            )
+            processes.send([process], signal.SIGVTALRM if is_plain_bash else signal.SIGTERM)
+        return {process.pid for process in targets if not process.ignores(signal.SIGTERM)}
+
+    def _reap(self) -> None:
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = child
+                if pid == self._leader and self.returncode is None:
+                    killed = os.WIFSIGNALED(status)
+                    self.returncode = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+        except ChildProcessError:
+            self._has_children = False

@@ -1,0 +1,111 @@
+"""Where a destination really is, on a host that may not be ours to write on.
+
+There, the data for a path outside the home folder is kept inside it, and shown at that path by a
+private mount or else a link.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Iterator
+
+from skybus_agent import forks, namespace
+from skybus_agent.node import Node, StepFailed
+from skybus_shared.link import leftovers
+
+
+def locate(node: Node, destination: str, is_folder: bool, shared_host: bool) -> Path:
+    """Returns the path to write to."""
+    if destination == "~" or destination.startswith("~/"):
+        path = node.home / destination[1:].lstrip("/")
+    else:
+        path = node.workdir / destination
+    real = path.resolve() if is_folder else path.parent.resolve() / path.name
+    home = node.home.resolve()
+    if not shared_host or _within(real, home):
+        return real
+    real = real.resolve()
+    if _within(real, home):  # By way of a link of ours.
+        return real
+    if _within(home, real):
+        raise StepFailed(f"{destination} holds this cluster's home folder; use a path inside it")
+    with _locked(node):
+        return _make_private(node, real, is_folder)
+
+
+def enter(node: Node) -> None:
+    """Puts the node's mounts in force for this process and those it starts."""
+    if (node.state / "mounts").exists():
+        with _locked(node):
+            leftovers.restore_links(node.home)
+            try:
+                _show(node, _mounted(node))
+            except OSError as error:
+                raise StepFailed(f"this cluster's mounts could not be restored: {error}") from None
+
+
+def _make_private(node: Node, path: Path, is_folder: bool) -> Path:
+    data, mounted = _data(node, path), _mounted(node)
+    if any(_within(path, other) for other in mounted):
+        return data
+    if path.exists() and path.is_dir() != is_folder:
+        raise StepFailed(f"{path} is a {'file' if is_folder else 'folder'} on this shared host")
+    (data if is_folder else data.parent).mkdir(parents=True, exist_ok=True)
+    if not data.exists():
+        data.touch()
+    wanted = [*(other for other in mounted if not _within(other, path)), path]
+    if _can_show(node, wanted):
+        leftovers.write_json(node.state / "mounts" / "list.json", list(map(str, wanted)))
+        covered = next(folder for folder in (path, *path.parents) if folder.exists())
+        if covered not in (path, Path("/")):
+            note = f"to show {path}, what is created directly in {covered} stays in this cluster"
+            os.write(1, os.fsencode(f"skybus: {note}\n"))
+        return data
+    try:
+        if os.path.lexists(path):
+            raise FileExistsError(0, "the path is taken")
+        leftovers.make_link(node.home, path, data)
+    except OSError as error:
+        raise StepFailed(
+            f"cannot put files at {path}: this shared host allows no private mount, and no link "
+            f"can be made there ({error.strerror}). Use a path under ~"
+        ) from None
+    return data
+
+
+def _can_show(node: Node, paths: list[Path]) -> bool:
+    def attempt() -> int:
+        with suppress(OSError):
+            _show(node, paths)
+            return 0
+        return 1
+
+    return os.waitpid(forks.fork(attempt), 0)[1] == 0
+
+
+def _show(node: Node, paths: list[Path]) -> None:
+    if paths:
+        namespace.show({path: _data(node, path) for path in paths}, node.state / "mounts" / "views")
+
+
+def _mounted(node: Node) -> list[Path]:
+    return list(map(Path, leftovers.read_json(node.state / "mounts" / "list.json") or []))
+
+
+def _data(node: Node, path: Path) -> Path:
+    return node.state / "mounts" / "data" / path.relative_to("/")
+
+
+def _within(path: Path, folder: Path) -> bool:
+    return path == folder or folder in path.parents
+
+
+@contextmanager
+def _locked(node: Node) -> Iterator[None]:
+    (node.state / "mounts").mkdir(exist_ok=True)
+    with (node.state / "mounts" / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

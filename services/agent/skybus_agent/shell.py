@@ -1,0 +1,119 @@
+"""Starts the shell that scripts and exec commands run in."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import shlex
+import shutil
+import signal
+from contextlib import suppress
+from typing import NoReturn
+
+from skybus_agent import forks, mounts
+from skybus_agent.node import Node, StepFailed
+
+MAX_VARIABLE_BYTES = 128 * 1024  # Linux starts no program with a longer one.
+
+# The shell starts with its output on descriptor 3, which hides its complaints about having no
+# terminal. It reads a prelude from a pipe on 4 and the script from one on 5, so that neither is on
+# the disk or a command line.
+_CONNECT = "exec >&3 2>&3 3>&-\n"
+# Bash turns job control on after the prelude. No newline, so that line numbers stay true.
+_OPENING = "exec 5<&-; set +m; "
+_BASH = r"""
+trap : TERM; trap - TERM  # An interactive shell ignores SIGTERM, until this.
+set +H +o history
+if [ -f ~/.bashrc ]; then . ~/.bashrc </dev/null; fi
+set +H +o history
+unset HISTFILE
+if ! declare -F conda >/dev/null; then
+  _skybus=${CONDA_EXE:-}
+  if hash conda 2>/dev/null; then _skybus=${BASH_CMDS[conda]:-}; fi
+  for _skybus in "${_skybus%/*/*}" ~/miniconda3 ~/miniforge3 ~/anaconda3 /opt/conda; do
+    if [ -f "$_skybus/etc/profile.d/conda.sh" ]; then
+      . "$_skybus/etc/profile.d/conda.sh"
+      break
+    fi
+  done
+  unset _skybus
+fi
+"""
+
+
+def become(
+    node: Node,
+    script: str,
+    variables: dict[str, str],
+    *,
+    own_python: bool,
+    quiet_start: bool = False,
+) -> NoReturn:
+    """Replaces this process with a shell. A quiet start discards what ~/.bashrc prints."""
+    node.workdir.mkdir(exist_ok=True)
+    mounts.enter(node)
+    os.chdir(node.workdir)
+    environment = dict(node.environment)
+    search_path = os.fsdecode(environment.get(b"PATH", os.defpath))
+    bash = shutil.which("bash", path=search_path)
+    prelude = "exec 4<&-\n" + ("" if quiet_start else _CONNECT) + (_BASH if bash else "")
+    prelude += _CONNECT if quiet_start else ""
+    prelude += _assignments({"PYTHONUNBUFFERED": "1", **variables}, environment)
+    if own_python:
+        activate = shlex.quote(str(node.venv / "bin" / "activate"))
+        prelude += f'if [ -z "${{CONDA_PREFIX:-}}${{VIRTUAL_ENV:-}}" ]; then . {activate}; fi\n'
+    prelude += f"command cd {shlex.quote(str(node.workdir))}\n"
+    if bash:
+        command = [bash, "--rcfile", "/dev/fd/4", "-i", "/dev/fd/5"]
+    else:
+        command = ["/bin/sh", "-c", ". /dev/fd/4; . /dev/fd/5"]
+    _arrange_descriptors(_pipe_holding(prelude), _pipe_holding(_OPENING + script))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execve(command[0], command, environment)
+
+
+def _assignments(variables: dict[str, str], environment: dict[bytes, bytes]) -> str:
+    """Shell code that sets them. A name that no shell accepts goes into `environment` instead."""
+    room = os.sysconf("SC_ARG_MAX") * 3 // 4 - sum(map(len, environment.values()))
+    lines = []
+    for name, value in sorted(variables.items(), key=lambda item: len(item[1])):
+        if "\0" in name + value or "=" in name:
+            raise StepFailed(f"variable {name!r} cannot be set: it holds a NUL, or = in its name")
+        size = len(os.fsencode(f"{name}={value}")) + 1
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            environment[os.fsencode(name)] = os.fsencode(value)
+        elif size <= min(room, MAX_VARIABLE_BYTES):
+            room -= size
+            lines.append(f"export {name}={shlex.quote(value)}\n")
+        else:
+            lines.append(f"unset {name}; {name}={shlex.quote(value)}\n")
+            os.write(1, f"skybus: {name} is too large to export; only the shell has it\n".encode())
+    return "".join(lines)
+
+
+def _pipe_holding(text: str) -> int:
+    data = os.fsencode(text)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    rest = data[os.write(writer, data) :]
+    if rest:
+
+        def write_rest() -> int:
+            os.set_blocking(writer, True)
+            with suppress(BrokenPipeError), open(writer, "wb") as pipe:
+                pipe.write(rest)
+            return 0
+
+        forks.fork(write_rest, keep=[writer])
+    os.close(writer)
+    return reader
+
+
+def _arrange_descriptors(prelude: int, script: int) -> None:
+    null = os.open(os.devnull, os.O_WRONLY)
+    # Copied out of the way first, since they may be sitting on each other's places.
+    sources = (null, null, 1, prelude, script)
+    spare = [fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, 10) for source in sources]
+    for target, source in enumerate(spare, start=1):
+        os.dup2(source, target)
