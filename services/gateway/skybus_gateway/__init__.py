@@ -1,0 +1,1 @@
+"""The REST API: authenticates, validates, and turns calls into commands and queries."""

@@ -1,0 +1,73 @@
+"""What a route is given: the gateway's parts, the authorised caller, and common parameters."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Query, Security
+from fastapi.requests import HTTPConnection
+from fastapi.security import HTTPBearer
+from pydantic import AfterValidator
+
+from skybus_gateway.identity import DEFAULT_WORKSPACE, Action, Identity
+from skybus_gateway.uploads import Uploads
+from skybus_gateway.vault import Vault
+from skybus_shared.contracts.base import Owned, Reply
+from skybus_shared.contracts.base import Query as BusQuery
+from skybus_shared.runtime.service import Service
+
+
+@dataclass(frozen=True)
+class Gateway:
+    service: Service
+    identity: Identity
+    vault: Vault
+    uploads: Uploads
+
+
+@dataclass(frozen=True)
+class Call:
+    """A route can reach the gateway's parts only through this, so only once it is authorised."""
+
+    gateway: Gateway
+    caller: Owned
+
+    async def ask(self, query: BusQuery[Reply]) -> Reply:
+        return await self.gateway.service.bus.ask(query)
+
+
+class _Bearer(HTTPBearer):
+    """Describes the scheme in OpenAPI. Unlike its parent, it also serves WebSockets."""
+
+    async def __call__(self, connection: HTTPConnection) -> str:  # type: ignore[override]
+        return connection.headers.get("authorization", "")
+
+
+class _Authorised:
+    def __init__(self, action: Action) -> None:
+        self._action = action
+
+    async def __call__(
+        self,
+        connection: HTTPConnection,
+        authorization: Annotated[str, Security(_Bearer(scheme_name="token"))],
+        workspace: str = DEFAULT_WORKSPACE,
+    ) -> Call:
+        gateway: Gateway = connection.app.state.gateway
+        return Call(gateway, gateway.identity.authorise(authorization, self._action, workspace))
+
+
+def _cluster_name(name: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?", name):
+        raise ValueError(
+            "a cluster's name has up to 63 letters, digits, '-', '_' and '.', "
+            "starts with a letter and ends with a letter or digit"
+        )
+    return name
+
+
+Reading = Annotated[Call, Depends(_Authorised("read"))]
+Writing = Annotated[Call, Depends(_Authorised("write"))]
+ClusterName = Annotated[str, AfterValidator(_cluster_name)]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in a page.")]
+Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the request to end.")]

@@ -1,0 +1,153 @@
+"""Every error, as RFC 9457 problem details."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
+from fastapi.requests import HTTPConnection
+from fastapi.responses import JSONResponse
+from pydantic import Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from skybus_shared import spec
+from skybus_shared.contracts.base import Problem, ProblemCode, Refusal
+from skybus_shared.runtime.queries import problem_of
+
+MEDIA_TYPE = "application/problem+json"
+MAX_BODY_BYTES = 4 * 1024 * 1024
+_UNLIMITED_PATHS = ("/v1/uploads",)  # Streamed, with limits of their own.
+_STATUSES: dict[ProblemCode, int] = {
+    "invalid": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not-found": 404,
+    "job-not-found": 404,
+    "conflict": 409,
+    "no-capacity": 409,
+    "too-large": 413,
+    "invalid-task": 422,
+    "unsupported": 422,
+    "internal": 500,
+    "provider-failed": 502,
+    "unavailable": 503,
+}
+
+
+class ProblemDetails(Problem):
+    type: str
+    title: str
+    status: int
+    request_id: str | None = Field(default=None, description="The request that failed.")
+    errors: list[spec.Problem] | None = Field(default=None, description="Each fault in a task.")
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "default": {"model": ProblemDetails, "description": "An error."}
+}
+
+
+def relabel(document: dict[str, Any]) -> dict[str, Any]:
+    """FastAPI documents an error under its route's media type, and not under its own."""
+    schema = {"schema": {"$ref": f"#/components/schemas/{ProblemDetails.__name__}"}}
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"]["default"]["content"] = {MEDIA_TYPE: schema}
+    return document
+
+
+def respond(problem: Problem, *, status: int | None = None, **more: Any) -> JSONResponse:
+    status = status or _STATUSES[problem.code]
+    details = ProblemDetails(
+        **dict(problem),
+        **more,
+        type=f"urn:skybus:problem:{problem.code}",
+        title=HTTPStatus(status).phrase,
+        status=status,
+    )
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+    body = details.model_dump(mode="json")
+    return JSONResponse(
+        {k: v for k, v in body.items() if v is not None}, status, headers, MEDIA_TYPE
+    )
+
+
+async def _refusal(_: HTTPConnection, refusal: Refusal) -> JSONResponse:
+    return respond(refusal.problem)
+
+
+async def _bad_task(_: HTTPConnection, error: spec.SpecError) -> JSONResponse:
+    return respond(Problem(code="invalid-task", detail=str(error)), errors=error.problems)
+
+
+async def _bad_call(http: HTTPConnection, error: RequestValidationError) -> JSONResponse:
+    # The values are left out: one may be a secret.
+    faults = [
+        f"{'.'.join(map(str, fault['loc'][1:] or fault['loc']))[:100]}: "
+        + fault["msg"].removeprefix("Value error, ")
+        for fault in error.errors()[:10]
+    ]
+    detail = "; ".join(faults).encode(errors="replace").decode()
+    is_unlabelled = detail.startswith("body:") and "json" not in http.headers.get(
+        "content-type", ""
+    )
+    hint = "Send JSON with `Content-Type: application/json`." if is_unlabelled else None
+    return respond(Problem(code="invalid", detail=detail, hint=hint))
+
+
+async def _http_error(_: HTTPConnection, error: HTTPException) -> JSONResponse:
+    if isinstance(error.__cause__, Refusal):  # FastAPI wraps whatever stops it reading a body.
+        return respond(error.__cause__.problem)
+    code: ProblemCode = "not-found" if error.status_code == 404 else "invalid"
+    problem = Problem(code=code, detail=f"{error.detail}.", hint="/openapi.json lists the routes.")
+    response = respond(problem, status=error.status_code)
+    response.headers.update(error.headers or {})
+    return response
+
+
+HANDLERS: dict[Any, Any] = {
+    Refusal: _refusal,
+    spec.SpecError: _bad_task,
+    RequestValidationError: _bad_call,
+    WebSocketRequestValidationError: _bad_call,
+    HTTPException: _http_error,
+}
+
+
+class Guarded:
+    """Limits the size of bodies, and turns what no handler expects into a problem."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        received, started = 0, False
+
+        async def receive_limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY_BYTES and scope["path"] not in _UNLIMITED_PATHS:
+                limits = (
+                    f"{MAX_BODY_BYTES >> 20} MiB, and a task file to {spec.MAX_FILE_BYTES >> 20}"
+                )
+                raise Refusal("too-large", f"A body is limited to {limits} MiB.")
+            return message
+
+        async def send_noted(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive_limited, send_noted)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            if started:
+                raise
+            await respond(problem_of(error, "gateway"))(scope, receive, send)
+        return None

@@ -1,0 +1,61 @@
+"""Routes about the server itself, and for checking a task before it is launched."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from skybus_gateway.api.context import Reading
+from skybus_gateway.api.tasks import TaskBody, task_route
+from skybus_shared import spec
+from skybus_shared.contracts.base import Page
+from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
+
+router = APIRouter(prefix="/v1", tags=["server"])
+
+VERSION = version("skybus")
+
+
+class ServerInfo(BaseModel):
+    version: str
+    user: str
+    workspaces: list[str]
+
+
+class Validation(BaseModel):
+    model_config = ConfigDict(extra="allow")  # A job group has more.
+
+    kind: str
+    name: str | None
+    tasks: list[dict[str, Any]]
+    warnings: list[str]
+    workdir: str | None = Field(description="The local workdir, which `exec` uploads.")
+    local_paths: list[str] = Field(description="All that `launch` uploads.")
+
+
+@router.get("/info")
+async def get_info(call: Reading) -> ServerInfo:
+    workspaces = call.gateway.identity.workspaces()
+    return ServerInfo(version=VERSION, user=call.caller.owner, workspaces=workspaces)
+
+
+@router.get("/providers")
+async def check_providers(call: Reading) -> Page[ProviderStatus]:
+    """What can be launched on, with the settings and credentials of this moment."""
+    return await call.ask(CheckProviders(**call.caller.ownership()))
+
+
+@task_route(router, "/validate")
+async def validate(_: Reading, body: TaskBody) -> Validation:
+    """Read a task file, and say what it holds."""
+    loaded = await body.load()
+    # Only one task can be launched, so files for any other would be uploaded in vain.
+    task = loaded.workload.tasks[0]
+    paths = task.local_paths() if loaded.workload.kind == "task" else []
+    return Validation(
+        **spec.describe(loaded.workload),
+        warnings=loaded.warnings,
+        workdir=next((path for path in paths if path == task.workdir), None),
+        local_paths=paths,
+    )

@@ -1,0 +1,121 @@
+"""How a task arrives: as JSON, or as the task file itself with its options in the query."""
+
+import asyncio
+import base64
+import json
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Self, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
+
+from skybus_gateway.api.context import Call
+from skybus_gateway.credentials import protect
+from skybus_shared import spec
+from skybus_shared.contracts.attempts import Upload
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.jobs import SubmitJob
+from skybus_shared.manifest import DIGEST_PATTERN
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+_ALSO_YAML: dict[str, Any] = {
+    "requestBody": {
+        "description": "JSON, or the task file itself. With a file, the other fields and the "
+        "overrides go in the query, as in `?cluster=dev&gpus=H100:1&env=EPOCHS=3`.",
+        "content": {"application/yaml": {"schema": {"type": "string"}}},
+    }
+}
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class TaskBody(Body):
+    task: str | None = Field(default=None, description="A task file's text.")
+    task_base64: Base64Bytes | None = Field(default=None, description="Or its bytes, as saved.")
+    command: str | None = Field(default=None, description="Or just a shell command.")
+    filename: str | None = Field(default=None, max_length=4096, description="For messages.")
+    overrides: spec.Overrides = spec.Overrides()
+    uploads: dict[str, Digest] = Field(
+        default={}, description="The digest of a manifest, for each local path as it is written."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.task, self.task_base64, self.command].count(None) != 2:
+            raise ValueError("give exactly one of task, task_base64 and command")
+        return self
+
+    async def load(self) -> spec.Loaded:
+        if self.command is not None:
+            return protect(spec.load_command(self.command, self.overrides))
+        source = self.task or self.task_base64 or ""
+        loaded = await asyncio.to_thread(spec.load, source, self.overrides, filename=self.filename)
+        return protect(loaded)
+
+
+async def check_uploads(call: Call, job: SubmitJob | None) -> None:
+    for source in job.program.files if job else ():
+        if isinstance(source, Upload):
+            await call.gateway.uploads.check(call.caller, source)
+
+
+def task_route(router: APIRouter, path: str, **options: Any) -> Callable[[Endpoint], Endpoint]:
+    """Like `router.post`, for a route whose body is a TaskBody."""
+
+    def add(endpoint: Endpoint) -> Endpoint:
+        router.add_api_route(
+            path,
+            endpoint,
+            methods=["POST"],
+            route_class_override=_TaskFileRoute,
+            openapi_extra=_ALSO_YAML,
+            **options,
+        )
+        return endpoint
+
+    return add
+
+
+class _TaskFileRoute(APIRoute):
+    """Rewrites a posted task file as the JSON body that says the same."""
+
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+
+        async def handle_either(request: Request) -> Response:
+            media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+            if media_type == "application/json":
+                return await handle(request)
+            body = json.dumps(_as_json(await request.body(), request)).encode()
+            headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
+            request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+
+            async def receive() -> dict[str, Any]:
+                return {"type": "http.request", "body": body}
+
+            return await handle(Request(request.scope, receive))
+
+        return handle_either
+
+
+def _as_json(task_file: bytes, request: Request) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    body: dict[str, Any] = {"task_base64": base64.b64encode(task_file).decode()}
+    for key, value in request.query_params.multi_items():
+        if key in ("secret", "secrets"):
+            hint = "Put them in the file's `secrets`, or post JSON with `overrides.secrets`."
+            raise Refusal("invalid", "Secrets may not go in a URL, which proxies log.", hint)
+        if key == "env":
+            name, equals, text = value.partition("=")
+            if not equals:
+                raise Refusal("invalid", "env needs a name and a value, as in `env=EPOCHS=3`.")
+            overrides.setdefault(key, {})[name] = text
+        elif key in ("ports", "config"):
+            overrides.setdefault(key, []).append(value)
+        elif key not in ("workspace", "wait"):
+            (overrides if key in spec.Overrides.model_fields else body)[key] = value
+    return body | {"overrides": overrides}

@@ -1,0 +1,119 @@
+"""What every write call does: store a request and its command, and wait a little for the answer."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import fastapi
+from fastapi import Depends, Header, Response
+from pydantic import SecretStr
+
+from skybus_gateway import store
+from skybus_gateway.api import problems
+from skybus_gateway.api.context import Call, Wait, Writing
+from skybus_gateway.handlers import begin_request, waiting_for
+from skybus_gateway.records import REQUEST_SIGNAL, Kind, Request, RequestStatus, Route
+from skybus_shared.contracts.base import Command, new_id, now
+from skybus_shared.contracts.jobs import SubmitJob
+from skybus_shared.runtime import telemetry, wire
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.waiting import woken
+
+_LOOK_AGAIN_SECONDS = 1  # In case a signal was lost.
+# For a route's decorator.
+ANSWERS: dict[str, Any] = {
+    "response_model": Request,
+    "response_description": "The request has succeeded.",
+    "responses": {202: {"model": Request, "description": "Not ended yet: see `Location`."}},
+}
+
+
+@dataclass(frozen=True)
+class Write(Call):
+    key: str | None
+    fingerprint: str
+    wait: float
+
+    async def send(
+        self,
+        kind: Kind,
+        cluster_name: str,
+        command: Command,
+        *,
+        then: SubmitJob | None = None,
+        secrets: Mapping[str, SecretStr] | None = None,
+        warnings: list[str] | None = None,
+    ) -> Response:
+        service, command_id = self.gateway.service, new_id()
+        request = Request(
+            **self.caller.ownership(),
+            id=new_id(),
+            kind=kind,
+            status=RequestStatus.PENDING,
+            version=1,
+            cluster_name=cluster_name,
+            reason=waiting_for(command.service),
+            progress=[],
+            warnings=warnings or [],
+            cluster=None,
+            jobs=[],
+            error=None,
+            trace_id=telemetry.trace_id(),
+            created_at=now(),
+            finished_at=None,
+        )
+        if isinstance(command, SubmitJob):
+            route = Route(job_command_id=command_id, job_uid=command.uid)
+        elif then:
+            wire.encode(then)  # A job that is too large to send is refused before any launch.
+            route = Route(cluster_command_id=command_id, job_uid=then.uid, held_job=then)
+        else:
+            route = Route(cluster_command_id=command_id)
+        async with service.transaction() as tx:
+            request_id = await store.add(tx.db, request, route, self.key, self.fingerprint)
+            if request_id == request.id:
+                await begin_request(tx, request, command, command_id)
+                if secrets and route.job_uid:
+                    await self.gateway.vault.keep(tx.db, self.caller, route.job_uid, secrets)
+        return _respond(await watch(service, request_id, self.wait))
+
+
+async def watch(
+    service: Service, request_id: str, wait: float, after: int | None = None
+) -> Request:
+    """Returns once the request has ended, or has passed the version `after`, or the time is up."""
+    loop = asyncio.get_running_loop()
+    until = loop.time() + wait
+    async with service.bus.watching(REQUEST_SIGNAL, request_id) as changed:
+        while True:
+            async with service.connection() as db:
+                request = await store.get(db, request_id)
+            left = until - loop.time()
+            if request.finished_at or left <= 0 or (after is not None and request.version > after):
+                return request
+            await woken(changed, min(left, _LOOK_AGAIN_SECONDS))
+
+
+def _respond(request: Request) -> Response:
+    if request.error:
+        return problems.respond(request.error, request_id=request.id)
+    location = f"/v1/requests/{request.id}?workspace={request.workspace}"
+    status = 200 if request.finished_at else 202
+    return Response(request.model_dump_json(), status, {"Location": location}, "application/json")
+
+
+async def _write(
+    call: Writing,
+    http: fastapi.Request,
+    idempotency_key: Annotated[
+        str | None, Header(max_length=200, description="A repeat with this key does nothing new.")
+    ] = None,
+    wait: Wait = 5,
+) -> Write:
+    what = f"{http.method} {http.url.path} {call.caller.workspace}\n".encode() + await http.body()
+    fingerprint = call.gateway.vault.fingerprint(what)
+    return Write(call.gateway, call.caller, idempotency_key or None, fingerprint, wait)
+
+
+Writes = Annotated[Write, Depends(_write)]

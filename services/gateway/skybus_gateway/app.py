@@ -1,0 +1,67 @@
+"""Wires the gateway together."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+
+from skybus_gateway import handlers, line
+from skybus_gateway.api import clusters, jobs, logs, problems, requests, server, tunnels, uploads
+from skybus_gateway.api.context import Gateway
+from skybus_gateway.api.observing import Measured
+from skybus_gateway.identity import Identity
+from skybus_gateway.uploads import Uploads
+from skybus_gateway.vault import Vault
+from skybus_shared.contracts.jobs import JobEvent
+from skybus_shared.contracts.requests import AnswerRequest, RevealSecrets
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.settings import Settings
+
+
+def build_app(settings: Settings) -> Service:
+    service = Service("gateway", settings, migrations=Path(__file__).parent / "migrations")
+    vault = Vault(settings)
+
+    service.handle(AnswerRequest, handlers.answer_request)
+    service.handle(JobEvent, handlers.note_job)
+
+    service.answer_from_database(RevealSecrets, vault.reveal)
+
+    service.every(line.OVERDUE.total_seconds(), "lines", partial(line.mend, service))
+
+    service.api = _build_api(Gateway(service, Identity(settings), vault, Uploads(service)))
+    return service
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        return problems.relabel(super().openapi())
+
+
+def _build_api(gateway: Gateway) -> FastAPI:
+    api = _Api(
+        title="Skybus",
+        version=server.VERSION,
+        summary="Run AI work on any compute, from SkyPilot task files.",
+        license_info={"name": "Apache 2.0", "identifier": "Apache-2.0"},
+        docs_url=None,  # These pages load their scripts from other hosts.
+        redoc_url=None,
+        responses=problems.DOCUMENTED,
+        exception_handlers=problems.HANDLERS,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={
+            "tracer_provider": gateway.service.tracing.provider,
+            "exclude": lambda scope: not scope["path"].startswith("/v1/"),
+            "metrics": False,
+            "logs": False,
+            "operation_spans": False,
+            "auto_configure": False,
+        },
+    )
+    api.state.gateway = gateway
+    api.add_middleware(problems.Guarded)
+    api.add_middleware(Measured)
+    for module in (clusters, jobs, logs, requests, uploads, tunnels, server):
+        api.include_router(module.router)
+    return api

@@ -1,0 +1,80 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
+
+from skybus_shared.runtime.migrating import runtime_tables
+from skybus_shared.runtime.migrating.runtime_tables import TIME
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    runtime_tables.create_v1()
+    op.create_table(
+        "requests",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("sequence", sa.BigInteger, sa.Identity()),
+        sa.Column("idempotency_key", sa.Text),
+        sa.Column("fingerprint", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("status", sa.String(32), nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("cluster_name", sa.Text, nullable=False),
+        sa.Column("reason", sa.Text),
+        sa.Column("progress", JSONB, nullable=False),
+        sa.Column("warnings", JSONB, nullable=False),
+        sa.Column("cluster", JSONB),
+        sa.Column("jobs", JSONB, nullable=False),
+        sa.Column("error", JSONB),
+        sa.Column("trace_id", sa.Text),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.Column("finished_at", TIME),
+        sa.Column("route", JSONB, nullable=False),
+        sa.UniqueConstraint("owner", "idempotency_key"),
+    )
+    op.create_index("ix_requests_listed", "requests", ["workspace", "sequence"])
+    op.create_index(
+        "ix_requests_unfinished",
+        "requests",
+        ["workspace", "cluster_name"],
+        postgresql_where=sa.text("finished_at IS NULL"),
+    )
+    op.create_table(
+        "commands",
+        sa.Column("request_id", sa.Text, primary_key=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("cluster_name", sa.Text, nullable=False),
+        sa.Column("service", sa.Text, nullable=False),
+        sa.Column("sequence", sa.BigInteger, sa.Identity()),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("traceparent", sa.Text),
+        sa.Column("sent_at", TIME),
+    )
+    op.create_index(
+        "ix_commands_line", "commands", ["workspace", "cluster_name", "service", "sequence"]
+    )
+    op.create_table(
+        "secrets",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("ciphertext", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "uploads",
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+        sa.Column("describes", sa.Text),
+        sa.PrimaryKeyConstraint("workspace", "digest"),
+    )

@@ -1,0 +1,48 @@
+"""A request: one write call, from when it is accepted until its work is done."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from skybus_shared.contracts.base import Model, Owned, Problem
+from skybus_shared.contracts.clusters import Cluster, Note
+from skybus_shared.contracts.jobs import Job, SubmitJob
+
+REQUEST_SIGNAL = "request"  # Keyed by a request's id.
+Kind = Literal["launch", "exec", "start", "stop", "down", "autostop", "cancel"]
+
+
+class RequestStatus(StrEnum):
+    PENDING = "PENDING"  # Stored, and not yet taken up by the service that it is for.
+    RUNNING = "RUNNING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+
+class Request(Owned):
+    id: str
+    kind: Kind
+    status: RequestStatus
+    version: int
+    cluster_name: str
+    reason: str | None = Field(description="What it is waiting for.")
+    progress: list[Note]
+    warnings: list[str]
+    cluster: Cluster | None
+    jobs: list[Job] = Field(description="The job it submitted, or those it cancelled.")
+    error: Problem | None
+    trace_id: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Route(Model):
+    """The commands that a request is made of. A launch has two: the cluster, then the job."""
+
+    cluster_command_id: str | None = None
+    job_command_id: str | None = None  # Set once the job is sent.
+    job_uid: str | None = None
+    held_job: SubmitJob | None = None  # Sent once the cluster is up.

@@ -1,0 +1,83 @@
+"""Turns a task into the commands that launch and run it. Pure."""
+
+from collections.abc import Mapping
+
+from skybus_shared.contracts.attempts import Checkout, Program, Upload
+from skybus_shared.contracts.base import Owned, Refusal, new_id
+from skybus_shared.contracts.clusters import MAX_IDLE_MINUTES, AutostopRule, WaitFor
+from skybus_shared.contracts.jobs import SubmitJob
+from skybus_shared.spec import Autostop, GitWorkdir, Task
+
+WORKDIR = "~/sky_workdir"
+
+
+def job_for(
+    task: Task,
+    caller: Owned,
+    cluster_name: str,
+    uploads: Mapping[str, str],
+    *,
+    launching: bool,
+    with_setup: bool,
+) -> SubmitJob | None:
+    """None if there is nothing to do on the nodes."""
+    uid = new_id()
+    files: list[Upload | Checkout] = []
+    if isinstance(task.workdir, GitWorkdir):
+        files.append(Checkout(url=task.workdir.url, ref=task.workdir.ref, destination=WORKDIR))
+    elif task.workdir:
+        files.append(_upload(task.workdir, WORKDIR, uploads))
+    if launching:
+        # Outer folders first, so that a mount inside another is not written over.
+        for destination, source in sorted(task.file_mounts.items()):
+            files.append(_upload(str(source), destination, uploads))
+    program = Program(
+        files=files,
+        setup=task.setup if with_setup else None,
+        run=task.run,
+        envs=task.envs,
+        secrets_id=uid if task.secrets else None,
+    )
+    if not (program.prepares or program.run):
+        return None
+    return SubmitJob(
+        **caller.ownership(),
+        uid=uid,
+        name=task.name,
+        cluster_name=cluster_name,
+        cluster=None,
+        resources=task.resources,
+        num_nodes=task.num_nodes,
+        priority=next((r.priority for r in task.resources if r.priority is not None), 0),
+        program=program,
+        sets_up=launching,
+    )
+
+
+def autostop_for(
+    task: Task, *, idle_minutes: float | None, down: bool, wait_for: WaitFor | None
+) -> AutostopRule | None:
+    """The flags, laid over the file."""
+    written = next((wanted.autostop for wanted in task.resources if wanted.autostop), None)
+    if written is None and idle_minutes is None and not down:
+        if wait_for:
+            raise Refusal(
+                "invalid", "wait_for is part of autostop.", "Add idle minutes, as `-i 10`."
+            )
+        return None
+    written = written or Autostop()
+    minutes = written.idle_minutes if idle_minutes is None else idle_minutes
+    rule = {"idle_minutes": min(minutes, MAX_IDLE_MINUTES), "down": down or written.down}
+    return AutostopRule.model_validate(
+        rule | {"wait_for": wait_for or written.wait_for or "jobs_and_ssh"}
+    )
+
+
+def _upload(source: str, destination: str, uploads: Mapping[str, str]) -> Upload:
+    if source not in uploads:
+        raise Refusal(
+            "invalid",
+            f"The task needs the local path {source!r}, which has not been uploaded.",
+            "The CLI and the SDK upload it. Over HTTP, use /v1/uploads or a git workdir.",
+        )
+    return Upload(manifest=uploads[source], destination=destination)

@@ -1,0 +1,104 @@
+"""Names each setting of a task that this server cannot honour. Pure.
+
+Which `resources` take effect depends on the machine, so `skybus_shared.fit` judges those.
+"""
+
+from collections.abc import Iterator
+
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.spec import Task, Workload, is_url
+
+# The task runs as its author meant without these.
+_WITHOUT_EFFECT = {
+    "service": "the task runs once, as a plain job",
+    "pool": "the task runs once, as a plain job",
+    "event_callback": "it is for managed jobs",
+    "api_server_access": "jobs are given no token",
+    "inputs": "data transfer is not priced",
+    "outputs": "data transfer is not priced",
+    "file_mounts_mapping": "write file_mounts instead",
+}
+_SET_FOR_THE_JOB = (
+    *("NODE_RANK", "NODE_IPS", "NUM_NODES", "NUM_GPUS_PER_NODE", "SETUP_NODE_RANK"),
+    *("SETUP_NODE_IPS", "SETUP_NUM_GPUS_PER_NODE", "TASK_ID", "CLUSTER_INFO", "USER"),
+    "INTERNAL_JOB_ID",
+)
+_SET_BY_BASH = frozenset(
+    ["UID", "EUID", "PPID", "GROUPS", "RANDOM", "SECONDS", "LINENO", "PWD", "SHELLOPTS", "BASHOPTS"]
+)
+RESERVED_VARIABLES = frozenset(
+    [
+        "CUDA_VISIBLE_DEVICES",
+        *(p + name for p in ("SKYPILOT_", "SKYBUS_") for name in _SET_FOR_THE_JOB),
+    ]
+)
+
+
+def only_task(workload: Workload) -> Task:
+    if workload.kind != "task":
+        kind = workload.kind.replace("_", " ")
+        detail = f"The file is a {kind} of {len(workload.tasks)} tasks, and a cluster takes one."
+        raise Refusal("unsupported", detail, "Put each task in its own file.")
+    return workload.tasks[0]
+
+
+def check(task: Task, workspace: str, *, launching: bool) -> list[str]:
+    """Returns warnings. Refuses a task that would not do its work without the setting."""
+    if missing := list(_missing(task, launching=launching)):
+        detail = f"This server cannot provide {'; '.join(missing)}."
+        raise Refusal("unsupported", detail, "Remove that, or fetch the data in `setup`.")
+    if task.managed_secrets:
+        names = [secret.name for secret in task.managed_secrets]
+        detail = f"secrets: {', '.join(names)} needs a value, and this server stores none."
+        raise Refusal("unsupported", detail, f"Pass it with `--secret {names[0]}`.")
+    named = task.config and task.config.active_workspace
+    if named and named != workspace:
+        detail = f"config.active_workspace is {named}, but this request is in {workspace}."
+        raise Refusal("invalid", detail, f"Pass `--workspace {named}`.")
+    return [*_ignored(task), *([] if launching else _skipped_by_exec(task))]
+
+
+def _missing(task: Task, *, launching: bool) -> Iterator[str]:
+    if isinstance(task.workdir, str) and is_url(task.workdir):
+        yield "a workdir that is a URL (for git, write `workdir: {url: ...}`)"
+    if launching:
+        for path, source in task.file_mounts.items():
+            if not isinstance(source, str) or is_url(source):
+                yield f"file_mounts.{path}, a bucket or URL"
+        yield from (f"volumes.{path}" for path in task.volumes)
+        if task.volume_mounts:
+            yield "volume_mounts"
+
+
+def _ignored(task: Task) -> Iterator[str]:
+    for key, why in _WITHOUT_EFFECT.items():
+        if getattr(task, key):
+            yield f"{key} has no effect: {why}."
+    if any(wanted.job_recovery for wanted in task.resources):
+        yield "resources.job_recovery has no effect: it is for managed jobs."
+    if any(w.autostop and (w.autostop.hook or w.autostop.hook_timeout) for w in task.resources):
+        yield "resources.autostop.hook has no effect: hooks are not run."
+    for key in "autostop", "priority":
+        if len({getattr(wanted, key) for wanted in task.resources}) > 1:
+            yield f"resources.{key} differs between alternatives: the first one given applies."
+    written = task.config.model_dump(exclude_defaults=True) if task.config else {}
+    for section, settings in written.items():
+        names = (
+            [f"{section}.{key}" for key in settings] if isinstance(settings, dict) else [section]
+        )
+        yield from (
+            f"config.{name} has no effect here." for name in names if name != "active_workspace"
+        )
+    for name in sorted(RESERVED_VARIABLES & {*task.envs, *task.secrets}):
+        yield f"envs.{name} has no effect: Skybus sets that variable for each job."
+    for name in sorted(_SET_BY_BASH & {*task.envs, *task.secrets}):
+        yield f"envs.{name} has no effect: bash sets that variable itself."
+
+
+def _skipped_by_exec(task: Task) -> list[str]:
+    skipped = [
+        key for key in ("setup", "file_mounts", "volumes", "volume_mounts") if getattr(task, key)
+    ]
+    if any(wanted.autostop for wanted in task.resources):
+        skipped.append("resources.autostop")
+    return [f"exec skips {', '.join(skipped)}; launch applies that."] if skipped else []

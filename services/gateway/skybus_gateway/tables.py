@@ -1,0 +1,79 @@
+"""The gateway's tables."""
+
+import sqlalchemy as sa
+
+from skybus_gateway.records import RequestStatus, Route
+from skybus_shared.contracts.base import Problem
+from skybus_shared.contracts.clusters import Cluster, Note
+from skybus_shared.contracts.jobs import Job
+from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
+
+metadata = sa.MetaData()
+
+requests = sa.Table(
+    "requests",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    *owner_columns(),
+    sa.Column("sequence", sa.BigInteger, sa.Identity()),
+    sa.Column("idempotency_key", sa.Text),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("status", named(RequestStatus), nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("cluster_name", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text),
+    sa.Column("progress", Json(list[Note]), nullable=False),
+    sa.Column("warnings", Json(list[str]), nullable=False),
+    sa.Column("cluster", Json(Cluster)),
+    sa.Column("jobs", Json(list[Job]), nullable=False),
+    sa.Column("error", Json(Problem)),
+    sa.Column("trace_id", sa.Text),
+    sa.Column("created_at", TIME, nullable=False),
+    sa.Column("finished_at", TIME),
+    sa.Column("route", Json(Route), nullable=False),
+    sa.UniqueConstraint("owner", "idempotency_key"),
+    sa.Index("ix_requests_listed", "workspace", "sequence"),
+    sa.Index(
+        "ix_requests_unfinished",
+        *("workspace", "cluster_name"),
+        postgresql_where=sa.text("finished_at IS NULL"),
+    ),
+)
+
+# A request's command, until the service that it is for has taken it up.
+commands = sa.Table(
+    "commands",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    *owner_columns(),
+    sa.Column("cluster_name", sa.Text, nullable=False),
+    sa.Column("service", sa.Text, nullable=False),
+    sa.Column("sequence", sa.BigInteger, sa.Identity()),
+    sa.Column("id", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Column("traceparent", sa.Text),
+    sa.Column("sent_at", TIME),
+    sa.Index("ix_commands_line", "workspace", "cluster_name", "service", "sequence"),
+)
+
+# The secrets of one job, under its uid, until it ends.
+secrets = sa.Table(
+    "secrets",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    *owner_columns(),
+    sa.Column("ciphertext", sa.LargeBinary, nullable=False),
+)
+
+uploads = sa.Table(
+    "uploads",
+    metadata,
+    *owner_columns(),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+    sa.Column("describes", sa.Text),  # For a manifest that has been checked: "file" or "folder".
+    sa.PrimaryKeyConstraint("workspace", "digest"),
+)

@@ -1,0 +1,63 @@
+"""Keeps jobs' secrets, encrypted, from submission until the job has ended."""
+
+import hashlib
+import hmac
+import json
+import os
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic import SecretStr
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_gateway.tables import secrets
+from skybus_shared.contracts.base import Owned, Refusal
+from skybus_shared.contracts.requests import RevealSecrets, SealedSecrets
+from skybus_shared.runtime import sealing
+from skybus_shared.runtime.settings import Settings
+
+MAX_SECRET_BYTES = 256 * 1024  # For one task, in all.
+_NONCE_BYTES = 12
+_FORGET = sa.delete(secrets).filter_by(id=sa.bindparam("job_uid"))
+
+
+class Vault:
+    def __init__(self, settings: Settings) -> None:
+        master = settings.environ.get("SKYBUS_SECRET_KEY")
+        master = master or settings.home.secret_key_file.read_text("utf-8-sig").strip()
+        self._cipher = AESGCM(hmac.digest(master.encode(), b"secrets", "sha256"))
+        self._fingerprint_key = hmac.digest(master.encode(), b"fingerprints", "sha256")
+
+    def fingerprint(self, content: bytes) -> str:
+        """Keyed, so that a secret in the content cannot be found by guessing."""
+        return hmac.new(self._fingerprint_key, content, hashlib.sha256).hexdigest()
+
+    async def keep(
+        self, db: AsyncConnection, caller: Owned, job_uid: str, values: Mapping[str, SecretStr]
+    ) -> None:
+        plain = json.dumps({name: value.get_secret_value() for name, value in values.items()})
+        if len(plain) > MAX_SECRET_BYTES:
+            detail = f"The task's secrets are over the limit of {MAX_SECRET_BYTES // 1024} KiB."
+            raise Refusal("too-large", detail)
+        nonce = os.urandom(_NONCE_BYTES)
+        ciphertext = nonce + self._cipher.encrypt(nonce, plain.encode(), job_uid.encode())
+        row = {**caller.ownership(), "id": job_uid, "ciphertext": ciphertext}
+        await db.execute(sa.insert(secrets), row)
+
+    async def reveal(self, db: AsyncConnection, query: RevealSecrets) -> SealedSecrets:
+        chosen = sa.select(secrets.c.ciphertext).filter_by(id=query.secrets_id, **query.ownership())
+        stored = await db.scalar(chosen)
+        if stored is None:
+            raise Refusal("not-found", "its secrets are no longer stored")
+        nonce, ciphertext = stored[:_NONCE_BYTES], stored[_NONCE_BYTES:]
+        try:
+            plain = self._cipher.decrypt(nonce, ciphertext, query.secrets_id.encode())
+        except InvalidTag:
+            raise Refusal("conflict", "its secrets were stored under another secret key") from None
+        return sealing.seal(json.loads(plain), query)
+
+
+async def forget(db: AsyncConnection, job_uid: str) -> None:
+    await db.execute(_FORGET, {"job_uid": job_uid})

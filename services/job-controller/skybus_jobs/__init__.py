@@ -1,0 +1,1 @@
+"""Owns jobs: a queue for each cluster, gang scheduling and outcomes."""

@@ -1,0 +1,66 @@
+"""The environment that SkyPilot's task files expect, and the order that carries it. Pure."""
+
+import json
+import math
+
+from skybus_jobs.records import Attempt, Entry
+from skybus_shared.contracts.attempts import AssignAttempt, Program, Share
+from skybus_shared.contracts.clusters import Cluster
+
+
+def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluster) -> AssignAttempt:
+    job, machine = entry.job, cluster.machine
+    assert machine is not None
+    nodes = {node.id: node for node in cluster.nodes}
+    running = [nodes[rank.node_id] for rank in attempt.ranks if rank.runs]
+    place = machine.model_dump(include={"cloud", "region", "zone"})
+    both = _with_twins(
+        NUM_NODES=job.num_nodes,
+        TASK_ID=f"sky-{job.submitted_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.id}",
+        CLUSTER_INFO=json.dumps({"cluster_name": cluster.name, **place}),
+        USER=job.owner,
+    )
+    setup = _with_twins(
+        NUM_NODES=cluster.num_nodes,
+        SETUP_NODE_IPS="\n".join(node.address or "" for node in cluster.nodes),
+        SETUP_NUM_GPUS_PER_NODE=sum((machine.accelerators or {}).values()),
+    )
+    run = _with_twins(
+        NODE_IPS="\n".join(node.address or "" for node in running),
+        NUM_GPUS_PER_NODE=math.ceil(entry.needs.gpus),
+        INTERNAL_JOB_ID=job.id,
+    )
+    shares = [
+        Share(
+            node_id=rank.node_id,
+            rank=number,
+            setup_env=_with_twins(SETUP_NODE_RANK=nodes[rank.node_id].index)
+            | _visible(nodes[rank.node_id].gpus),
+            run_env=_with_twins(NODE_RANK=number) | _visible(rank.gpus) if rank.runs else None,
+        )
+        for number, rank in enumerate(attempt.ranks)
+    ]
+    return AssignAttempt(
+        **job.ownership(),
+        id=attempt.id,
+        version=attempt.version,
+        job_uid=job.uid,
+        job_id=job.id,
+        epoch=attempt.epoch,
+        cluster_id=cluster.id,
+        program=program,
+        setup_env=both | setup,
+        run_env=both | run,
+        shares=shares,
+        run_allowed=attempt.run_allowed,
+        cancel=attempt.stopping,
+    )
+
+
+def _with_twins(**values: object) -> dict[str, str]:
+    prefixes = ("SKYPILOT_", "SKYBUS_")
+    return {prefix + name: str(value) for name, value in values.items() for prefix in prefixes}
+
+
+def _visible(gpus: list[str]) -> dict[str, str]:
+    return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}

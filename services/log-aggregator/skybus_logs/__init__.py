@@ -1,0 +1,1 @@
+"""Stores the output of jobs and reads it back."""

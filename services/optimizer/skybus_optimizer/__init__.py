@@ -1,0 +1,1 @@
+"""Ranks the places where a cluster could run."""

@@ -1,0 +1,1 @@
+"""Owns clusters and their machines, and holds the links to the nodes."""

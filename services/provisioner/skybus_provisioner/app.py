@@ -1,0 +1,45 @@
+"""Wires the provisioner together."""
+
+from functools import partial
+from pathlib import Path
+
+from skybus_provisioner import assignments, handlers, queries
+from skybus_provisioner.links.keeper import LinkKeeper
+from skybus_provisioner.providers.registry import Providers
+from skybus_provisioner.reconciler import ClusterReconciler
+from skybus_provisioner.records import CLUSTER, LINK
+from skybus_shared.contracts import clusters
+from skybus_shared.contracts.attempts import AssignAttempt
+from skybus_shared.contracts.jobs import JobEvent
+from skybus_shared.contracts.placement import CheckProviders, UsePlan
+from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.settings import Settings
+
+MAX_LINKS = 20_000  # In one process.
+
+
+def build_app(settings: Settings) -> Service:
+    service = Service("provisioner", settings, migrations=Path(__file__).parent / "migrations")
+    providers = Providers(settings)
+    objects = ObjectStore(settings.object_store)
+
+    service.handle(clusters.LaunchCluster, handlers.launch_cluster)
+    service.handle(clusters.StartCluster, handlers.start_cluster)
+    service.handle(clusters.StopCluster, partial(handlers.stop_cluster, providers))
+    service.handle(clusters.TerminateCluster, handlers.terminate_cluster)
+    service.handle(clusters.SetAutostop, handlers.set_autostop)
+    service.handle(clusters.WithdrawLaunch, handlers.withdraw_launch)
+    service.handle(clusters.ExpectJob, handlers.expect_job)
+    service.handle(UsePlan, handlers.use_plan)
+    service.handle(AssignAttempt, assignments.assign_attempt)
+    service.handle(JobEvent, handlers.note_job)
+
+    service.answer_from_database(clusters.GetCluster, queries.get_cluster)
+    service.answer_from_database(clusters.ListClusters, queries.list_clusters)
+    service.answer_from_database(clusters.ReadProvisionLog, queries.read_provision_log)
+    service.answer(CheckProviders, partial(queries.check_providers, providers))
+
+    service.reconcile(CLUSTER, ClusterReconciler(service, providers))
+    service.reconcile(LINK, LinkKeeper(service, providers, objects), limit=MAX_LINKS)
+    return service

@@ -1,0 +1,157 @@
+"""Each node's share of an attempt: kept for its link, and reported back to the job-controller."""
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_provisioner.records import LINK, Assignment, NodeRecord, NodeState, Script
+from skybus_provisioner.tables import assignments, clusters, nodes
+from skybus_shared.contracts.attempts import AssignAttempt, Progress, RecordProgress, Share
+from skybus_shared.contracts.base import now
+from skybus_shared.contracts.clusters import ClusterStatus
+from skybus_shared.contracts.logs import CloseLog
+from skybus_shared.link.protocol import Outcome
+from skybus_shared.runtime import telemetry
+from skybus_shared.runtime.transaction import Transaction
+
+_NEW_VERSION = (
+    sa.update(clusters)
+    .filter_by(id=sa.bindparam("cluster"))
+    .values(desired_version=clusters.c.desired_version + 1)
+    .returning(clusters.c.wanted)
+)
+_OF_ATTEMPT = (
+    sa.select(nodes.c.id, nodes.c.state, assignments)
+    .outerjoin(
+        assignments,
+        (assignments.c.node_id == nodes.c.id)
+        & (assignments.c.attempt_id == sa.bindparam("attempt")),
+    )
+    .where(nodes.c.cluster_id == sa.bindparam("cluster"))
+)
+_CHANGE = sa.update(assignments).where(
+    assignments.c.attempt_id == sa.bindparam("attempt"),
+    assignments.c.node_id == sa.bindparam("node"),
+    ~assignments.c.done,
+)
+_OPEN = sa.select(assignments).where(
+    assignments.c.cluster_id == sa.bindparam("cluster"), ~assignments.c.done
+)
+
+
+async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
+    wanted = await tx.db.scalar(_NEW_VERSION, {"cluster": attempt.cluster_id})
+    rows = await tx.db.execute(_OF_ATTEMPT, {"cluster": attempt.cluster_id, "attempt": attempt.id})
+    by_node = {row.id: row for row in rows}
+    for share in attempt.shares:
+        row = by_node[share.node_id]
+        if row.attempt_id is None:
+            assignment = _new(attempt, share)
+            await tx.db.execute(insert(assignments), vars(assignment))
+            if wanted is not ClusterStatus.UP:
+                await _end(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
+            elif row.state is NodeState.GONE:
+                await _end(tx, assignment, _ended("lost", "its node no longer exists"), 0)
+            else:
+                tx.wake(LINK, share.node_id)
+        elif attempt.version > row.version:
+            news = attempt.model_dump(include={"version", "run_allowed", "cancel"})
+            await tx.db.execute(_CHANGE, {"attempt": attempt.id, "node": share.node_id, **news})
+            tx.wake(LINK, share.node_id)
+        else:  # The job-controller is making sure that it has missed nothing.
+            _report(tx, from_row(row), row.progress)
+
+
+async def record(tx: Transaction, assignment: Assignment, progress: Progress) -> None:
+    if await _change(tx, assignment, progress=progress):
+        _report(tx, assignment, progress)
+
+
+async def fail(tx: Transaction, assignment: Assignment, reason: str) -> None:
+    await record(tx, assignment, _ended("failed", reason))
+
+
+async def close(tx: Transaction, assignment: Assignment, log_size: int | None) -> None:
+    if await _change(tx, assignment, done=True, script=None):
+        closing = CloseLog(
+            **assignment.ownership(),
+            job_uid=assignment.job_uid,
+            attempt=assignment.epoch,
+            rank=assignment.rank,
+            size=log_size,
+        )
+        tx.send(closing, traceparent=assignment.traceparent)
+
+
+async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
+    """An outcome that cannot be learnt any more is reported as that."""
+    on_node = _OPEN.filter_by(node_id=node.id)
+    for row in (await tx.db.execute(on_node, {"cluster": node.cluster_id})).all():
+        await _end(tx, from_row(row), _ended("lost", reason), None)
+
+
+async def nodes_with_open(db: AsyncConnection, cluster_id: str) -> set[str]:
+    listing = _OPEN.with_only_columns(assignments.c.node_id)
+    return set(await db.scalars(listing, {"cluster": cluster_id}))
+
+
+def from_row(row: sa.Row[*tuple[object, ...]]) -> Assignment:
+    return Assignment(**{column.name: row._mapping[column] for column in assignments.c})
+
+
+async def _end(
+    tx: Transaction, assignment: Assignment, progress: Progress, log_size: int | None
+) -> None:
+    if progress.is_news_to(assignment.progress):
+        await record(tx, assignment, progress)
+    await close(tx, assignment, log_size)
+
+
+async def _change(tx: Transaction, assignment: Assignment, **values: object) -> bool:
+    key = {"attempt": assignment.attempt_id, "node": assignment.node_id}
+    return bool((await tx.db.execute(_CHANGE, key | values)).rowcount)
+
+
+def _report(tx: Transaction, assignment: Assignment, progress: Progress) -> None:
+    report = RecordProgress(
+        **assignment.ownership(),
+        cluster_id=assignment.cluster_id,
+        attempt_id=assignment.attempt_id,
+        rank=assignment.rank,
+        progress=progress,
+    )
+    tx.send(report, traceparent=assignment.traceparent)
+
+
+def _ended(outcome: Outcome, reason: str) -> Progress:
+    return Progress(outcome=outcome, reason=reason, ended_at=now())
+
+
+def _new(attempt: AssignAttempt, share: Share) -> Assignment:
+    program = attempt.program
+    script = Script(
+        job_id=attempt.job_id,
+        files=program.files,
+        setup=program.setup,
+        run=None if share.run_env is None else program.run,
+        envs=program.envs,
+        setup_env=attempt.setup_env | share.setup_env,
+        run_env=attempt.run_env | (share.run_env or {}),
+        secrets_id=program.secrets_id,
+    )
+    return Assignment(
+        **attempt.ownership(),
+        attempt_id=attempt.id,
+        node_id=share.node_id,
+        cluster_id=attempt.cluster_id,
+        job_uid=attempt.job_uid,
+        epoch=attempt.epoch,
+        rank=share.rank,
+        version=attempt.version,
+        run_allowed=attempt.run_allowed,
+        cancel=attempt.cancel,
+        script=script,
+        progress=Progress(),
+        done=False,
+        traceparent=telemetry.traceparent(),
+    )

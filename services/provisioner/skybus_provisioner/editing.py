@@ -1,0 +1,193 @@
+"""Changes a cluster. Whatever the change, its status, event and answers follow from here."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from skybus_provisioner import assignments, lifecycle, store, tables
+from skybus_provisioner.records import CLUSTER, LINK, ClusterRecord, NodeRecord, NodeState, Waiter
+from skybus_shared.contracts.base import Command, Problem, now
+from skybus_shared.contracts.clusters import CLUSTER_SIGNAL, Cluster, ClusterEvent, Node, Note
+from skybus_shared.contracts.clusters import ClusterStatus as Status
+from skybus_shared.contracts.requests import AnswerRequest
+from skybus_shared.runtime import telemetry
+from skybus_shared.runtime.transaction import Transaction
+
+
+class Edit:
+    def __init__(self, tx: Transaction, cluster: ClusterRecord, nodes: list[NodeRecord]) -> None:
+        self.cluster = cluster
+        self.nodes = nodes
+        self._tx = tx
+        self._saved: dict[str, dict[str, Any]] = {}
+        self._notes: list[tuple[int | None, Note]] = []
+        self._warnings: dict[str, list[str]] = {}  # For the requests that joined in this edit.
+
+    def remember(self) -> None:
+        self._saved = {vars(row)["id"]: dict(vars(row)) for row in (self.cluster, *self.nodes)}
+
+    def note(self, text: str, node: NodeRecord | None = None) -> None:
+        text = f"Node {node.index}: {text}" if node else text
+        self._notes.append((node.index if node else None, Note(time=now(), text=text)))
+
+    def want(self, status: Status, why: str | None = None, *, autostop: bool = False) -> None:
+        cluster = self.cluster
+        if cluster.wanted in (status, Status.TERMINATED):
+            return
+        cluster.wanted, cluster.why_wanted, cluster.autostopped = status, why, autostop
+        cluster.deadline = cluster.trouble = None
+        cluster.stops += status is Status.STOPPED
+        doing = {Status.UP: "Starting", Status.STOPPED: "Stopping"}.get(status, "Terminating")
+        self.note(f"{doing} {cluster.name}" + (f": {why}" if why else ""))
+        self.tell_agents()
+        self.wake()
+
+    def give_up(self, problem: Problem) -> None:
+        """Goes back to where the cluster was before this launch or start."""
+        back = Status.STOPPED if self.cluster.was_up else Status.TERMINATED
+        self.cluster.waiters = [
+            waiter.model_copy(update={"problem": problem, "status": back})
+            for waiter in self.cluster.waiters
+        ]
+        self.want(back, problem.detail.rstrip("."))
+
+    def answer_at(
+        self, status: Status, command: Command, warnings: list[str] | None = None
+    ) -> None:
+        if command.request_id:
+            waiter = Waiter(
+                **command.ownership(),
+                request_id=command.request_id,
+                status=status,
+                since=now(),
+                traceparent=telemetry.traceparent(),
+            )
+            self.cluster.waiters = [*self.cluster.waiters, waiter]
+            self.warn(waiter, warnings or [])
+            if self.cluster.status is Status.UNREACHABLE:
+                self.wake()
+
+    def warn(self, waiter: Waiter, warnings: list[str]) -> None:
+        self._warnings[waiter.request_id] = warnings
+
+    def mark_active(self, until: datetime | None = None) -> None:
+        """Idleness counts from the end of the last work."""
+        if self.cluster.autostop and self.cluster.autostop.wait_for != "none":
+            self.cluster.idle_since = max(self.cluster.idle_since, min(until or now(), now()))
+            self.wake()
+
+    def set_state(self, node: NodeRecord, state: NodeState) -> None:
+        node.state, node.linked, node.link_error, node.tunnels = state, False, None, 0
+        self._tx.wake(LINK, node.id)
+        if state is not NodeState.HALTING:
+            self.note(state.lower(), node)
+
+    async def abandon_work(self, node: NodeRecord) -> None:
+        reason = f"node {node.index} was {node.state.lower()} before it reported an outcome"
+        await assignments.abandon(self._tx, node, reason)
+
+    def tell_agents(self) -> None:
+        self.cluster.desired_version += 1
+        for node in self.nodes:
+            if node.state is NodeState.RUNNING:
+                self._tx.wake(LINK, node.id)
+
+    def wake(self) -> None:
+        self._tx.wake(CLUSTER, self.cluster.id)
+
+    async def save(self) -> Cluster:
+        cluster = self.cluster
+        status, reason = lifecycle.summarise(cluster, self.nodes)
+        if status is Status.UP and cluster.status is Status.INIT:
+            cluster.was_up, cluster.idle_since = True, max(cluster.idle_since, now())
+            self.note(f"{cluster.name} is up")
+        elif status is not cluster.status and status in (Status.STOPPED, Status.TERMINATED):
+            self.note(f"{cluster.name} is {status.lower()}")
+        if status is not cluster.status and cluster.autostop:
+            self.wake()
+        cluster.status = status
+        published = self._publish(reason)
+        self._answer_waiters(published)
+        await self._write(tables.clusters, cluster)
+        for node in self.nodes:
+            await self._write(tables.nodes, node)
+        if self._notes:
+            rows = [
+                {"cluster_id": cluster.id, "node_index": index, **note.model_dump()}
+                for index, note in self._notes
+            ]
+            await self._tx.db.execute(sa.insert(tables.notes), rows)
+            self._tx.signal(CLUSTER_SIGNAL, cluster.workspace)
+        return published
+
+    def _publish(self, reason: str | None) -> Cluster:
+        cluster, before = self.cluster, self.cluster.published
+        current = Cluster(
+            **cluster.ownership(),
+            id=cluster.id,
+            name=cluster.name,
+            version=before.version if before else 0,
+            status=cluster.status,
+            wanted=cluster.wanted,
+            reason=reason,
+            num_nodes=cluster.demand.num_nodes,
+            machine=cluster.machine,
+            nodes=[_public(node) for node in self.nodes],
+            autostop=cluster.autostop,
+            stops=cluster.stops,
+            created_at=cluster.created_at,
+        )
+        if current != before:
+            current = cluster.published = current.model_copy(
+                update={"version": current.version + 1}
+            )
+            arrived = before and before.status is not current.status != Status.INIT
+            verb = current.status.lower() if arrived else "changed" if before else "created"
+            self._tx.send(ClusterEvent.of(verb, current))
+        return current
+
+    def _answer_waiters(self, published: Cluster) -> None:
+        notes = [note for _, note in self._notes]
+        remaining = []
+        for waiter in self.cluster.waiters:
+            done, problem = lifecycle.answer_to(waiter, published, now())
+            warnings = self._warnings.get(waiter.request_id)
+            if done or notes or warnings is not None:
+                answer = AnswerRequest.to(
+                    waiter,
+                    waiter.request_id,
+                    done=done,
+                    problem=problem,
+                    notes=[] if waiter.problem else notes,  # The problem says it all.
+                    warnings=warnings or [],
+                    cluster=published,
+                )
+                self._tx.send(answer, traceparent=waiter.traceparent)
+            if not done:
+                remaining.append(waiter)
+        self.cluster.waiters = remaining
+
+    async def _write(self, table: sa.Table, record: ClusterRecord | NodeRecord) -> None:
+        saved = self._saved.get(record.id)
+        if saved is None:
+            await self._tx.db.execute(sa.insert(table), vars(record))
+        elif changed := {key: new for key, new in vars(record).items() if new != saved[key]}:
+            await self._tx.db.execute(sa.update(table).filter_by(id=record.id), changed)
+
+
+@asynccontextmanager
+async def editing(tx: Transaction, cluster_id: str) -> AsyncIterator[Edit]:
+    edit = Edit(tx, *await store.load(tx.db, cluster_id, lock=True))
+    edit.remember()
+    yield edit
+    await edit.save()
+
+
+def _public(node: NodeRecord) -> Node:
+    instance = node.instance if node.state is NodeState.RUNNING else None
+    address, gpus = (instance.address, instance.gpus) if instance else (None, [])
+    gone = node.state is NodeState.GONE
+    return Node(id=node.id, index=node.index, address=address, gpus=gpus, gone=gone)

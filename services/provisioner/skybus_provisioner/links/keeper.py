@@ -1,0 +1,70 @@
+"""Keeps a link open to each running node."""
+
+import asyncio
+import time
+
+import sqlalchemy as sa
+
+from skybus_provisioner.editing import editing
+from skybus_provisioner.links.session import Session
+from skybus_provisioner.providers.protocol import ProviderError
+from skybus_provisioner.providers.registry import Providers
+from skybus_provisioner.records import NodeRecord, NodeState
+from skybus_provisioner.tables import clusters, nodes
+from skybus_shared.contracts.clusters import ClusterStatus
+from skybus_shared.link import bootstrap, bundle
+from skybus_shared.link.mux import LinkError
+from skybus_shared.runtime.leases import Lease, Retry
+from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.service import Service
+
+_LINK_ERRORS = (LinkError, ProviderError, OSError)
+_STEADY_SECONDS = 5  # A link that breaks sooner than this, time after time, counts as failing.
+_NODE = (
+    sa.select(nodes, clusters.c.machine).join(clusters).where(nodes.c.id == sa.bindparam("node"))
+)
+
+
+class LinkKeeper:
+    def __init__(self, service: Service, providers: Providers, objects: ObjectStore) -> None:
+        self._service = service
+        self._providers = providers
+        self._objects = objects
+
+    async def __call__(self, lease: Lease) -> float | None:
+        """Holds the lease for as long as the link lasts."""
+        async with self._service.connection() as db:
+            row = (await db.execute(_NODE, {"node": lease.key})).one()._asdict()
+        cloud, node = row.pop("machine").cloud, NodeRecord(**row)
+        if node.state is not NodeState.RUNNING:
+            return None
+        opened_at = None
+        try:
+            async with self._providers.get(cloud).open_stream(node.id, bootstrap.command) as stream:
+                with self._service.tracing.span("open link", lease.traceparent):
+                    link = await bootstrap.connect(*stream, await asyncio.to_thread(bundle.build))
+                opened_at = time.monotonic()
+                session = Session(self._service, self._providers, self._objects, lease, node, link)
+                await session.run()
+                return None
+        except _LINK_ERRORS as error:
+            cause = str(error) or type(error).__name__
+        async with self._service.connection() as db:
+            if (await db.execute(_NODE, {"node": node.id})).one().state is not NodeState.RUNNING:
+                return None
+        if opened_at and time.monotonic() - opened_at > _STEADY_SECONDS:
+            lease.failures = 0
+        # A link that drops is opened again before anyone is told.
+        if opened_at is None or lease.failures >= 2:
+            await self._record_failure(lease, node, cause)
+        raise Retry(cause)
+
+    async def _record_failure(self, lease: Lease, failed: NodeRecord, cause: str) -> None:
+        async with lease.transaction() as tx, editing(tx, failed.cluster_id) as edit:
+            node = edit.nodes[failed.index]
+            if node.state is not NodeState.RUNNING:
+                return
+            if node.link_error != cause and edit.cluster.wanted is ClusterStatus.UP:
+                edit.note(f"no link: {cause}", node)
+            node.linked, node.link_error, node.tunnels = False, cause, 0
+            edit.wake()  # To ask the provider whether the machine is still there.

@@ -1,0 +1,235 @@
+"""One open link: wanted state goes down it, and reports come up."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+import sqlalchemy as sa
+from pydantic import ValidationError
+
+from skybus_provisioner import assignments, tables
+from skybus_provisioner.editing import editing
+from skybus_provisioner.links import transfers, translation
+from skybus_provisioner.links.translation import Hello, Report
+from skybus_provisioner.links.tunnels import Tunnels
+from skybus_provisioner.providers.registry import Providers
+from skybus_provisioner.records import CLUSTER, Assignment, NodeRecord, NodeState
+from skybus_shared.contracts.base import Owned, Refusal, now
+from skybus_shared.contracts.clusters import ClusterStatus
+from skybus_shared.link import protocol
+from skybus_shared.link.mux import Channel, Link, LinkError
+from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.sealing import fetch_secrets
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.waiting import through_outages, woken
+
+_HELLO_SECONDS = 30
+_SPEC_BYTES_AT_ONCE = 4 * 1024 * 1024
+_clusters, _nodes, _assignments = tables.clusters, tables.nodes, tables.assignments
+# One statement, so that the version is that of the assignments it comes with.
+_WANTED = (
+    sa.select(
+        *_clusters.c["wanted", "desired_version", "autostop", "idle_since"],
+        _clusters.c.workspace.label("cluster_workspace"),
+        *_nodes.c["state", "instance"],
+        _assignments,
+    )
+    .select_from(_nodes)
+    .join(_clusters)
+    .outerjoin(
+        _assignments,
+        (_assignments.c.cluster_id == _clusters.c.id)
+        & (_assignments.c.node_id == _nodes.c.id)
+        & ~_assignments.c.done,
+    )
+    .where(_nodes.c.id == sa.bindparam("node"))
+)
+_LOCK_CLUSTER = (
+    sa.select(_clusters.c.wanted).filter_by(id=sa.bindparam("id")).with_for_update(read=True)
+)
+
+
+class _NodeStopped(Exception):
+    pass
+
+
+class Session:
+    def __init__(
+        self,
+        service: Service,
+        providers: Providers,
+        objects: ObjectStore,
+        lease: Lease,
+        node: NodeRecord,
+        link: Link,
+    ) -> None:
+        self._service = service
+        self._config = providers.config
+        self._objects = objects
+        self._lease = lease
+        self._node = node
+        self._link = link
+        self._workspace = ""
+        self._open: dict[str, Assignment] = {}
+        self._specs_sent: set[str] = set()
+        self._reports: dict[str, Report] = {}
+        self._reported = asyncio.Event()
+
+    async def run(self) -> None:
+        """Returns once the node is no longer meant to run. Raises LinkError if the link breaks."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._link.run())
+                control = await self._link.open({"kind": "control"})
+                hello = await self._greet(control)
+                await through_outages(self._load)
+                tunnels = Tunnels(self._service, self._lease, self._node, self._link, group)
+                async with tunnels.offered():
+                    await through_outages(partial(self._record_linked, hello))
+                    group.create_task(self._read_reports(control))
+                    group.create_task(self._record_reports())
+                    group.create_task(self._accept_channels(group))
+                    await self._send_wanted_state(control)
+        except* _NodeStopped:
+            pass
+        except* ValidationError:
+            raise LinkError("the node sent a malformed message") from None
+        except* Exception as errors:
+            raise errors.exceptions[0] from None
+
+    async def _greet(self, control: Channel) -> Hello:
+        async with asyncio.timeout(_HELLO_SECONDS):
+            hello = Hello.model_validate(await control.receive_json())
+        if hello.protocol != protocol.VERSION:
+            raise LinkError(f"the agent speaks protocol {hello.protocol}, not {protocol.VERSION}")
+        return hello
+
+    async def _record_linked(self, hello: Hello) -> None:
+        with self._service.tracing.span("link is up", self._lease.traceparent):
+            async with self._lease.transaction() as tx, editing(tx, self._node.cluster_id) as edit:
+                node = edit.nodes[self._node.index]
+                if node.state is not NodeState.RUNNING:
+                    raise _NodeStopped
+                agent = f"agent {hello.pid} on {hello.hostname}, Python {hello.python}"
+                edit.note(f"{'linked again' if node.linked else 'linked'} to {agent}", node)
+                if node.tunnels:
+                    edit.mark_active()
+                node.linked, node.link_error, node.tunnels = True, None, 0
+
+    async def _load(self) -> sa.Row[*tuple[object, ...]]:
+        async with self._service.connection() as db:
+            rows = (await db.execute(_WANTED, {"node": self._node.id})).all()
+        if rows[0].state is not NodeState.RUNNING:
+            raise _NodeStopped
+        self._workspace = rows[0].cluster_workspace
+        self._open = {row.attempt_id: assignments.from_row(row) for row in rows if row.attempt_id}
+        self._specs_sent &= self._open.keys()
+        return rows[0]
+
+    async def _send_wanted_state(self, control: Channel) -> None:
+        sent = None
+        while True:
+            cluster = await through_outages(self._load)
+            attempts, owed = await self._attempts(shutting_down=cluster.wanted != ClusterStatus.UP)
+            idle_for = (now() - cluster.idle_since).total_seconds()
+            away = self._config.last_good().autostop_away_seconds
+            desired: protocol.Desired = {
+                "version": cluster.desired_version,
+                "shared_host": cluster.instance.shared_host,
+                "attempts": attempts,
+                "idle_rule": translation.idle_rule(
+                    cluster.autostop, idle_for, cluster.instance, away
+                ),
+            }
+            if desired != sent:
+                await control.send_json(sent := desired)
+            await woken(self._lease.woken, 0.5 if owed else None)
+
+    async def _attempts(self, *, shutting_down: bool) -> tuple[list[protocol.DesiredAttempt], bool]:
+        """Also says whether a spec is still owed. One that cannot go yet holds up no cancel."""
+        attempts, owed, room = [], False, _SPEC_BYTES_AT_ONCE
+        for assignment in list(self._open.values()):
+            cancel = shutting_down or assignment.cancel or assignment.progress.outcome is not None
+            # Once it has started, a node that has lost it must say so, not run it again.
+            known = assignment.progress.phase or assignment.attempt_id in self._specs_sent
+            attempt = translation.desired_attempt(assignment, cancel=cancel)
+            if not (cancel or known):
+                attempt["spec"] = await self._spec(assignment) if room > 0 else None
+                if attempt["spec"]:
+                    self._specs_sent.add(assignment.attempt_id)
+                    room -= len(str(attempt["spec"]))
+                else:
+                    attempt["allowed_steps"], owed = 0, True
+            attempts.append(attempt)
+        return attempts, owed
+
+    async def _spec(self, assignment: Assignment) -> protocol.AttemptSpec | None:
+        script, secrets = assignment.script, {}
+        assert script is not None
+        if script.secrets_id:
+            try:
+                asker = Owned(**assignment.ownership())
+                secrets = await fetch_secrets(self._service.bus, asker, script.secrets_id)
+            except Refusal as refusal:
+                if refusal.problem.code == "conflict":  # Asking again would not help.
+                    async with self._lease.transaction() as tx:
+                        await assignments.fail(tx, assignment, refusal.problem.detail)
+                return None
+        return {
+            "steps": translation.steps_of(script),
+            "env": script.envs,
+            "secrets": secrets,
+            "own_python": True,
+            "grace_seconds": self._config.last_good().cancel_grace_seconds,
+        }
+
+    async def _read_reports(self, control: Channel) -> None:
+        while (message := await control.receive_json()) is not None:
+            report = Report.model_validate(message)
+            if report.id in self._open:  # A node speaks only for what it was given.
+                self._reports[report.id] = report
+                self._reported.set()
+        raise LinkError("the agent closed the link")
+
+    async def _record_reports(self) -> None:
+        """The newest report of each attempt is kept, and all that are waiting commit as one."""
+        while await woken(self._reported, None):
+            batch, self._reports = self._reports, {}
+            await through_outages(partial(self._commit, list(batch.values())))
+
+    async def _commit(self, reports: list[Report]) -> None:
+        known = [(r, self._open[r.id]) for r in reports if r.id in self._open]
+        changed = {}
+        async with self._lease.transaction() as tx:
+            wanted = await tx.db.scalar(_LOCK_CLUSTER, {"id": self._node.cluster_id})
+            for report, assignment in known:
+                progress = translation.progress_of(report, assignment)
+                if progress.is_news_to(assignment.progress):
+                    await assignments.record(tx, assignment, progress)
+                    changed[report.id] = replace(assignment, progress=progress)
+                if report.drained and report.outcome:
+                    await assignments.close(tx, assignment, report.log_size)
+                    if wanted is not ClusterStatus.UP:
+                        tx.wake(CLUSTER, self._node.cluster_id)
+        self._open |= {key: value for key, value in changed.items() if key in self._open}
+        if any(report.drained for report in reports):
+            self._lease.woken.set()  # So that the agent is told to forget them.
+
+    async def _accept_channels(self, group: asyncio.TaskGroup) -> None:
+        while True:
+            group.create_task(self._serve(await self._link.accept()))
+
+    async def _serve(self, channel: Channel) -> None:
+        with channel:
+            try:
+                if channel.header.get("kind") == "blobs":
+                    await transfers.send_blobs(channel, self._objects, self._workspace)
+                    return
+                header = translation.LogHeader.model_validate(channel.header)
+                if assignment := self._open.get(header.attempt):
+                    await transfers.forward_log(
+                        channel, self._service.bus, assignment, header.offset
+                    )
+            except LinkError:
+                pass  # The agent has left this channel. If the whole link broke, `run` says so.

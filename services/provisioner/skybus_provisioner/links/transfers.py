@@ -1,0 +1,46 @@
+"""The bulk data on a link: output on its way to the bus, and files on their way to the node."""
+
+from functools import partial
+
+from skybus_provisioner.links.translation import BlobRequest
+from skybus_provisioner.records import Assignment
+from skybus_shared.contracts.base import now
+from skybus_shared.contracts.logs import MAX_CHUNK_BYTES, LogChunk
+from skybus_shared.link.mux import Channel
+from skybus_shared.runtime import wire
+from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.objects import ObjectStore, upload_key
+from skybus_shared.runtime.waiting import through_outages
+
+
+async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset: int) -> None:
+    """Acknowledges only what the stream has stored. The rest waits in the node's journal."""
+    parent = assignment.traceparent
+    while data := await channel.receive(MAX_CHUNK_BYTES):
+        chunk = LogChunk(
+            **assignment.ownership(),
+            job_uid=assignment.job_uid,
+            attempt=assignment.epoch,
+            rank=assignment.rank,
+            offset=offset,
+            time=now(),
+            data=data,
+        )
+        body = wire.encode(chunk)
+        await through_outages(
+            partial(bus.publish, chunk.route, body, message_id=None, traceparent=parent)
+        )
+        parent = None  # The first chunk joins the launch's trace; a week of them would drown it.
+        offset += len(data)
+        await channel.send_json({"offset": offset})
+
+
+async def send_blobs(channel: Channel, objects: ObjectStore, workspace: str) -> None:
+    request = BlobRequest.model_validate(await channel.receive_json())
+    try:
+        async for piece in objects.stream(upload_key(workspace, d) for d in request.digests):
+            await channel.send(piece)
+    except OSError as error:
+        channel.close(f"the server cannot read an upload: {error.strerror}")
+    else:
+        channel.end()

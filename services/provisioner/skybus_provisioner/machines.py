@@ -1,0 +1,93 @@
+"""The reconciler's calls to a provider, all nodes at once. An error stays with its node."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from skybus_provisioner.lifecycle import Step
+from skybus_provisioner.providers.protocol import (
+    Instance,
+    NodeRequest,
+    Provider,
+    Rejected,
+    SupportsStop,
+)
+from skybus_provisioner.records import ClusterRecord, NodeRecord
+from skybus_shared.contracts.base import now
+from skybus_shared.contracts.placement import Machine
+
+log = logging.getLogger(__name__)
+
+_CALL_SECONDS = 300  # After this the outcome is unknown, and the next pass looks it up.
+
+
+@dataclass
+class Turn:
+    """One node in one pass."""
+
+    node: NodeRecord
+    step: Step = Step.WAIT
+    seen: Instance | None = None
+    error: Exception | None = None
+    settles_at: datetime | None = None  # Set by a call that may have made a machine.
+
+
+def longest_unseen(provider: Provider) -> timedelta:
+    """How long a machine may go unfound, counted from the start of a call that we may die in."""
+    lag = provider.settle_seconds
+    return timedelta(seconds=lag + _CALL_SECONDS if lag else 0)
+
+
+async def look(provider: Provider, turns: list[Turn]) -> None:
+    async def look_at(turn: Turn) -> None:
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                turn.seen = await provider.find(turn.node.id)
+        except Exception as error:
+            turn.error = error
+
+    await asyncio.gather(*map(look_at, turns))
+
+
+async def act(
+    provider: Provider,
+    cluster: ClusterRecord,
+    machine: Machine,
+    installation: str,
+    turns: list[Turn],
+) -> None:
+    tags = {
+        "skybus-installation": installation,
+        "skybus-workspace": cluster.workspace,
+        "skybus-owner": cluster.owner,
+        "skybus-cluster": cluster.name,
+    }
+
+    async def act_on(turn: Turn) -> None:
+        request = NodeRequest(key=turn.node.id, index=turn.node.index, machine=machine, tags=tags)
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                turn.seen = await _perform(provider, turn.step, request)
+        except Exception as error:
+            log.warning("%s of node %s failed: %r", turn.step.name, request.key, error)
+            turn.error = error
+        if turn.step in (Step.LAUNCH, Step.START):
+            turn.settles_at = now() + timedelta(seconds=provider.settle_seconds)
+
+    await asyncio.gather(*(act_on(t) for t in turns if t.step not in (Step.WAIT, Step.OBSERVE)))
+
+
+async def _perform(provider: Provider, step: Step, request: NodeRequest) -> Instance | None:
+    if step is Step.LAUNCH:
+        return await provider.launch(request)
+    if step is Step.TERMINATE:
+        await provider.terminate(request.key)
+    elif not isinstance(provider, SupportsStop):
+        raise Rejected(f"machines on {request.machine.cloud} cannot be stopped or started")
+    elif step is Step.START:
+        return await provider.start(request)
+    else:
+        await provider.stop(request.key)
+    # A call that was accepted is not yet a machine that has ended.
+    return await provider.find(request.key)

@@ -1,0 +1,115 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
+
+from skybus_shared.runtime.migrating import runtime_tables
+from skybus_shared.runtime.migrating.runtime_tables import TIME
+
+revision = "0001"
+down_revision = None
+
+
+def _cluster_id(*, primary_key: bool = False) -> sa.Column[str]:
+    key = sa.ForeignKey("clusters.id")
+    return sa.Column("cluster_id", sa.Text, key, nullable=False, primary_key=primary_key)
+
+
+def upgrade() -> None:
+    runtime_tables.create_v1()
+    op.create_table("installation", sa.Column("id", sa.Text, primary_key=True))
+    op.execute("INSERT INTO installation VALUES (replace(gen_random_uuid()::text, '-', ''))")
+    op.create_table(
+        "clusters",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.Column("demand", JSONB, nullable=False),
+        sa.Column("machine", JSONB),
+        sa.Column("wanted", sa.String(32), nullable=False),
+        sa.Column("why_wanted", sa.Text),
+        sa.Column("deadline", TIME),
+        sa.Column("status", sa.String(32), nullable=False),
+        sa.Column("was_up", sa.Boolean, nullable=False),
+        sa.Column("trouble", sa.Text),
+        sa.Column("autostop", JSONB),
+        sa.Column("autostopped", sa.Boolean, nullable=False),
+        sa.Column("stops", sa.Integer, nullable=False),
+        sa.Column("idle_since", TIME, nullable=False),
+        sa.Column("desired_version", sa.BigInteger, nullable=False),
+        sa.Column("waiters", JSONB, nullable=False),
+        sa.Column("published", JSONB),
+    )
+    op.create_index("ix_clusters_name", "clusters", ["workspace", "name", "created_at"])
+    op.create_index(
+        "ix_clusters_live_name",
+        "clusters",
+        ["workspace", "name"],
+        unique=True,
+        postgresql_where=sa.text("wanted <> 'TERMINATED'"),
+    )
+    op.create_index(
+        "ix_clusters_listed",
+        "clusters",
+        ["workspace", "name", "id"],
+        postgresql_where=sa.text("status <> 'TERMINATED'"),
+    )
+    op.create_table(
+        "nodes",
+        sa.Column("id", sa.Text, primary_key=True),
+        _cluster_id(),
+        sa.Column("index", sa.Integer, nullable=False),
+        sa.Column("state", sa.String(32), nullable=False),
+        sa.Column("settles_at", TIME),
+        sa.Column("instance", JSONB),
+        sa.Column("linked", sa.Boolean, nullable=False),
+        sa.Column("link_error", sa.Text),
+        sa.Column("tunnels", sa.Integer, nullable=False),
+        sa.UniqueConstraint("cluster_id", "index"),
+    )
+    op.create_table(
+        "notes",
+        sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+        _cluster_id(),
+        sa.Column("node_index", sa.Integer),
+        sa.Column("time", TIME, nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
+    )
+    op.create_index("ix_notes_cluster", "notes", ["cluster_id", "id"])
+    op.create_table(
+        "known_jobs",
+        _cluster_id(primary_key=True),
+        sa.Column("uid", sa.Text, primary_key=True),
+        sa.Column("ended", sa.Boolean, nullable=False),
+        sa.Column("known_since", TIME, nullable=False, server_default=sa.func.now()),
+    )
+    op.create_index(
+        "ix_known_jobs_open", "known_jobs", ["cluster_id"], postgresql_where=sa.text("NOT ended")
+    )
+    op.create_table(
+        "assignments",
+        sa.Column("attempt_id", sa.Text, primary_key=True),
+        sa.Column("node_id", sa.Text, sa.ForeignKey("nodes.id"), primary_key=True),
+        _cluster_id(),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("job_uid", sa.Text, nullable=False),
+        sa.Column("epoch", sa.Integer, nullable=False),
+        sa.Column("rank", sa.Integer, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("run_allowed", sa.Boolean, nullable=False),
+        sa.Column("cancel", sa.Boolean, nullable=False),
+        sa.Column("script", JSONB),
+        sa.Column("progress", JSONB, nullable=False),
+        sa.Column("done", sa.Boolean, nullable=False),
+        sa.Column("traceparent", sa.Text),
+    )
+    op.create_index(
+        "ix_assignments_open",
+        "assignments",
+        ["cluster_id", "node_id"],
+        postgresql_where=sa.text("NOT done"),
+    )

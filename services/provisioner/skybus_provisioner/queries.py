@@ -1,0 +1,68 @@
+"""The questions that the provisioner answers."""
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_provisioner import store
+from skybus_provisioner.providers.registry import Providers
+from skybus_provisioner.tables import clusters, notes
+from skybus_shared.contracts.base import Page, Refusal
+from skybus_shared.contracts.clusters import (
+    Cluster,
+    GetCluster,
+    ListClusters,
+    Note,
+    ProvisionLog,
+    ReadProvisionLog,
+)
+from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
+
+_NOTES_AT_ONCE = 500
+
+
+async def get_cluster(db: AsyncConnection, query: GetCluster) -> Cluster:
+    if query.id is None:
+        return await store.existing(db, query.workspace, query.name)
+    found: Cluster | None = await db.scalar(
+        sa.select(clusters.c.published).filter_by(id=query.id, workspace=query.workspace)
+    )
+    if found is None:
+        raise Refusal.no_cluster(query.name)
+    return found
+
+
+async def list_clusters(db: AsyncConnection, query: ListClusters) -> Page[Cluster]:
+    name, _, cluster_id = (query.after or "").partition(":")
+    listing = (
+        sa.select(clusters.c.published)
+        .where(clusters.c.workspace == query.workspace, sa.text("status <> 'TERMINATED'"))
+        .where(sa.tuple_(clusters.c.name, clusters.c.id) > (name, cluster_id))
+        .order_by(clusters.c.name, clusters.c.id)
+        .limit(query.limit + 1)
+    )
+    if not query.all_users:
+        listing = listing.where(clusters.c.owner == query.owner)
+    found = list(await db.scalars(listing))
+    return Page[Cluster].cut(found, query.limit, lambda last: f"{last.name}:{last.id}")
+
+
+async def read_provision_log(db: AsyncConnection, query: ReadProvisionLog) -> ProvisionLog:
+    cluster = await store.latest_named(db, query.workspace, query.name)
+    if cluster is None:
+        raise Refusal.no_cluster(query.name)
+    listing = sa.select(notes).where(notes.c.cluster_id == cluster.id, notes.c.id > query.after)
+    if query.node_index is not None:
+        cluster.require_node(query.node_index)
+        listing = listing.where(
+            sa.func.coalesce(notes.c.node_index, query.node_index) == query.node_index
+        )
+    rows = (await db.execute(listing.order_by(notes.c.id).limit(_NOTES_AT_ONCE))).all()
+    return ProvisionLog(
+        notes=[Note(time=row.time, text=row.text) for row in rows],
+        last=rows[-1].id if rows else query.after,
+        settled=cluster.status is cluster.wanted,
+    )
+
+
+async def check_providers(providers: Providers, _: CheckProviders) -> Page[ProviderStatus]:
+    return Page[ProviderStatus](items=await providers.check())

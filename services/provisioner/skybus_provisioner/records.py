@@ -1,0 +1,115 @@
+"""The provisioner's own view of a cluster: its rows, as plain values."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+
+from skybus_provisioner.providers.protocol import Instance
+from skybus_shared.contracts.attempts import Checkout, Progress, Upload
+from skybus_shared.contracts.base import Model, Owned, Ownership, Problem
+from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus
+from skybus_shared.contracts.placement import Machine
+from skybus_shared.spec import Resources
+
+# The kinds of reconciler.
+CLUSTER = "cluster"
+LINK = "link"
+
+
+class NodeState(StrEnum):
+    NEW = "NEW"  # Its launch key is saved. No machine has been seen under it.
+    RUNNING = "RUNNING"
+    HALTING = "HALTING"  # Being stopped or terminated. It gets no more links.
+    STOPPED = "STOPPED"
+    GONE = "GONE"  # The provider has said so.
+
+
+class Demand(Model):
+    resources: list[Resources]
+    ordered: bool
+    num_nodes: int
+
+
+class Waiter(Owned):
+    """An API request that is answered once the cluster has this status."""
+
+    request_id: str
+    status: ClusterStatus
+    since: datetime
+    traceparent: str | None
+    problem: Problem | None = None  # A failed launch is answered once it has been cleaned up.
+
+
+@dataclass
+class NodeRecord:
+    id: str  # Also its launch key.
+    cluster_id: str
+    index: int
+    state: NodeState = NodeState.NEW
+    settles_at: datetime | None = None  # Until then, a machine may exist though it is not found.
+    instance: Instance | None = None
+    linked: bool = False
+    link_error: str | None = None
+    tunnels: int = 0
+
+
+@dataclass
+class ClusterRecord:
+    id: str
+    owner: str
+    workspace: str
+    name: str
+    created_at: datetime
+    demand: Demand
+    idle_since: datetime
+    deadline: datetime | None = None  # Of its present wait, counted from when the work began.
+    machine: Machine | None = None
+    wanted: ClusterStatus = ClusterStatus.UP
+    why_wanted: str | None = None
+    status: ClusterStatus = ClusterStatus.INIT
+    was_up: bool = False
+    trouble: str | None = None  # The provider's last error, while it is being retried.
+    autostop: AutostopRule | None = None
+    autostopped: bool = False
+    stops: int = 0
+    desired_version: int = 1  # Of the state that its agents are sent.
+    waiters: list[Waiter] = field(default_factory=list)
+    published: Cluster | None = None  # What others were last told.
+
+    def ownership(self) -> Ownership:
+        return {"owner": self.owner, "workspace": self.workspace}
+
+
+class Script(Model):
+    """What one node does in an attempt."""
+
+    job_id: int
+    files: list[Upload | Checkout]
+    setup: str | None
+    run: str | None
+    envs: dict[str, str]
+    setup_env: dict[str, str]
+    run_env: dict[str, str]
+    secrets_id: str | None
+
+
+@dataclass
+class Assignment:
+    attempt_id: str
+    node_id: str
+    cluster_id: str
+    owner: str
+    workspace: str
+    job_uid: str
+    epoch: int
+    rank: int
+    version: int
+    run_allowed: bool
+    cancel: bool
+    script: Script | None  # Dropped once it is done.
+    progress: Progress
+    done: bool  # Its outcome and its output are delivered. The row stays, to outlive repeats.
+    traceparent: str | None
+
+    def ownership(self) -> Ownership:
+        return {"owner": self.owner, "workspace": self.workspace}

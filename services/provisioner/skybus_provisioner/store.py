@@ -1,0 +1,70 @@
+"""Reads the provisioner's rows, and keeps what it knows of jobs."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_provisioner.records import ClusterRecord, NodeRecord
+from skybus_provisioner.tables import clusters, installation, known_jobs, nodes
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.clusters import Cluster, ClusterStatus
+
+_CLUSTER = sa.select(clusters).filter_by(id=sa.bindparam("id"))
+_LOCK_CLUSTER = _CLUSTER.with_for_update(key_share=True)
+_NODES = sa.select(nodes).filter_by(cluster_id=sa.bindparam("id")).order_by(nodes.c.index)
+_LATEST = (
+    sa.select(clusters.c.published)
+    .filter_by(workspace=sa.bindparam("workspace"), name=sa.bindparam("name"))
+    .order_by((clusters.c.wanted == ClusterStatus.TERMINATED), clusters.c.created_at.desc())
+    .limit(1)
+)
+_new_job = insert(known_jobs)
+_KNOW_JOB = _new_job.on_conflict_do_update(
+    index_elements=list(known_jobs.primary_key),
+    set_={"ended": True},
+    where=_new_job.excluded.ended & ~known_jobs.c.ended,
+).returning(known_jobs.c.ended)
+
+
+async def load(
+    db: AsyncConnection, cluster_id: str, *, lock: bool = False
+) -> tuple[ClusterRecord, list[NodeRecord]]:
+    """A transaction that changes anything of a cluster locks the cluster's row first."""
+    row = (await db.execute(_LOCK_CLUSTER if lock else _CLUSTER, {"id": cluster_id})).one()
+    node_rows = await db.execute(_NODES, {"id": cluster_id})
+    return ClusterRecord(**row._mapping), [NodeRecord(**node._mapping) for node in node_rows]
+
+
+async def latest_named(db: AsyncConnection, workspace: str, name: str) -> Cluster | None:
+    """The cluster that has this name, or else the last one that had it."""
+    found: Cluster | None = await db.scalar(_LATEST, {"workspace": workspace, "name": name})
+    return found
+
+
+async def existing(db: AsyncConnection, workspace: str, name: str) -> Cluster:
+    cluster = await latest_named(db, workspace, name)
+    if cluster is None or cluster.status is ClusterStatus.TERMINATED:
+        raise Refusal.no_cluster(name)
+    return cluster
+
+
+async def installation_id(db: AsyncConnection) -> str:
+    return str(await db.scalar(sa.select(installation.c.id)))
+
+
+async def know_job(db: AsyncConnection, cluster_id: str, uid: str, *, ended: bool) -> bool:
+    """Returns whether it is news that the job has ended."""
+    return bool(await db.scalar(_KNOW_JOB, {"cluster_id": cluster_id, "uid": uid, "ended": ended}))
+
+
+async def open_jobs(db: AsyncConnection, cluster_id: str) -> dict[str, datetime]:
+    """The oldest few, which is enough to know that there are some."""
+    oldest = (
+        sa.select(known_jobs.c.uid, known_jobs.c.known_since)
+        .where(known_jobs.c.cluster_id == cluster_id, ~known_jobs.c.ended)
+        .order_by(known_jobs.c.known_since)
+        .limit(10)
+    )
+    return {row.uid: row.known_since for row in await db.execute(oldest)}

@@ -1,0 +1,115 @@
+"""The provisioner's tables. `records` explains the columns."""
+
+import sqlalchemy as sa
+
+from skybus_provisioner.providers.protocol import Instance
+from skybus_provisioner.records import Demand, NodeState, Script, Waiter
+from skybus_shared.contracts.attempts import Progress
+from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus
+from skybus_shared.contracts.placement import Machine
+from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
+
+metadata = sa.MetaData()
+
+
+def _cluster_id(*, primary_key: bool = False) -> sa.Column[str]:
+    key = sa.ForeignKey("clusters.id")
+    return sa.Column("cluster_id", sa.Text, key, nullable=False, primary_key=primary_key)
+
+
+installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))
+
+clusters = sa.Table(
+    "clusters",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    *owner_columns(),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("created_at", TIME, nullable=False),
+    sa.Column("demand", Json(Demand), nullable=False),
+    sa.Column("machine", Json(Machine)),
+    sa.Column("wanted", named(ClusterStatus), nullable=False),
+    sa.Column("why_wanted", sa.Text),
+    sa.Column("deadline", TIME),
+    sa.Column("status", named(ClusterStatus), nullable=False),
+    sa.Column("was_up", sa.Boolean, nullable=False),
+    sa.Column("trouble", sa.Text),
+    sa.Column("autostop", Json(AutostopRule)),
+    sa.Column("autostopped", sa.Boolean, nullable=False),
+    sa.Column("stops", sa.Integer, nullable=False),
+    sa.Column("idle_since", TIME, nullable=False),
+    sa.Column("desired_version", sa.BigInteger, nullable=False),
+    sa.Column("waiters", Json(list[Waiter]), nullable=False),
+    sa.Column("published", Json(Cluster)),
+    sa.Index("ix_clusters_name", "workspace", "name", "created_at"),
+    # A name is free again as soon as its cluster is on the way out.
+    sa.Index(
+        "ix_clusters_live_name",
+        *("workspace", "name"),
+        unique=True,
+        postgresql_where=sa.text("wanted <> 'TERMINATED'"),
+    ),
+    sa.Index(
+        "ix_clusters_listed",
+        *("workspace", "name", "id"),
+        postgresql_where=sa.text("status <> 'TERMINATED'"),
+    ),
+)
+
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _cluster_id(),
+    sa.Column("index", sa.Integer, nullable=False),
+    sa.Column("state", named(NodeState), nullable=False),
+    sa.Column("settles_at", TIME),
+    sa.Column("instance", Json(Instance)),
+    sa.Column("linked", sa.Boolean, nullable=False),
+    sa.Column("link_error", sa.Text),
+    sa.Column("tunnels", sa.Integer, nullable=False),
+    sa.UniqueConstraint("cluster_id", "index"),
+)
+
+# The provisioning log.
+notes = sa.Table(
+    "notes",
+    metadata,
+    sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+    _cluster_id(),
+    sa.Column("node_index", sa.Integer),
+    sa.Column("time", TIME, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Index("ix_notes_cluster", "cluster_id", "id"),
+)
+
+# What autostop knows of jobs, from their events. A job that has ended never opens again.
+known_jobs = sa.Table(
+    "known_jobs",
+    metadata,
+    _cluster_id(primary_key=True),
+    sa.Column("uid", sa.Text, primary_key=True),
+    sa.Column("ended", sa.Boolean, nullable=False),
+    sa.Column("known_since", TIME, nullable=False, server_default=sa.func.now()),
+    sa.Index("ix_known_jobs_open", "cluster_id", postgresql_where=sa.text("NOT ended")),
+)
+
+assignments = sa.Table(
+    "assignments",
+    metadata,
+    sa.Column("attempt_id", sa.Text, primary_key=True),
+    sa.Column("node_id", sa.Text, sa.ForeignKey("nodes.id"), primary_key=True),
+    _cluster_id(),
+    *owner_columns(),
+    sa.Column("job_uid", sa.Text, nullable=False),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("rank", sa.Integer, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("run_allowed", sa.Boolean, nullable=False),
+    sa.Column("cancel", sa.Boolean, nullable=False),
+    sa.Column("script", Json(Script)),
+    sa.Column("progress", Json(Progress), nullable=False),
+    sa.Column("done", sa.Boolean, nullable=False),
+    sa.Column("traceparent", sa.Text),
+    sa.Index("ix_assignments_open", "cluster_id", "node_id", postgresql_where=sa.text("NOT done")),
+)

@@ -1,0 +1,174 @@
+"""The rules of a cluster's life."""
+
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from skybus_provisioner import lifecycle, machines
+from skybus_provisioner.lifecycle import Step
+from skybus_provisioner.providers.protocol import Instance
+from skybus_provisioner.records import ClusterRecord, NodeRecord, NodeState, Waiter
+from skybus_shared.contracts.clusters import AutostopRule, ClusterStatus
+from skybus_shared.contracts.placement import Machine
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+SOON, AGO = NOW + timedelta(minutes=1), NOW - timedelta(minutes=1)
+UP, STOPPED, GONE = ClusterStatus.UP, ClusterStatus.STOPPED, ClusterStatus.TERMINATED
+ON = Instance(id="i", running=True, address=None, shared_host=False, halt_command=None)
+OFF = ON.model_copy(update={"running": False})
+
+
+def cluster(wanted=UP, **facts):
+    machine = Machine(cloud="any", cpus=1, memory=1)
+    return ClusterRecord(
+        "c", "tester", "default", "name", NOW, None, NOW, machine=machine, wanted=wanted, **facts
+    )
+
+
+def node(state="RUNNING", **facts):
+    return NodeRecord("n", "c", 0, NodeState(state), **facts)
+
+
+STEPS = {
+    "new": (cluster(), node("NEW"), None, False, Step.LAUNCH),
+    "crashed just after launching": (
+        cluster(),
+        node("NEW", settles_at=SOON),
+        ON,
+        False,
+        Step.OBSERVE,
+    ),
+    "launched but not listed yet": (
+        cluster(),
+        node("NEW", settles_at=SOON),
+        None,
+        False,
+        Step.WAIT,
+    ),
+    "the launch never took": (cluster(), node("NEW", settles_at=AGO), None, False, Step.LAUNCH),
+    "downed while the listing lags": (
+        cluster(GONE),
+        node("NEW", settles_at=SOON),
+        None,
+        False,
+        Step.WAIT,
+    ),
+    "downed before any launch": (cluster(GONE), node("NEW"), None, False, Step.OBSERVE),
+    "vanished, and not replaced": (cluster(), node(), None, True, Step.OBSERVE),
+    "start": (cluster(), node("STOPPED"), OFF, False, Step.START),
+    "stop": (cluster(STOPPED), node(), ON, False, Step.STOP),
+    "stopped itself": (cluster(STOPPED), node(), OFF, False, Step.STOP),
+    "stopped already": (cluster(STOPPED), node("STOPPED"), OFF, False, Step.OBSERVE),
+    "output is drained first": (cluster(GONE, deadline=SOON), node(), ON, True, Step.WAIT),
+    "even from a stopped node": (cluster(GONE, deadline=SOON), node(), OFF, True, Step.START),
+    "but not for ever": (cluster(GONE, deadline=AGO), node(), ON, True, Step.TERMINATE),
+    "a live link gets longer": (
+        cluster(GONE, deadline=AGO),
+        node(linked=True),
+        ON,
+        True,
+        Step.WAIT,
+    ),
+    "a delete that did not take": (cluster(GONE), node("HALTING"), ON, False, Step.TERMINATE),
+}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "node", "seen", "undelivered", "step"), STEPS.values(), ids=list(STEPS)
+)
+def test_next_step(cluster, node, seen, undelivered, step):
+    assert lifecycle.decide(cluster, node, seen, undelivered=undelivered, now=NOW) is step
+
+
+STATUSES = {
+    "all linked": (cluster(), [node(linked=True)], "UP"),
+    "no link yet": (cluster(), [node(linked=True), node()], "INIT"),
+    "a dead link is not a dead node": (
+        cluster(status=UP),
+        [node(link_error="reset")],
+        "UNREACHABLE",
+    ),
+    "a dead node": (cluster(status=UP), [node(linked=True), node("GONE")], "INIT"),
+    "still stopping": (cluster(STOPPED), [node("STOPPED"), node("HALTING")], "INIT"),
+    "a launch that may have taken": (cluster(STOPPED), [node("NEW", settles_at=SOON)], "INIT"),
+    "autostop": (cluster(STOPPED, autostopped=True), [node()], "AUTOSTOPPING"),
+    "stopped": (cluster(STOPPED), [node("STOPPED")], "STOPPED"),
+    "not forgotten until it is gone": (cluster(GONE), [node("GONE"), node("STOPPED")], "INIT"),
+    "gone": (cluster(GONE), [node("GONE")], "TERMINATED"),
+}
+
+
+@pytest.mark.parametrize(("cluster", "nodes", "expected"), STATUSES.values(), ids=list(STATUSES))
+def test_status_and_a_reason_for_every_wait(cluster, nodes, expected):
+    status, reason = lifecycle.summarise(cluster, nodes)
+    assert status == expected
+    assert reason or status is cluster.wanted
+
+
+@pytest.mark.parametrize(
+    ("facts", "link_error", "rejected", "cause"),
+    [
+        ({"trouble": "quota"}, None, True, "quota"),
+        ({"trouble": "timeout", "deadline": SOON}, None, False, None),
+        ({"trouble": "timeout", "deadline": AGO}, None, False, "timeout"),
+        ({"deadline": AGO}, "no Python", False, "no Python"),
+        ({"deadline": AGO}, None, False, None),
+        ({"deadline": AGO, "was_up": True}, "reset", False, None),
+    ],
+)
+def test_when_a_launch_is_given_up(facts, link_error, rejected, cause):
+    nodes = [node(link_error=link_error)]
+    assert lifecycle.why_hopeless(cluster(**facts), nodes, rejected=rejected, now=NOW) == cause
+
+
+@pytest.mark.parametrize(
+    ("wait_for", "has_jobs", "tunnels", "fires"),
+    [
+        ("jobs_and_ssh", False, 0, True),
+        ("jobs_and_ssh", False, 1, False),
+        ("jobs", False, 1, True),
+        ("jobs", True, 0, False),
+        ("none", True, 1, True),
+    ],
+)
+def test_autostop_also_of_an_unreachable_cluster(wait_for, has_jobs, tunnels, fires):
+    rule = AutostopRule(idle_minutes=1, wait_for=wait_for)
+    idle = cluster(autostop=rule, was_up=True, status=ClusterStatus.UNREACHABLE)
+    due = lifecycle.autostop_at(idle, [node(tunnels=tunnels)], has_jobs=has_jobs)
+    assert due == (SOON if fires else None)
+
+
+ANSWERS = {
+    "up": (UP, UP, NOW, (True, None)),
+    "a slow start": (ClusterStatus.INIT, UP, AGO, (False, None)),
+    "the link may come back": (ClusterStatus.UNREACHABLE, UP, NOW, (False, None)),
+    "it has not": (ClusterStatus.UNREACHABLE, UP, AGO, (True, "Cluster c is unreachable: why.")),
+    "downed": (ClusterStatus.INIT, GONE, NOW, (True, "Cluster c was taken down meanwhile.")),
+}
+
+
+@pytest.mark.parametrize(
+    ("status", "wanted", "since", "answer"), ANSWERS.values(), ids=list(ANSWERS)
+)
+def test_when_a_launch_is_answered(status, wanted, since, answer):
+    launch = Waiter(
+        owner="o", workspace="w", request_id="r", status=UP, since=since, traceparent=None
+    )
+    seen = SimpleNamespace(name="c", status=status, wanted=wanted, reason="why", nodes=[])
+    done, problem = lifecycle.answer_to(launch, seen, NOW)
+    assert (done, problem and problem.detail) == answer
+
+
+async def test_the_wait_for_a_listing_counts_from_the_end_of_a_failed_launch():
+    class Lagging:
+        settle_seconds = 30
+
+        async def launch(self, request):
+            self.failed_at = datetime.now(UTC)
+            raise TimeoutError
+
+    provider, turn = Lagging(), machines.Turn(node("NEW"), Step.LAUNCH)
+    await machines.act(provider, cluster(), cluster().machine, "installation", [turn])
+    assert turn.settles_at >= provider.failed_at + timedelta(seconds=30)
+    assert machines.longest_unseen(provider) > timedelta(minutes=5)

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.system.deployment import CONFIG, SERVICES, Deployment
+from tests.system.receiver import trace_receiver
+
+
+@pytest.fixture(scope="session")
+def traces():
+    with trace_receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="session")
+def _separate_services(tmp_path_factory, traces):
+    with Deployment(tmp_path_factory.mktemp("system"), **traces.settings) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def bus(_separate_services, tmp_path, monkeypatch):
+    """Each service in a process of its own. A test may kill any; the next gets them back."""
+    deployment = _separate_services
+    monkeypatch.setenv("SKYBUS_HOME", str(tmp_path / "client-home"))
+    deployment.start(*SERVICES)
+    yield deployment
+    deployment.home.config_file.write_text(CONFIG)
+    for name in set(deployment.processes) - set(SERVICES):
+        deployment.kill(name)
+    deployment.start(*SERVICES)
+    deployment.down_all()
+    assert not list(deployment.home.providers.glob("local/*"))
+    assert not deployment.stream("SKYBUS_DEAD_LETTERS")

@@ -1,0 +1,173 @@
+"""The services as `skybus run` processes that nothing restarts, on a real Postgres and NATS."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import asyncpg
+import httpx
+import nats
+import psutil
+
+from skybus import Client, Task
+from skybus_shared.environment import HOST_VARIABLES, select
+from skybus_shared.home import Home
+from skybus_shared.link.leftovers import end_processes
+from tests.backends import Backends
+from tests.waiting import until
+
+SERVICES = ("gateway", "optimizer", "provisioner", "job-controller", "log-aggregator")
+TOKEN = "a-token-for-tests"
+CONFIG = """
+cancel_grace_seconds: 1
+autostop_away_seconds: 1
+workspaces: {other: {}}
+local: {gpus: {H100: 4}}
+"""
+
+
+class Deployment:
+    def __init__(self, folder, **environ):
+        self.folder = folder
+        self.home = Home(folder / "home")
+        self.home.create()
+        self.home.config_file.write_text(CONFIG)
+        self.backends = Backends(folder / "backends")
+        self.processes = {}
+        self._extra = environ
+        self._listeners = {}
+        self._services = {}
+
+    def __enter__(self):
+        self.backends.__enter__()
+        self.client = Client(self.url("gateway"), TOKEN, workspace="default", retry_for=90)
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        self.http = httpx.Client(
+            base_url=self.url("gateway"), headers=headers, timeout=90, trust_env=False
+        )
+        return self
+
+    def __exit__(self, *error):
+        for name in list(self.processes):
+            self.kill(name)
+        for home in self.home.providers.glob("local/*/home"):
+            end_processes(home)
+        for resource in (self.client, self.http, *self._listeners.values()):
+            resource.close()
+        self.backends.__exit__(*error)
+
+    def url(self, name):
+        # We hold each port, so that no other process can take it while its service is down.
+        if name not in self._listeners:
+            self._listeners[name] = socket.create_server(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{self._listeners[name].getsockname()[1]}"
+
+    def spawn(self, name, services=None):
+        """`name` names the process, and is the service that it runs unless `services` are given."""
+        services = self._services.setdefault(name, services or [name])
+        self.url(name)
+        descriptor = self._listeners[name].fileno()
+        environ = {
+            **select(os.environ, HOST_VARIABLES),
+            **self.backends.environment(),
+            **self._extra,
+            "SKYBUS_HOME": str(self.home.root),
+            "SKYBUS_LISTEN": f"fd://{descriptor}",
+            "SKYBUS_INSTANCE": name,
+            "SKYBUS_ADMIN_TOKEN": TOKEN,
+            "SKYBUS_ADMIN_USER": "tester",
+        }
+        with (self.folder / f"{name}.log").open("ab") as log:
+            command = [sys.executable, "-m", "skybus", "run", *services]
+            self.processes[name] = subprocess.Popen(
+                command, env=environ, stdout=log, stderr=log, pass_fds=[descriptor]
+            )
+
+    def start(self, *names):
+        for name in names:
+            if name not in self.processes:
+                self.spawn(name)
+        for name in names:
+            until(lambda name=name: self.is_ready(name))
+
+    def is_ready(self, name):
+        assert self.processes[name].poll() is None, (self.folder / f"{name}.log").read_text()
+        with suppress(httpx.TimeoutException):
+            return httpx.get(f"{self.url(name)}/readyz", trust_env=False).status_code == 200
+
+    def kill(self, name):
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def launch(self, cluster, text="run: ''", **overrides):
+        request = self.client.launch(Task.from_yaml(text, **overrides), cluster)
+        return request.jobs[0] if request.jobs else None
+
+    def submit(self, cluster, command, **overrides):
+        return self.client.exec(Task.from_command(command, **overrides), cluster).jobs[0]
+
+    def finish(self, job, **options):
+        """Waits for the job, and returns it with its output."""
+        stream = self.client.logs(job.cluster, job.id, **options)
+        output = b"".join(stream)
+        return stream.job, output
+
+    def output(self, job):
+        return b"".join(self.client.logs(job.cluster, job.id, follow=False))
+
+    def status(self, job):
+        return self.client.job(job.cluster, job.id).status
+
+    def node_home(self, cluster, index=0):
+        return self.home.providers / "local" / self.client.cluster(cluster).nodes[index].id / "home"
+
+    def agent(self, cluster, index=0):
+        return psutil.Process(
+            int((self.node_home(cluster, index) / ".skybus-agent/agent.pid").read_text())
+        )
+
+    def down_all(self):
+        for cluster in self.client.status():
+            self.client.down(cluster.name)
+
+    def sql(self, statement, *arguments):
+        async def fetch():
+            connection = await asyncpg.connect(self.backends.admin_database_url)
+            try:
+                return await connection.fetch(statement, *arguments)
+            finally:
+                await connection.close()
+
+        return asyncio.run(fetch())
+
+    def stream(self, name):
+        """Every message that a stream holds."""
+
+        async def read(jetstream):
+            state = (await jetstream.stream_info(name)).state
+            numbers = range(state.first_seq, state.last_seq + 1) if state.messages else ()
+            return [await jetstream.get_msg(name, number) for number in numbers]
+
+        return self._with_jetstream(read)
+
+    def consumer(self, service, stream="SKYBUS_COMMANDS"):
+        return self._with_jetstream(lambda js: js.consumer_info(stream, service))
+
+    def purge(self, stream, subject):
+        self._with_jetstream(lambda js: js.purge_stream(stream, subject=subject))
+
+    def _with_jetstream(self, use):
+        async def connect():
+            async with await nats.connect(self.backends.nats_url) as connection:
+                return await use(connection.jetstream())
+
+        return asyncio.run(connect())
+
+
+def wait_for_file(path):
+    """A shell line that holds a job until the test creates this file."""
+    return f"until [ -e '{path}' ]; do sleep 0.02; done"
