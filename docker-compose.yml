@@ -1,0 +1,143 @@
+# Skybus with one container for each service. docs/server.md says how to make the secrets.
+name: skybus
+
+x-environment: &environment
+  SKYBUS_HOME: /var/lib/skybus/home
+  SKYBUS_OBJECT_STORE: /var/lib/skybus/objects
+  SKYBUS_LISTEN: 0.0.0.0:46590
+  SKYBUS_NATS_URL: nats://skybus:${SKYBUS_NATS_PASSWORD:?}@nats:4222
+  SKYBUS_LOG_LEVEL:
+  OTEL_EXPORTER_OTLP_ENDPOINT:
+
+x-image: &image
+  image: skybus
+  pull_policy: never
+  init: true
+  cap_drop: [ALL]
+  logging: &logging
+    driver: local
+
+x-service: &service
+  <<: *image
+  restart: unless-stopped
+  depends_on:
+    init: {condition: service_completed_successfully}
+    nats: {condition: service_healthy}
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - >-
+        import http.client as h, sys; c = h.HTTPConnection("127.0.0.1", 46590);
+        c.request("GET", "/readyz"); sys.exit(c.getresponse().status != 200)
+    interval: 10s
+    timeout: 5s
+    start_period: 60s
+
+services:
+  # The only one that holds the administrator's password. It also builds the image.
+  init:
+    <<: *image
+    build: {context: ., dockerfile: deploy/Dockerfile}
+    command: [skybus, run, init]
+    depends_on:
+      postgres: {condition: service_healthy}
+    environment:
+      <<: *environment
+      SKYBUS_ADMIN_DATABASE_URL: postgresql://skybus:${SKYBUS_POSTGRES_PASSWORD:?}@postgres/postgres
+      SKYBUS_GATEWAY_DATABASE_URL: &gateway-database
+        postgresql://skybus_gateway:${SKYBUS_GATEWAY_PASSWORD:?}@postgres/postgres
+      SKYBUS_OPTIMIZER_DATABASE_URL: &optimizer-database
+        postgresql://skybus_optimizer:${SKYBUS_OPTIMIZER_PASSWORD:?}@postgres/postgres
+      SKYBUS_PROVISIONER_DATABASE_URL: &provisioner-database
+        postgresql://skybus_provisioner:${SKYBUS_PROVISIONER_PASSWORD:?}@postgres/postgres
+      SKYBUS_JOB_CONTROLLER_DATABASE_URL: &jobs-database
+        postgresql://skybus_jobs:${SKYBUS_JOBS_PASSWORD:?}@postgres/postgres
+      SKYBUS_LOG_AGGREGATOR_DATABASE_URL: &logs-database
+        postgresql://skybus_logs:${SKYBUS_LOGS_PASSWORD:?}@postgres/postgres
+
+  gateway:
+    <<: *service
+    command: [skybus, run, gateway]
+    ports: ["127.0.0.1:${SKYBUS_PORT:-46590}:46590"]
+    volumes: [objects:/var/lib/skybus/objects]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *gateway-database
+      SKYBUS_ADMIN_TOKEN: ${SKYBUS_ADMIN_TOKEN:?}
+      SKYBUS_SECRET_KEY: ${SKYBUS_SECRET_KEY:?}
+
+  optimizer:
+    <<: *service
+    command: [skybus, run, optimizer]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *optimizer-database
+
+  # `local` nodes run in this container, and keep their folders in its home.
+  provisioner:
+    <<: *service
+    command: [skybus, run, provisioner]
+    volumes: [objects:/var/lib/skybus/objects, provisioner:/var/lib/skybus/home]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *provisioner-database
+
+  job-controller:
+    <<: *service
+    command: [skybus, run, job-controller]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *jobs-database
+
+  log-aggregator:
+    <<: *service
+    command: [skybus, run, log-aggregator]
+    volumes: [objects:/var/lib/skybus/objects]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *logs-database
+
+  postgres:
+    image: postgres:18
+    # Failed statements and their details may hold secrets.
+    command: [postgres, -c, log_min_error_statement=panic, -c, log_error_verbosity=terse]
+    restart: unless-stopped
+    logging: *logging
+    volumes: [postgres:/var/lib/postgresql]
+    environment:
+      POSTGRES_USER: skybus
+      POSTGRES_DB: postgres
+      POSTGRES_PASSWORD: ${SKYBUS_POSTGRES_PASSWORD:?}
+    healthcheck:
+      # Over TCP, because the image's set-up runs a server that listens only on a socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=skybus, --dbname=postgres]
+      interval: 5s
+      start_period: 60s
+
+  nats:
+    image: nats:2.12-alpine
+    command: [nats-server, --config, /etc/nats/skybus.conf]
+    restart: unless-stopped
+    logging: *logging
+    configs: [{source: nats, target: /etc/nats/skybus.conf}]
+    volumes: [nats:/data]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      interval: 5s
+      start_period: 60s
+
+configs:
+  nats:
+    content: |
+      port: 4222
+      http: "127.0.0.1:8222"
+      authorization { user: skybus, password: "${SKYBUS_NATS_PASSWORD:?}" }
+      jetstream { store_dir: "/data", sync_interval: always, max_file_store: 1TB }
+
+volumes:
+  nats:
+  objects:
+  postgres:
+  provisioner:

@@ -1,0 +1,1 @@
+"""Composes the services, and runs them with embedded Postgres and NATS."""

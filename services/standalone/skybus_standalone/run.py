@@ -1,0 +1,134 @@
+"""Runs services in this process, against the servers that the environment names."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from importlib import import_module
+
+import asyncpg
+import uvicorn
+import uvloop
+from starlette.applications import Starlette
+
+from skybus_shared.contracts.base import ServiceName
+from skybus_shared.runtime import database, telemetry
+from skybus_shared.runtime.bus import BusError
+from skybus_shared.runtime.probes import probe_routes
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.settings import SettingError, Settings
+
+log = logging.getLogger(__name__)
+
+INIT = "init"
+# They start in this order, and stop in the opposite one.
+PACKAGES: dict[ServiceName, str] = {
+    "log-aggregator": "skybus_logs",
+    "optimizer": "skybus_optimizer",
+    "job-controller": "skybus_jobs",
+    "provisioner": "skybus_provisioner",
+    "gateway": "skybus_gateway",
+}
+_GATEWAY_ADDRESS = "127.0.0.1:46590"
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - {*PACKAGES, INIT}:
+        choices = ", ".join([*sorted(PACKAGES), INIT])
+        print(f"There is no service {min(unknown)!r}. Choose from: {choices}.", file=sys.stderr)
+        return 2
+    settings = Settings.from_environment()
+    chosen = [name for name in PACKAGES if name in names]
+    try:
+        # Loading allocates much and frees little, so collecting meanwhile only slows the start.
+        gc.disable()
+        services = [import_module(f"{PACKAGES[name]}.app").build_app(settings) for name in chosen]
+        gc.freeze()
+        gc.enable()
+        telemetry.log_as_json(settings.log_level)
+        uvloop.run(_run(settings, services, init=INIT in names))
+    except (
+        SettingError,
+        BusError,
+        OSError,
+        asyncpg.PostgresError,
+        asyncpg.InterfaceError,
+    ) as error:
+        print(f"Cannot run {', '.join(names)}: {error}", file=sys.stderr)
+        return 1
+    finally:
+        telemetry.flush_traces()
+    return 0
+
+
+async def _run(settings: Settings, services: list[Service], *, init: bool) -> None:
+    names = list(PACKAGES) if init else [service.name for service in services]
+    urls = {name: settings.database_url(name) for name in names}
+    admin_url = settings.environ.get("SKYBUS_ADMIN_DATABASE_URL")
+    if init and not admin_url:
+        raise SettingError("Set SKYBUS_ADMIN_DATABASE_URL.")
+    await database.wait_until_up(admin_url or urls[names[0]])
+    if admin_url:
+        await database.create_roles(admin_url, urls)
+    if not services:
+        return
+    server = _http_server(services)
+    with _listen(settings, services) as listener:
+        async with AsyncExitStack() as stack:
+            for service in services:
+                await stack.enter_async_context(service.running())
+            for number in signal.SIGINT, signal.SIGTERM:
+                asyncio.get_running_loop().add_signal_handler(number, server.finish)
+            log.info("Listening on %s:%d", *listener.getsockname()[:2])
+            await server.serve([listener])
+
+
+class _Server(uvicorn.Server):
+    def finish(self) -> None:
+        self.should_exit = True
+        logging.getLogger("uvicorn.error").addFilter(_is_not_a_cut_stream)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # uvicorn would raise the signal again as it returns, before the services have stopped.
+        yield
+
+
+def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
+    """A stop cuts off those who follow logs, which uvicorn takes for an error."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, asyncio.CancelledError) and "graceful" not in str(record.msg)
+
+
+def _http_server(services: list[Service]) -> _Server:
+    app = next((service.api for service in services if service.api), None) or Starlette()
+    app.router.routes.extend(probe_routes(services))
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws_per_message_deflate=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=1,  # Followers of logs resume where they were.
+    )
+    return _Server(config)
+
+
+def _listen(settings: Settings, services: list[Service]) -> socket.socket:
+    default = _GATEWAY_ADDRESS if any(service.api for service in services) else "127.0.0.1:0"
+    address = settings.environ.get("SKYBUS_LISTEN") or default
+    host, _, port = address.rpartition(":")
+    try:
+        if address.startswith("fd://"):
+            return socket.socket(fileno=int(address.removeprefix("fd://")))
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
+    except (OSError, ValueError, OverflowError) as error:
+        raise SettingError(f"SKYBUS_LISTEN is {address}, which cannot be used: {error}") from None

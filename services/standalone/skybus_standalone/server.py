@@ -1,0 +1,182 @@
+"""Starts and stops the standalone server of one home."""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from typing import IO
+
+import psutil
+
+from skybus_shared import server_record
+from skybus_shared.environment import HOST_VARIABLES, select
+from skybus_shared.home import Home, open_private, read_or_create_secret
+from skybus_shared.server_record import Options, Record
+from skybus_standalone import listeners
+from skybus_standalone.nats import Nats
+from skybus_standalone.postgres import Postgres, remove_scratch
+from skybus_standalone.program import (
+    STOP_SECONDS,
+    CannotStart,
+    Program,
+    end_tagged,
+    wait_until_gone,
+)
+from skybus_standalone.server_log import ServerLog
+from skybus_standalone.services import ROLES, Services, database_urls, database_variable
+from skybus_standalone.supervisor import START_SECONDS, Supervisor
+
+SERVICE_VARIABLES = (
+    *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE"),
+    *("SKYBUS_NATS_URL", "SKYBUS_DATABASE_URL", "SKYBUS_*_DATABASE_URL"),
+)
+# Long enough for both stages of an orderly stop.
+SUPERVISOR_STOP_SECONDS = 2 * STOP_SECONDS + 5
+
+
+def supervise(home: Home, asked: Options, log: ServerLog, on_ready: Callable[[], None]) -> None:
+    """Run the server until SIGTERM or SIGINT. `on_ready` is called when it first answers."""
+    home.create()
+    with _open_lock(home) as lock, ExitStack() as stack:
+        _wait_for_turn(home, lock)
+        supervisor = Supervisor(log, still_wanted=lambda: _still_guards(lock))
+        if crashed := server_record.left_by_crash(home):
+            asked = Options._make(
+                old if new is None else new for new, old in zip(asked, crashed.asked, strict=True)
+            )
+        _clear_remains(home)
+        read_or_create_secret(home.token_file)
+        read_or_create_secret(home.secret_key_file)
+        host = asked.host or listeners.LOOPBACK
+        services, backends = _programs(home, asked, host, stack)
+        gateway = services[0].listener
+        chosen = Options(bool(asked.separate), host, listeners.address_of(gateway)[1])
+        endpoint, install = listeners.endpoint_of(gateway), server_record.this_install()
+        published: IO[str] | None = None
+
+        def publish(pids: dict[str, int]) -> None:
+            nonlocal published
+            record = Record(endpoint, {"supervisor": os.getpid(), **pids}, asked, chosen, install)
+            if published:
+                # On a full disk, old ids do less harm than no server.
+                with suppress(OSError):
+                    published, previous = server_record.publish(home, record), published
+                    previous.close()
+            else:
+                published = server_record.publish(home, record)
+                log.write("supervisor", [f"serving at {endpoint}"])
+                on_ready()
+
+        try:
+            # The services go first: their imports take longer than Postgres and NATS need.
+            addresses = [listeners.address_of(service.listener) for service in services]
+            supervisor.run([services, backends], addresses, publish)
+            if not published:
+                raise CannotStart("The server was stopped while it started.")
+        finally:
+            if published:
+                published.close()
+            supervisor.stop()
+            if _still_guards(lock):
+                _clear_remains(home)
+            log.write("supervisor", ["stopped"])
+
+
+def stop(home: Home) -> bool:
+    """End the server and whatever a killed supervisor left. Says whether anything ran."""
+    if not home.run.exists():
+        return False
+    stopped = False
+    deadline = time.monotonic() + 2 * SUPERVISOR_STOP_SECONDS
+    with _open_lock(home) as lock:
+        while not _try_lock(lock):
+            stopped |= _end_supervisor(lock)
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"A process that cannot be ended from here holds {lock.name}.")
+            time.sleep(0.01)
+        return _clear_remains(home) or stopped
+
+
+def _programs(
+    home: Home, asked: Options, host: str, stack: ExitStack
+) -> tuple[list[Services], list[Program]]:
+    """The service processes, with the gateway's first, and the servers that they need."""
+    gateway = stack.enter_context(listeners.listen_for_gateway(home, host, asked.port))
+    environ = select(os.environ, (*HOST_VARIABLES, *SERVICE_VARIABLES))
+    backend_environ = select(os.environ, (*HOST_VARIABLES, "HOME", "SKYBUS_*_BIN"))
+    backends: list[Program] = []
+    if not environ.get("SKYBUS_NATS_URL"):
+        backends.append(nats := stack.enter_context(closing(Nats(home.nats, backend_environ))))
+        environ["SKYBUS_NATS_URL"] = nats.url
+    external = [environ.get(database_variable(service)) for service in ROLES]
+    if not environ.get("SKYBUS_DATABASE_URL") and not all(external):
+        if any(external):
+            raise CannotStart("Set a database URL for every service, or SKYBUS_DATABASE_URL.")
+        postgres = stack.enter_context(closing(Postgres(home.postgres, backend_environ)))
+        backends.append(postgres)
+        environ |= database_urls(postgres)
+    groups = {name: [name] for name in ROLES} if asked.separate else {"services": list(ROLES)}
+    services = []
+    for name, members in groups.items():
+        listener = gateway if "gateway" in members else stack.enter_context(listeners.listen())
+        services.append(Services(name, members, home, listener, environ))
+    return services, backends
+
+
+def _clear_remains(home: Home) -> bool:
+    server_record.remove(home)
+    ended = [
+        end_tagged(home.root, Services.stop_signal),
+        end_tagged(home.nats, Nats.stop_signal),
+        end_tagged(home.postgres, Postgres.stop_signal),
+    ]
+    remove_scratch(home.postgres)
+    return any(ended)
+
+
+def _open_lock(home: Home) -> IO[bytes]:
+    """Whoever locks this file may start and stop the home's processes. It holds that one's id."""
+    return open(home.run / "supervisor.lock", "a+b", buffering=0, opener=open_private)
+
+
+def _try_lock(lock: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    lock.truncate(0)
+    return True
+
+
+def _wait_for_turn(home: Home, lock: IO[bytes]) -> None:
+    """Another supervisor may be starting or stopping."""
+    deadline = time.monotonic() + START_SECONDS + SUPERVISOR_STOP_SECONDS
+    while not _try_lock(lock):
+        if record := server_record.live(home):
+            raise CannotStart(f"The server is already running at {record.endpoint}.")
+        if time.monotonic() > deadline:
+            raise CannotStart("Another server of this home is stuck. Run `skybus api stop`.")
+        time.sleep(0.02)
+    lock.write(b"%d" % os.getpid())
+
+
+def _still_guards(lock: IO[bytes]) -> bool:
+    """False once the home was deleted: a new one in its place belongs to another supervisor."""
+    try:
+        return os.path.samestat(os.fstat(lock.fileno()), os.stat(lock.name))
+    except OSError:
+        return False
+
+
+def _end_supervisor(lock: IO[bytes]) -> bool:
+    with suppress(ValueError, psutil.Error):
+        process = psutil.Process(int(os.pread(lock.fileno(), 32, 0)))
+        if {"skybus_standalone", "supervise"} <= set(process.cmdline()):
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            if not wait_until_gone([process], SUPERVISOR_STOP_SECONDS):
+                process.kill()
+            return True
+    return False
