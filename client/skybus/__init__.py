@@ -1,0 +1,83 @@
+"""The Skybus SDK. Start with `Client` and `Task`."""
+
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "AccessError",
+    "Autostop",
+    "Client",
+    "Cluster",
+    "ConflictError",
+    "InvalidRequestError",
+    "InvalidTaskError",
+    "Job",
+    "JobNotFoundError",
+    "LocalFileError",
+    "LogChunk",
+    "LogStream",
+    "Machine",
+    "Node",
+    "NotFoundError",
+    "Overrides",
+    "Progress",
+    "Provider",
+    "ProvisionError",
+    "Request",
+    "RequestCancelledError",
+    "ServerInfo",
+    "SkybusError",
+    "Task",
+    "Tunnel",
+    "UnavailableError",
+    "Validation",
+    "WaitTimeoutError",
+    "validate",
+]
+
+if TYPE_CHECKING:
+    from skybus._client import Client
+    from skybus._errors import (
+        AccessError,
+        ConflictError,
+        InvalidRequestError,
+        InvalidTaskError,
+        JobNotFoundError,
+        LocalFileError,
+        NotFoundError,
+        ProvisionError,
+        RequestCancelledError,
+        SkybusError,
+        UnavailableError,
+        WaitTimeoutError,
+    )
+    from skybus._logs import LogChunk, LogStream
+    from skybus._resources import (
+        Autostop,
+        Cluster,
+        Job,
+        Machine,
+        Node,
+        Progress,
+        Provider,
+        Request,
+        ServerInfo,
+    )
+    from skybus._task import Overrides, Task
+    from skybus._tunnel import Tunnel
+    from skybus._validation import Validation, validate
+else:
+    _MODULES = ("_errors", "_resources", "_task", "_logs", "_client", "_validation", "_tunnel")
+
+    def __getattr__(name):
+        # Names load on first use, so that the command starts fast and can catch an early Ctrl-C.
+        if name in __all__:
+            from importlib import import_module
+
+            for module in _MODULES:
+                if found := getattr(import_module(f"skybus.{module}"), name, None):
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module 'skybus' has no attribute {name!r}")
+
+    def __dir__():
+        return list(__all__)

@@ -1,0 +1,3 @@
+from skybus._cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""How resources read in a table."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from skybus._resources import Autostop, Job, Machine
+from skybus._words import duration
+
+
+def ago(moment: datetime | None) -> str | None:
+    if moment is None:
+        return None
+    return f"{duration((datetime.now(UTC) - moment).total_seconds()).split()[0]} ago"
+
+
+def run_time(job: Job) -> str | None:
+    if job.started_at is None:
+        return None
+    return duration(((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds())
+
+
+def gpus(accelerators: Mapping[str, float] | None) -> list[str]:
+    return [f"{name}:{amount:g}" for name, amount in (accelerators or {}).items()]
+
+
+def infra(machine: Machine) -> str:
+    return "/".join(filter(None, (machine.cloud, machine.region, machine.zone)))
+
+
+def hardware(machine: Machine) -> str:
+    size = machine.instance_type or f"{machine.cpus:g} CPU, {round(machine.memory, 1):g} GB"
+    return ", ".join([size, *gpus(machine.accelerators), *["spot"] * machine.use_spot])
+
+
+def autostop(rule: Autostop | None) -> str | None:
+    return f"{duration(rule.idle_minutes * 60)}{' (down)' * rule.down}" if rule else None

@@ -1,0 +1,216 @@
+"""Commands that list and change clusters."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from skybus._cli import cells, session
+from skybus._cli.console import console
+from skybus._cli.exits import ERROR
+from skybus._client import Client
+from skybus._errors import ConflictError, NotFoundError
+from skybus._resources import Autostop, Cluster, Request, WaitFor
+from skybus._words import duration
+
+DEFAULT_IDLE_MINUTES = 5
+
+
+@click.command("status")
+@session.clusters_argument
+@click.option("--ip", is_flag=True, help="Print only the address of one cluster's head node.")
+@click.option("-r", "--refresh", is_flag=True, expose_value=False, help="Status is always live.")
+@session.all_users_option
+@session.verbose_option
+@session.output_option
+@session.workspace_option
+def status_command(
+    names: tuple[str, ...],
+    ip: bool,
+    all_users: bool,
+    verbose: bool,
+    output: str,
+    workspace: str | None,
+) -> None:
+    """List clusters. A name may be a glob."""
+    if ip and len(names) != 1:
+        raise click.UsageError("--ip needs exactly one cluster.")
+    clusters = session.connect(workspace).status(all_users=all_users)
+    if names:
+        chosen = session.matching(names, [cluster.name for cluster in clusters])
+        clusters = [cluster for cluster in clusters if cluster.name in chosen]
+    if ip:
+        (console.json if output == "json" else console.result)(_head_address(clusters))
+    elif output == "json":
+        console.json(clusters)
+    elif clusters:
+        header = "NAME", "USER", "STATUS", "INFRA", "RESOURCES", "AUTOSTOP", "LAUNCHED"
+        rows = [_row(cluster, all_users or verbose, verbose) for cluster in clusters]
+        console.table((*header, "HEAD_IP", "$/HOUR", "DETAILS"), rows)
+    elif not names:
+        console.result("No clusters. To make one: skybus launch -c NAME TASK_FILE")
+
+
+def _row(cluster: Cluster, with_user: bool, verbose: bool) -> Sequence[object]:
+    machine = cluster.machine
+    return (
+        cluster.name,
+        cluster.owner if with_user else None,
+        cluster.status,
+        machine and cells.infra(machine),
+        machine and f"{cluster.num_nodes}x({cells.hardware(machine)})",
+        cells.autostop(cluster.autostop),
+        cells.ago(cluster.created_at),
+        cluster.nodes[0].address if verbose and cluster.nodes else None,
+        f"{machine.hourly_price * cluster.num_nodes:.2f}" if verbose and machine else None,
+        cluster.reason,
+    )
+
+
+def _head_address(clusters: Sequence[Cluster]) -> str:
+    if len(clusters) != 1:
+        raise NotFoundError(f"--ip needs exactly one cluster, and {len(clusters)} match.")
+    (cluster,) = clusters
+    if cluster.status != "UP" or not (cluster.nodes and cluster.nodes[0].address):
+        raise ConflictError(f"Cluster {cluster.name} is {cluster.status}, so it has no address.")
+    return cluster.nodes[0].address
+
+
+def _on_clusters(command: Callable[..., None]) -> Callable[..., None]:
+    """The flags that `_change` takes."""
+    for option in (
+        session.async_option,
+        session.yes_option,
+        session.workspace_option,
+        click.option("-u", "--all-users", is_flag=True, help="Everyone's clusters."),
+        click.option("-a", "--all", "everything", is_flag=True, help="All your clusters."),
+        session.clusters_argument,
+    ):
+        command = option(command)
+    return command
+
+
+def _change(
+    write: Callable[[Client, str], Request],
+    outcome: str,
+    *,
+    ask: str | None = None,
+    names: tuple[str, ...],
+    everything: bool,
+    all_users: bool,
+    workspace: str | None,
+    yes: bool,
+    no_wait: bool,
+) -> None:
+    if everything and names:
+        raise click.UsageError("Give cluster names or --all, not both.")
+    if not (everything or all_users or names):
+        raise click.UsageError("Name a cluster, or give --all.")
+    client = session.connect(workspace)
+    if names:
+        chosen = session.expand(client, names, all_users=all_users)
+    elif not (chosen := [cluster.name for cluster in client.status(all_users=all_users)]):
+        console.note("There are no clusters.")
+    if ask and chosen:
+        named = bool(names) and not any(map(session.is_glob, names))
+        session.confirm(ask.format(", ".join(chosen)), yes=yes, named=named)
+    session.write_to_each(
+        client,
+        chosen,
+        lambda name: write(client, name),
+        lambda request: f"Cluster {request.cluster_name} {outcome}.",
+        no_wait=no_wait,
+    )
+
+
+@click.command("stop")
+@_on_clusters
+def stop_command(**flags: Any) -> None:
+    """Stop clusters, keeping their disks."""
+    ask = "Stop {} and end any jobs there"
+    _change(lambda client, name: client.stop(name, wait=False), "is stopped", ask=ask, **flags)
+
+
+@click.command("down")
+@_on_clusters
+def down_command(**flags: Any) -> None:
+    """Terminate clusters. Their jobs' logs stay readable."""
+    ask = "Terminate {} and delete the files there"
+    _change(lambda client, name: client.down(name, wait=False), "is terminated", ask=ask, **flags)
+
+
+@click.command("start")
+@session.autostop_options
+@_on_clusters
+def start_command(
+    idle_minutes: float | None, down: bool, wait_for: WaitFor | None, **flags: Any
+) -> None:
+    """Start stopped clusters."""
+    if idle_minutes is None and (down or wait_for):
+        raise click.UsageError("--down and --wait-for need -i MINUTES.")
+    rule = None if idle_minutes is None else _rule(idle_minutes, down, wait_for)
+    _change(lambda client, name: client.start(name, autostop=rule, wait=False), "is up", **flags)
+
+
+@click.command("autostop")
+@click.option(
+    "-i",
+    "--idle-minutes",
+    type=session.minutes,
+    metavar="MINUTES",
+    help=f"How long to be idle first (default: {DEFAULT_IDLE_MINUTES}).",
+)
+@click.option("--down", is_flag=True, help="Terminate instead of stopping.")
+@session.wait_for_option
+@click.option("--cancel", is_flag=True, help="Remove the rule.")
+@_on_clusters
+def autostop_command(
+    idle_minutes: float | None, down: bool, wait_for: WaitFor | None, cancel: bool, **flags: Any
+) -> None:
+    """Have clusters stop themselves when idle."""
+    if cancel and (idle_minutes is not None or down or wait_for):
+        raise click.UsageError("--cancel does not go with -i, --down or --wait-for.")
+    rule, outcome = None, "will not stop by itself"
+    if not cancel:
+        rule = _rule(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
+        verb = "terminate" if down else "stop"
+        outcome = f"will {verb} after being idle for {duration(rule.idle_minutes * 60)}"
+    _change(lambda client, name: client.autostop(name, rule, wait=False), outcome, **flags)
+
+
+def _rule(idle_minutes: float, down: bool, wait_for: WaitFor | None) -> Autostop:
+    return Autostop(idle_minutes, down, wait_for or "jobs_and_ssh")
+
+
+@click.command("check")
+@click.argument("names", metavar="[INFRA]...", nargs=-1)
+@session.verbose_option
+@session.output_option
+@session.workspace_option
+def check_command(
+    names: tuple[str, ...], verbose: bool, output: str, workspace: str | None
+) -> None:
+    """Show which providers can be used. Exits with 1 if none can."""
+    providers = session.connect(workspace).check()
+    known = [provider.name for provider in providers]
+    wanted = [name.partition("/")[0].lower() for name in names]
+    if unknown := [name for name in wanted if name not in known]:
+        raise NotFoundError(f"No provider is named {unknown[0]}.", f"Known: {', '.join(known)}.")
+    providers = [provider for provider in providers if not names or provider.name in wanted]
+    if output == "json":
+        console.json(providers)
+    else:
+        rows = [
+            (
+                provider.name,
+                "enabled" if provider.enabled else "disabled",
+                provider.detail,
+                provider.hint,
+                "; ".join(map(cells.hardware, provider.hosts)) if verbose else None,
+            )
+            for provider in providers
+        ]
+        console.table(("INFRA", "STATUS", "DETAILS", "HINT", "HOSTS"), rows)
+    if not any(provider.enabled for provider in providers):
+        sys.exit(ERROR)

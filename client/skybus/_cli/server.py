@@ -1,0 +1,212 @@
+"""`api` and `run`: the server, and the requests that it carries out."""
+
+import os
+import sys
+
+import click
+
+from skybus._cli import cells, session
+from skybus._cli.console import console
+from skybus._cli.following import show_logs
+from skybus._cli.server_log import show_server_log
+from skybus._errors import InvalidRequestError
+from skybus._local import LocalServer
+from skybus._resources import Request
+from skybus_shared.home import Home
+
+SERVICES = ("gateway", "optimizer", "provisioner", "job-controller", "log-aggregator", "init")
+SHORT_ID = 8
+
+
+@click.command("run")
+@click.argument(
+    "services", nargs=-1, required=True, type=click.Choice(SERVICES), metavar="SERVICE..."
+)
+def run_command(services: tuple[str, ...]) -> None:
+    """Run services against your own Postgres and NATS.
+
+    A SERVICE is gateway, optimizer, provisioner, job-controller or log-aggregator; `init` prepares
+    the database.
+    """
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "skybus_standalone", "run", *services])
+
+
+@click.group("api")
+def api_command() -> None:
+    """Manage the server and its requests."""
+
+
+def _require_standalone() -> None:
+    if os.environ.get("SKYBUS_ENDPOINT"):
+        raise InvalidRequestError(
+            "This command is for the standalone server, but SKYBUS_ENDPOINT names another.",
+            "Unset SKYBUS_ENDPOINT to use the one on this machine.",
+        )
+
+
+@api_command.command("start")
+@click.option("--separate", is_flag=True, help="Give each service its own process.")
+@click.option("--host", help="Address to listen on (default: 127.0.0.1).")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="Port to listen on.")
+@click.option("--foreground", is_flag=True, help="Stay attached; Ctrl-C stops the server.")
+def api_start(separate: bool, host: str | None, port: int | None, foreground: bool) -> None:
+    """Start the standalone server. Other commands do so too."""
+    _require_standalone()
+    server = LocalServer(console.progress)
+    if foreground:
+        server.run_in_foreground(separate=separate or None, host=host, port=port)
+    server.hand_over_environment()
+    console.on_interrupt = "Interrupted. The server may still start; `skybus api stop` stops it."
+    gateway = server.locate(separate=separate or None, host=host, port=port)
+    console.result(f"The server is running at {gateway.endpoint}")
+
+
+@api_command.command("stop")
+def api_stop() -> None:
+    """Stop the standalone server. Clusters and their jobs go on."""
+    _require_standalone()
+    console.waiting("Stopping the server")
+    was_running = LocalServer(console.progress).stop()
+    console.result("The server is stopped." if was_running else "The server was not running.")
+
+
+@api_command.command("info")
+@session.output_option
+def api_info(output: str) -> None:
+    """Show the server's address and version, and who you are."""
+    info = session.connect(None).info()
+    if output == "json":
+        console.json({key: value for key, value in vars(info).items() if value is not None})
+        return
+    console.result(f"Endpoint:   {info.endpoint}\nVersion:    {info.version}")
+    console.result(f"User:       {info.user}\nWorkspaces: {', '.join(info.workspaces)}")
+    if info.pids:
+        processes = ", ".join(f"{name} {pid}" for name, pid in info.pids.items())
+        console.result(f"Processes:  {processes}\nHome:       {Home.current().root}")
+
+
+@api_command.command("token")
+def api_token() -> None:
+    """Print your bearer token for the REST API."""
+    console.result(session.connect(None).token())
+
+
+@api_command.command("status")
+@click.argument("request_ids", metavar="[REQUEST]...", nargs=-1)
+@click.option("-a", "--all-status", is_flag=True, help="Include finished requests.")
+@click.option(
+    "-l",
+    "--limit",
+    type=click.IntRange(min=1),
+    default=50,
+    metavar="N",
+    help="At most N (default: 50).",
+)
+@session.all_users_option
+@session.verbose_option
+@session.output_option
+@session.workspace_option
+def api_status(
+    request_ids: tuple[str, ...],
+    all_status: bool,
+    limit: int,
+    all_users: bool,
+    verbose: bool,
+    output: str,
+    workspace: str | None,
+) -> None:
+    """List unfinished requests, newest first."""
+    client = session.connect(workspace)
+    requests = [client.request(request_id) for request_id in request_ids]
+    if not request_ids:
+        requests = client.requests(unfinished=not all_status, all_users=all_users, limit=limit)
+    if output == "json":
+        console.json(requests)
+    elif not requests:
+        console.result("No requests." if all_status else "No unfinished requests; -a lists all.")
+    else:
+        rows = [
+            (
+                request.id if verbose else request.id[:SHORT_ID],
+                request.kind,
+                request.cluster_name,
+                request.owner if all_users or verbose else None,
+                request.status,
+                cells.ago(request.created_at),
+                request.trace_id if verbose else None,
+                request.error["detail"] if request.error else request.reason,
+            )
+            for request in requests
+        ]
+        header = "ID", "KIND", "CLUSTER", "USER", "STATUS", "CREATED", "TRACE", "DETAILS"
+        console.table(header, rows)
+
+
+@api_command.command("logs")
+@click.argument("request_id", metavar="[REQUEST]", required=False)
+@click.option("--server-logs", is_flag=True, help="Show the standalone server's own log.")
+@click.option("--follow/--no-follow", default=True, help="Whether to wait for more.")
+@click.option(
+    "--tail", type=click.IntRange(min=0), metavar="N", help="Start N lines from the end (0: all)."
+)
+@session.workspace_option
+def api_logs(
+    request_id: str | None, server_logs: bool, follow: bool, tail: int | None, workspace: str | None
+) -> None:
+    """Follow a request, and then the job that it submitted."""
+    if server_logs == (request_id is not None):
+        raise click.UsageError("Give a request's id (see `skybus api status -a`) or --server-logs.")
+    console.on_interrupt = f"Detached. To go back: {session.same_command()}"
+    if request_id is None:
+        _require_standalone()
+        show_server_log(Home.current().server_log, follow=follow, tail=tail or None)
+        return
+    client = session.connect(workspace)
+    request = client.request(request_id)
+    if follow or request.finished:
+        request = client.wait(request)
+    else:
+        for warning in request.warnings:
+            console.warn(warning)
+        for step in request.progress:
+            console.note(step["text"])
+    if request.kind in ("launch", "exec") and request.jobs:
+        show_logs(client, request.job, follow=follow, tail=tail or None)
+    console.result(_state(request))
+
+
+@api_command.command("cancel")
+@click.argument("request_ids", metavar="[REQUEST]...", nargs=-1)
+@click.option("-a", "--all", "everything", is_flag=True, help="All your unfinished requests.")
+@click.option("-u", "--all-users", is_flag=True, help="Everyone's unfinished requests.")
+@session.workspace_option
+@session.yes_option
+def api_cancel(
+    request_ids: tuple[str, ...],
+    everything: bool,
+    all_users: bool,
+    workspace: str | None,
+    yes: bool,
+) -> None:
+    """Take back requests that have not finished."""
+    if bool(request_ids) == (everything or all_users):
+        raise click.UsageError("Give request ids or --all, but not both.")
+    client = session.connect(workspace)
+    if not request_ids:
+        unfinished = client.requests(unfinished=True, all_users=all_users, limit=None)
+        if not unfinished:
+            console.result("No unfinished requests.")
+            return
+        listed = ", ".join(f"the {each.kind} on {each.cluster_name}" for each in unfinished)
+        session.confirm(f"Cancel {listed}", yes=yes, named=False)
+        request_ids = tuple(request.id for request in unfinished)
+
+    def cancel(request_id: str) -> None:
+        console.result(_state(client.cancel_request(request_id)))
+
+    sys.exit(session.attempt_each(request_ids, cancel))
+
+
+def _state(request: Request) -> str:
+    state = f"Request {request.id[:SHORT_ID]} ({request.kind} {request.cluster_name})"
+    return f"{state}: {request.status}" + (f". {request.reason}" if request.reason else "")

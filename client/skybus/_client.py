@@ -1,0 +1,340 @@
+"""The calls of the SDK."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+
+from skybus import _resources
+from skybus._errors import (
+    RequestCancelledError,
+    SkybusError,
+    UnavailableError,
+    WaitTimeoutError,
+    from_problem,
+)
+from skybus._logs import LogStream, job_path
+from skybus._resources import (
+    Autostop,
+    Cluster,
+    Job,
+    Progress,
+    Provider,
+    Request,
+    ServerInfo,
+    WaitFor,
+    parse,
+)
+from skybus._task import Task, request_body
+from skybus._transport import Gateway, ServerAway, Transport, remote_gateway, segment
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from skybus._tunnel import Tunnel
+
+POLL_SECONDS = 30
+QUIET_PROVISION_SECONDS = 3600
+
+
+class Client:
+    """Talks to `endpoint`, or to SKYBUS_ENDPOINT, or else to this user's standalone server.
+
+    A write returns its `Request` once that has succeeded, or at once with `wait=False`.
+    `timeout` bounds each network step, and `retry_for` how long an absent server is tried
+    again. Without `on_progress`, warnings go to the `skybus` logger. Threads may share a client.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        token: str | None = None,
+        *,
+        workspace: str | None = None,
+        on_progress: _resources.Report | None = None,
+        timeout: float = 30,
+        retry_for: float = 30,
+        start_server: bool = True,
+    ) -> None:
+        endpoint = endpoint or os.environ.get("SKYBUS_ENDPOINT")
+        self.workspace = workspace or os.environ.get("SKYBUS_WORKSPACE") or "default"
+        self._report = on_progress or _log_warning
+        self._remote = self._local = None
+        if endpoint:
+            self._remote = remote_gateway(endpoint, token or os.environ.get("SKYBUS_TOKEN"))
+        else:
+            from skybus._local import LocalServer
+
+            self._local = LocalServer(self._report, may_start=start_server)
+        self._transport = Transport(
+            self._locate,
+            workspace=self.workspace,
+            timeout=timeout,
+            retry_for=retry_for,
+            report=self._report,
+            was_stopped_since=self._local.was_stopped_since if self._local else lambda _: False,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def launch(
+        self,
+        task: Task,
+        cluster: str | None = None,
+        *,
+        idle_minutes: float | None = None,
+        down: bool = False,
+        wait_for: WaitFor | None = None,
+        no_setup: bool = False,
+        fast: bool = False,
+        wait: bool = True,
+    ) -> Request:
+        """Creates or reuses the cluster, and queues the task on it."""
+        self._hand_over_environment()
+        body = self._with_uploads(task, only_workdir=False)
+        body |= {"cluster": cluster, "no_setup": no_setup, "fast": fast, "down": down}
+        body |= {"idle_minutes": idle_minutes, "wait_for": wait_for}
+        body = {key: value for key, value in body.items() if value is not None}
+        return self._write("POST", "/clusters", body, wait)
+
+    def exec(self, task: Task, cluster: str, *, wait: bool = True) -> Request:
+        """Sends the task's `workdir` and queues its `run`, without mounts or setup."""
+        path = f"{_cluster_path(cluster)}/jobs"
+        return self._write("POST", path, self._with_uploads(task, only_workdir=True), wait)
+
+    def start(
+        self, cluster: str, *, autostop: Autostop | None = None, wait: bool = True
+    ) -> Request:
+        self._hand_over_environment()
+        body = {"autostop": asdict(autostop)} if autostop else None
+        return self._write("POST", f"{_cluster_path(cluster)}/start", body, wait)
+
+    def stop(self, cluster: str, *, wait: bool = True) -> Request:
+        return self._write("POST", f"{_cluster_path(cluster)}/stop", None, wait)
+
+    def down(self, cluster: str, *, wait: bool = True) -> Request:
+        return self._write("DELETE", _cluster_path(cluster), None, wait)
+
+    def autostop(self, cluster: str, rule: Autostop | None, *, wait: bool = True) -> Request:
+        """Sets the cluster's rule; None removes it."""
+        method, body = ("PUT", asdict(rule)) if rule else ("DELETE", None)
+        return self._write(method, f"{_cluster_path(cluster)}/autostop", body, wait)
+
+    def cancel(
+        self,
+        cluster: str,
+        job_ids: Iterable[int] | None = None,
+        *,
+        all_jobs: bool = False,
+        all_users: bool = False,
+        wait: bool = True,
+    ) -> Request:
+        """Cancels these jobs, all of yours, everyone's, or else your latest unfinished one."""
+        body = {"ids": list(job_ids or ()), "all": all_jobs, "all_users": all_users}
+        if job_ids is not None and not any(body.values()):
+            raise ValueError("job_ids is empty; leave it out to cancel the latest job")
+        return self._write("POST", f"{_cluster_path(cluster)}/cancel", body, wait)
+
+    def status(self, *, all_users: bool = False) -> list[Cluster]:
+        items = self._transport.pages("/clusters", {"all_users": all_users})
+        return [parse(Cluster, item) for item in items]
+
+    def cluster(self, name: str) -> Cluster:
+        return parse(Cluster, self._transport.call("GET", _cluster_path(name)))
+
+    def queue(
+        self, cluster: str, *, all_users: bool = False, skip_finished: bool = False
+    ) -> list[Job]:
+        """Newest first."""
+        query = {"all_users": all_users, "skip_finished": skip_finished}
+        items = self._transport.pages(f"{_cluster_path(cluster)}/jobs", query)
+        return [parse(Job, item) for item in items]
+
+    def job(self, cluster: str, job_id: int | str | None = None) -> Job:
+        """Here and below, `job_id` is a job's id or its uid, and None is the latest."""
+        return parse(Job, self._transport.call("GET", job_path(cluster, job_id)))
+
+    def logs(
+        self,
+        cluster: str,
+        job_id: int | str | None = None,
+        *,
+        follow: bool = True,
+        tail: int | None = None,
+        rank: int | None = None,
+        cursor: str | None = None,
+        timeout: float | None = None,
+    ) -> LogStream:
+        """The job's output: until it ends, or with `follow=False` what there is now."""
+        return LogStream(
+            self._transport,
+            self._report,
+            cluster,
+            job_id,
+            follow=follow,
+            tail=tail,
+            rank=rank,
+            cursor=cursor,
+            timeout=timeout,
+        )
+
+    def wait_for_job(
+        self, cluster: str, job_id: int | str | None = None, *, timeout: float | None = None
+    ) -> Job:
+        """Returns the job once it has finished, whether or not it succeeded."""
+        stream = self.logs(cluster, job_id, tail=1, rank=0, timeout=timeout)
+        for _ in stream.chunks():
+            pass
+        return stream.job
+
+    def provision_log(
+        self, cluster: str, *, node: int | None = None, follow: bool = True
+    ) -> Iterator[bytes]:
+        """How the cluster was brought up. Node 0 is the head; None is all of them."""
+        path, query = f"{_cluster_path(cluster)}/provision-log", {"node": node, "follow": follow}
+        patience, shown = self._transport.patience(), 0
+        while True:
+            try:
+                position = 0
+                with self._transport.open(
+                    "GET", path, query, timeout=QUIET_PROVISION_SECONDS if follow else None
+                ) as reply:
+                    while block := reply.body.read1():
+                        position += len(block)
+                        if position > shown:  # After a break, the log comes from its start.
+                            patience.recovered()
+                            yield block[shown - position :]
+                            shown = position
+                return
+            except ServerAway as away:
+                patience.wait(away)
+
+    def tunnel(
+        self, cluster: str, *, port: int | None = None, command: str | None = None, node: int = 0
+    ) -> AbstractContextManager[Tunnel]:
+        """A stream to a TCP port of a node, or to the input and output of a shell command."""
+        from skybus._tunnel import open_tunnel
+
+        query = {"node": node, "port": port, "command": command}
+        return open_tunnel(self._transport, f"{_cluster_path(cluster)}/tunnel", query)
+
+    def check(self) -> list[Provider]:
+        """Which providers can be used, and why the others cannot."""
+        self._hand_over_environment()
+        items = self._transport.call("GET", "/providers", wait=POLL_SECONDS)["items"]
+        return [parse(Provider, item) for item in items]
+
+    def requests(
+        self, *, unfinished: bool = False, all_users: bool = False, limit: int | None = 100
+    ) -> list[Request]:
+        """Newest first."""
+        query = {"unfinished": unfinished, "all_users": all_users}
+        items = self._transport.pages("/requests", query)
+        return [parse(Request, item) for item in islice(items, limit)]
+
+    def request(self, request_id: str) -> Request:
+        """The start of an id will do, here and below."""
+        return parse(Request, self._transport.call("GET", f"/requests/{segment(request_id)}"))
+
+    def cancel_request(self, request_id: str) -> Request:
+        path = f"/requests/{segment(request_id)}/cancel"
+        return parse(Request, self._transport.call("POST", path))
+
+    def wait(self, request: Request | str, *, timeout: float | None = None) -> Request:
+        """Reports the request's progress until it succeeds, or raises its error."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        request = self.request(request) if isinstance(request, str) else request
+        steps = warnings = 0
+        try:
+            while True:
+                for warning in request.warnings[warnings:]:
+                    self._report(Progress("warning", warning))
+                for step in request.progress[steps:]:
+                    self._report(Progress("step", step["text"]))
+                steps, warnings = len(request.progress), len(request.warnings)
+                reason = request.reason or f"Waiting for the {request.kind} to finish"
+                self._report(Progress("waiting", "" if request.finished else reason))
+                if request.finished:
+                    return _succeeded(request)
+                seconds = round(min(deadline - time.monotonic(), POLL_SECONDS), 3)
+                if seconds <= 0:
+                    raise WaitTimeoutError(f"The {request.kind} has not finished yet: {reason}")
+                query = {"after": request.version, "wait": seconds}
+                answer = self._transport.call("GET", f"/requests/{request.id}", query, wait=seconds)
+                request = parse(Request, answer)
+        except SkybusError as error:
+            error.request_id = request.id
+            if isinstance(error, UnavailableError) and not request.finished:
+                error.hint = f"The request goes on. Follow it: skybus api logs {request.id}"
+            raise
+
+    def info(self) -> ServerInfo:
+        self._transport.close()  # The processes may have changed since the server was found.
+        answer, gateway = self._transport.call("GET", "/info"), self._transport.gateway
+        return parse(ServerInfo, {**answer, "endpoint": gateway.endpoint, "pids": gateway.pids})
+
+    def token(self) -> str:
+        """The bearer token that this client sends."""
+        return self._transport.gateway.token
+
+    def _locate(self) -> Gateway:
+        gateway = self._local.locate() if self._local else self._remote
+        assert gateway is not None
+        return gateway
+
+    def _hand_over_environment(self) -> None:
+        if self._local:
+            self._local.hand_over_environment()
+
+    def _with_uploads(self, task: Task, *, only_workdir: bool) -> dict[str, Any]:
+        if not isinstance(task, Task):
+            raise TypeError("task must be a Task: use Task.from_file, from_yaml or from_command")
+        body = request_body(task)
+        if task.source is None and not task.overrides.get("workdir"):
+            return body
+        checked = self._transport.call("POST", "/validate", body=body)
+        paths = [checked["workdir"]] if only_workdir else checked["local_paths"]
+        if not any(paths):
+            return body
+        from skybus._scan import scan_for
+        from skybus._uploads import upload
+
+        scan = partial(scan_for, task, checked)
+        digests = {path: upload(self._transport, path, scan, self._report) for path in paths}
+        return body | {"uploads": digests}
+
+    def _write(self, method: str, path: str, body: object, wait: bool) -> Request:
+        # The server is not asked to wait: the id comes back at once, and progress after it.
+        request = parse(Request, self._transport.call(method, path, {"wait": 0}, body))
+        return self.wait(request) if wait else request
+
+
+def _cluster_path(name: str) -> str:
+    return f"/clusters/{segment(name)}"
+
+
+def _succeeded(request: Request) -> Request:
+    if request.status == "CANCELLED":
+        raise RequestCancelledError(f"The {request.kind} on {request.cluster_name} was cancelled.")
+    if request.error:
+        raise from_problem(request.error)
+    return request
+
+
+def _log_warning(progress: Progress) -> None:
+    if progress.kind == "warning":
+        import logging
+
+        logging.getLogger("skybus").warning("%s", progress.text)

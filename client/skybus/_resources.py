@@ -1,0 +1,179 @@
+"""What the server tells about clusters, jobs and requests.
+
+Unknown fields are dropped and statuses are plain strings, so a newer server can add to both.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeVar
+
+Json = Mapping[str, Any]
+WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
+Resource = TypeVar("Resource")
+
+
+class Progress(NamedTuple):
+    """A `step` that happened, a `warning`, or what a call is `waiting` for now ("" is nothing)."""
+
+    kind: Literal["step", "waiting", "warning"]
+    text: str
+
+
+Report = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Autostop:
+    idle_minutes: float
+    down: bool = False  # Terminate instead of stopping.
+    wait_for: WaitFor = "jobs_and_ssh"
+
+
+@dataclass(frozen=True)
+class Machine:
+    cloud: str
+    region: str | None
+    zone: str | None
+    instance_type: str | None
+    use_spot: bool
+    hourly_price: float  # Dollars, for one node.
+    cpus: float
+    memory: float  # Gigabytes.
+    accelerators: dict[str, int] | None
+    gpu_memory: float | None
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    index: int  # 0 is the head.
+    address: str | None
+    gpus: list[str]
+    gone: bool  # Its machine no longer exists.
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    status: str  # INIT, UP, UNREACHABLE, AUTOSTOPPING, STOPPED or TERMINATED
+    wanted: str  # The status it is heading for.
+    reason: str | None
+    num_nodes: int
+    machine: Machine | None
+    nodes: list[Node]
+    autostop: Autostop | None
+    created_at: datetime
+    id: str
+    owner: str
+    workspace: str
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int  # Its number on the cluster.
+    name: str | None
+    cluster: str
+    status: str
+    reason: str | None  # Why it waits, or why it ended as it did.
+    priority: int
+    num_nodes: int
+    accelerators: dict[str, float] | None
+    attempt: int  # How many attempts it has had.
+    recoveries: int
+    ranks: int  # How many logs it has.
+    exit_code: int | None
+    failed_rank: int | None
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    uid: str
+    cluster_id: str
+    request_id: str | None
+    owner: str
+    workspace: str
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("SUCCEEDED", "CANCELLED") or self.status.startswith("FAILED")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "SUCCEEDED"
+
+
+@dataclass(frozen=True)
+class Request:
+    """One write call. The server carries it out even if the caller goes away."""
+
+    id: str
+    kind: str  # launch, exec, start, stop, down, autostop or cancel
+    status: str  # PENDING, RUNNING, SUCCEEDED, FAILED or CANCELLED
+    cluster_name: str
+    reason: str | None  # What it waits for now.
+    progress: list[dict[str, str]]  # Each has `time` and `text`.
+    warnings: list[str]
+    cluster: Cluster | None
+    jobs: list[Job]  # The submitted job, or the cancelled ones.
+    error: dict[str, str | None] | None  # `code`, `detail` and `hint`
+    created_at: datetime
+    finished_at: datetime | None
+    version: int
+    trace_id: str | None
+    owner: str
+    workspace: str
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("SUCCEEDED", "FAILED", "CANCELLED")
+
+    @property
+    def job(self) -> Job:
+        """The job that a launch or an exec submitted."""
+        if self.kind not in ("launch", "exec") or not self.jobs:
+            raise LookupError(f"Request {self.id} ({self.status}) has submitted no job.")
+        return self.jobs[0]
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    enabled: bool
+    detail: str
+    hint: str | None
+    last_resort: bool  # Chosen only when named, or when nothing else is enabled.
+    hosts: list[Machine]
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    endpoint: str
+    version: str
+    user: str
+    workspaces: list[str]
+    pids: dict[str, int] | None  # The standalone server's processes, by name.
+
+
+_NESTED: dict[tuple[type, str], type] = {
+    (Cluster, "machine"): Machine,
+    (Cluster, "nodes"): Node,
+    (Cluster, "autostop"): Autostop,
+    (Request, "cluster"): Cluster,
+    (Request, "jobs"): Job,
+    (Provider, "hosts"): Machine,
+}
+
+
+def parse(kind: type[Resource], data: Json) -> Resource:
+    values = {}
+    for field in fields(kind):  # type: ignore[arg-type]
+        value = data.get(field.name)
+        nested = _NESTED.get((kind, field.name))
+        if nested and isinstance(value, list):
+            value = [parse(nested, item) for item in value]
+        elif nested and value is not None:
+            value = parse(nested, value)
+        elif field.name.endswith("_at") and value is not None:
+            value = datetime.fromisoformat(value)
+        values[field.name] = value
+    return kind(**values)

@@ -1,0 +1,90 @@
+"""A task as the caller describes it. The server does the parsing."""
+
+import base64
+import os
+from dataclasses import dataclass, field
+from typing import Any, Self, TypedDict, Unpack
+
+from skybus._errors import InvalidTaskError, from_os_error
+
+MAX_FILE_BYTES = 1024 * 1024  # The server's limit. Knowing it here saves reading a huge file.
+
+
+class Overrides(TypedDict, total=False):
+    """Settings that replace the task file's, written as for the flags of the same names."""
+
+    name: str
+    workdir: str | os.PathLike[str]
+    git_url: str
+    git_ref: str
+    infra: str
+    cloud: str
+    region: str
+    zone: str
+    num_nodes: int
+    cpus: str | float
+    memory: str | float
+    gpus: str
+    instance_type: str
+    disk_size: str | float
+    disk_tier: str
+    network_tier: str
+    local_disk: str
+    use_spot: bool
+    image_id: str
+    ports: list[str]
+    priority: int
+    job_recovery: str
+    env: dict[str, str]
+    secrets: dict[str, str]
+    config: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """Make one with `from_file`, `from_yaml` or `from_command`."""
+
+    source: bytes | None = field(default=None, repr=False)  # Both may hold secrets.
+    overrides: Overrides = field(default_factory=Overrides, repr=False)
+    filename: str | None = None
+    command: str | None = None
+    secret_files: tuple[str, ...] = ()  # Left out of the folders that are uploaded.
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], /, **overrides: Unpack[Overrides]) -> Self:
+        try:
+            with open(os.path.expanduser(path), "rb") as file:
+                source = file.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise from_os_error(error, "read the task file") from None
+        if len(source) > MAX_FILE_BYTES:
+            raise InvalidTaskError(
+                f"{path} is larger than 1 MiB, the limit for a task file.",
+                "Put data and long scripts in `workdir` or `file_mounts`.",
+            )
+        filename = os.fsencode(path).decode(errors="replace")
+        return cls(source=source, filename=filename, overrides=overrides)
+
+    @classmethod
+    def from_yaml(cls, text: str, /, **overrides: Unpack[Overrides]) -> Self:
+        return cls(source=text.encode(), overrides=overrides)
+
+    @classmethod
+    def from_command(cls, command: str, /, **overrides: Unpack[Overrides]) -> Self:
+        return cls(command=command, overrides=overrides)
+
+
+def plain_overrides(task: Task) -> dict[str, Any]:
+    """The overrides as JSON values."""
+    values: dict[str, Any] = {k: v for k, v in task.overrides.items() if v is not None}
+    if "workdir" in values:
+        values["workdir"] = os.fspath(values["workdir"])
+    return values
+
+
+def request_body(task: Task) -> dict[str, Any]:
+    body: dict[str, Any] = {"overrides": plain_overrides(task)}
+    if task.source is None:
+        return body | {"command": task.command}
+    body["task_base64"] = base64.b64encode(task.source).decode()
+    return body | ({"filename": task.filename} if task.filename else {})

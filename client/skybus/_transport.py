@@ -1,0 +1,305 @@
+"""HTTP to the gateway: finding it, keeping a connection alive, and retrying while it is away."""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import NamedTuple, TypeVar
+from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
+
+from skybus._errors import (
+    AccessError,
+    InvalidRequestError,
+    SkybusError,
+    UnavailableError,
+    from_problem,
+)
+from skybus._resources import Json, Progress, Report
+
+Query = Mapping[str, object]
+Result = TypeVar("Result")
+LONGEST_PAUSE = 1.0
+PAGE_SIZE = 100
+
+
+class Gateway(NamedTuple):
+    endpoint: str
+    token: str
+    pids: dict[str, int] | None = None
+
+
+class Reply(NamedTuple):
+    body: HTTPResponse
+    socket: socket.socket
+
+
+class ServerAway(Exception):
+    """The connection broke or the server is not ready, so the same call may work later."""
+
+
+class Patience:
+    """Paces the retries of one outage, and gives up when it has lasted too long."""
+
+    def __init__(self, seconds: float, report: Report, is_stopped: Callable[[], bool]) -> None:
+        self._is_stopped = is_stopped
+        self._seconds = seconds
+        self._report = report
+        self._gives_up_at: float | None = None
+        self._pause = 0.0
+
+    def wait(self, cause: ServerAway) -> None:
+        self._pace(cause)
+        while self._is_stopped():  # A retry would start it again, against the user's wish.
+            self._pace(ServerAway("The server was stopped."))
+
+    def _pace(self, cause: ServerAway) -> None:
+        if self._gives_up_at is None:
+            # The first retry is free: the server may only have closed an idle connection.
+            self._gives_up_at = time.monotonic() + self._seconds
+            return
+        if time.monotonic() >= self._gives_up_at:
+            raise UnavailableError(
+                str(cause),
+                "Work that it accepted goes on. Check SKYBUS_ENDPOINT if you set it, "
+                "else see `skybus api logs --server-logs`.",
+            ) from None
+        self._report(Progress("waiting", f"{cause} Trying again"))
+        self._pause = min(2 * self._pause + 0.05, LONGEST_PAUSE)
+        time.sleep(self._pause)
+
+    def recovered(self) -> None:
+        if self._pause:
+            self._report(Progress("waiting", ""))
+        self._gives_up_at, self._pause = None, 0.0
+
+
+class Transport:
+    def __init__(
+        self,
+        locate: Callable[[], Gateway],
+        *,
+        workspace: str,
+        timeout: float,
+        retry_for: float,
+        report: Report,
+        was_stopped_since: Callable[[float], bool],
+    ) -> None:
+        self._was_stopped_since = was_stopped_since
+        self.timeout = timeout
+        self._locate = locate
+        self._workspace = workspace
+        self._retry_for = retry_for
+        self._report = report
+        self._gateway: Gateway | None = None
+        self._idle: list[HTTPConnection] = []
+
+    @property
+    def gateway(self) -> Gateway:
+        gateway = self._gateway = self._gateway or self._locate()
+        return gateway
+
+    def close(self) -> None:
+        """Drops the connections. The next call finds the gateway afresh."""
+        idle, self._idle, self._gateway = self._idle, [], None
+        for connection in idle:
+            connection.close()
+
+    def patience(self) -> Patience:
+        return Patience(
+            self._retry_for, self._report, partial(self._was_stopped_since, time.time())
+        )
+
+    def retry(self, attempt: Callable[[], Result]) -> Result:
+        patience = self.patience()
+        while True:
+            try:
+                result = attempt()
+            except ServerAway as away:
+                patience.wait(away)
+            else:
+                patience.recovered()
+                return result
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        body: object = None,
+        *,
+        wait: float = 0,
+    ) -> Json:
+        """Sends and returns JSON. `wait` is how long the server may hold its answer."""
+        headers = {} if method == "GET" else {"Idempotency-Key": os.urandom(16).hex()}
+        content = None
+        if body is not None:
+            content = json.dumps(body).encode()
+            headers["Content-Type"] = "application/json"
+
+        def attempt() -> Json:
+            with self.open(method, path, query, headers, content, self.timeout + wait) as reply:
+                return self._json(reply.body.read())
+
+        return self.retry(attempt)
+
+    def pages(self, path: str, query: Query) -> Iterator[Json]:
+        after = None
+        while True:
+            page = self.call("GET", path, {**query, "after": after, "limit": PAGE_SIZE})
+            yield from page["items"]
+            if (after := page.get("next")) is None:
+                return
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        headers: Mapping[str, str] = {},
+        body: bytes | Iterable[bytes] | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Reply]:
+        """One try. An OSError inside the block counts as a broken connection."""
+        gateway = self.gateway
+        url = urlsplit(self.url(path, query or {}))
+        proxy = find_proxy(url)
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = _connection(url, proxy)
+        target = f"{url.path}?{url.query}"
+        headers = {"Authorization": f"Bearer {gateway.token}", **headers}
+        if proxy and url.scheme == "http":
+            target, headers = url.geturl(), headers | _proxy_headers(proxy)
+        reusable = False
+        try:
+            connection.timeout = self.timeout
+            if connection.sock is None:
+                connection.connect()
+            sock = connection.sock
+            sock.settimeout(timeout or self.timeout)
+            # A server that refuses a large body hangs up early, and its answer says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, target, body, headers)
+            response = connection.getresponse()
+            if response.length is None and not response.chunked and not response.peek(1):
+                raise HTTPException("the reply was cut short")  # Within its headers.
+            if response.status >= 300:
+                raise self.refusal(response.status, response.read())
+            yield Reply(response, sock)
+            reusable = response.isclosed() and self._gateway is gateway
+        except SkybusError:
+            raise
+        except (OSError, HTTPException) as error:
+            raise self.broken(gateway, error) from None
+        finally:
+            if reusable:
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    def url(self, path: str, query: Query) -> str:
+        values = {
+            key: str(value).lower() if isinstance(value, bool) else value
+            for key, value in {**query, "workspace": self._workspace}.items()
+            if value is not None
+        }
+        return f"{self.gateway.endpoint}/v1{path}?{urlencode(values, errors='replace')}"
+
+    def broken(self, gateway: Gateway, error: Exception) -> ServerAway | SkybusError:
+        self.close()
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        message = f"No answer from the server at {gateway.endpoint}: {cause.rstrip('.')}."
+        if isinstance(error, ValueError):  # A certificate that fails the check.
+            return UnavailableError(message, "SSL_CERT_FILE can name a private authority's file.")
+        return ServerAway(message)
+
+    def refusal(self, status: int, content: bytes) -> ServerAway | SkybusError:
+        try:
+            error = from_problem(json.loads(content))
+        except (ValueError, KeyError, TypeError):
+            error = self._stranger(f"HTTP status {status}")
+        if status in (502, 503, 504) and error.request_id is None:
+            self.close()  # Finding the standalone server again also restarts what died.
+            return ServerAway(error.message)
+        return error
+
+    def _json(self, content: bytes) -> Json:
+        try:
+            answer: Json = json.loads(content)
+        except ValueError:
+            raise self._stranger("something other than JSON") from None
+        return answer
+
+    def _stranger(self, answer: str) -> SkybusError:
+        return SkybusError(
+            f"{self.gateway.endpoint} answered with {answer}.",
+            "Check that this is the address of a Skybus gateway.",
+        )
+
+
+def segment(name: object) -> str:
+    """One part of a path, whatever characters it has."""
+    text = str(name)
+    if not text.strip(".") or "/" in text:
+        raise InvalidRequestError(f"{text!r} is not a valid name.")
+    return quote(text, safe="", errors="replace")
+
+
+def remote_gateway(endpoint: str, token: str | None) -> Gateway:
+    endpoint, token = endpoint.strip().rstrip("/"), (token or "").strip()
+    try:
+        url = urlsplit(endpoint)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not endpoint.isascii() or any(mark in endpoint for mark in " @?#"):
+        raise InvalidRequestError(
+            "The endpoint is not a plain http:// or https:// address.",
+            "Set SKYBUS_ENDPOINT to one like https://skybus.example.com, or unset it.",
+        )
+    if not (token and token.isascii() and token.isprintable()):
+        raise AccessError(
+            f"There is no usable token for {endpoint}.",
+            "Set SKYBUS_TOKEN to what `skybus api token` prints on the server.",
+        )
+    return Gateway(endpoint, token)
+
+
+def find_proxy(url: SplitResult) -> SplitResult | None:
+    host = url.hostname or ""
+    is_loopback = host.startswith("127.") and host.replace(".", "").isdigit()
+    if is_loopback or host in ("localhost", "::1", "0.0.0.0"):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = getproxies().get(url.scheme)
+    if not proxy or proxy_bypass(url.netloc):
+        return None
+    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    from base64 import b64encode
+
+    if not proxy.username:
+        return {}
+    login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+    return {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"}
+
+
+def _connection(url: SplitResult, proxy: SplitResult | None) -> HTTPConnection:
+    peer = f"{proxy.hostname}:{proxy.port or 80}" if proxy else url.netloc
+    if url.scheme == "http":
+        return HTTPConnection(peer)
+    from http.client import HTTPSConnection
+
+    connection = HTTPSConnection(peer)
+    if proxy:
+        connection.set_tunnel(url.netloc, headers=_proxy_headers(proxy))
+    return connection

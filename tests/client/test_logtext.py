@@ -1,0 +1,60 @@
+import random
+import re
+
+import pytest
+
+from skybus_shared.logtext import MAX_HELD_BYTES, LogText
+
+FLUSH = None
+CASES = {
+    "lines": ([(0, b"a\n\nb\r\n")], b"(rank 0) a\n(rank 0) \n(rank 0) b\r\n"),
+    "a partial line waits": ([(0, b"a"), (1, b"x\n"), (0, b"b\n")], b"(rank 1) x\n(rank 0) ab\n"),
+    "a progress bar": ([(0, b"\r1%\r2%"), FLUSH], b"(rank 0) 1%\r(rank 0) 2%"),
+    "dots go on after a pause": ([(0, b"."), FLUSH, (0, b".\n")], b"(rank 0) ..\n"),
+    "a bar is not overwritten": ([(0, b"1%\r"), (1, b"x\n")], b"(rank 0) 1%\r\n(rank 1) x\n"),
+    "an interrupted line ends once": (
+        [(0, b"a"), FLUSH, (1, b"x\n"), (0, b"\n")],
+        b"(rank 0) a\n(rank 1) x\n",
+    ),
+    "CRLF in two chunks": ([(0, b"a\r"), (0, b"\n")], b"(rank 0) a\r\n"),
+    "not UTF-8": ([(2, b"\xff\x00\x0c\x85\n")], b"(rank 2) \xff\x00\x0c\x85\n"),
+}
+
+
+def render(steps, *, prefixed=True):
+    text = LogText(prefixed=prefixed)
+    return b"".join(text.feed(*step) if step else text.flush() for step in steps)
+
+
+@pytest.mark.parametrize(("steps", "expected"), CASES.values(), ids=list(CASES))
+def test_prefixed(steps, expected):
+    assert render(steps) == expected
+
+
+def test_one_log_is_untouched():
+    assert render([(0, b"\ra\xff"), FLUSH, (0, b"\n\nb")], prefixed=False) == b"\ra\xff\n\nb"
+
+
+def test_an_endless_line_is_not_held_for_ever():
+    assert render([(0, b"x" * MAX_HELD_BYTES)]) == b""
+    assert render([(0, b"x" * MAX_HELD_BYTES), (0, b"x")]).count(b"x") == MAX_HELD_BYTES + 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_byte_appears_once_on_a_line_of_its_own_rank(seed):
+    rng = random.Random(seed)
+    letters = [b"abc", b"def", b"ghi"]
+    steps = []
+    for rank in rng.choices(range(3), k=200):
+        data = bytes(rng.choices(letters[rank] * 2 + b"\r\n", k=rng.randint(0, 6)))
+        steps += [(rank, data), FLUSH] if rng.random() < 0.2 else [(rank, data)]
+    seen = [b"", b"", b""]
+    for line in render([*steps, FLUSH]).removesuffix(b"\n").split(b"\n"):
+        redraws = [
+            re.fullmatch(rb"\(rank (\d)\) (\w*)", part) for part in line.split(b"\r") if part
+        ]
+        (rank,) = {int(redraw[1]) for redraw in redraws}
+        seen[rank] += b"".join(redraw[2] for redraw in redraws)
+    for rank in range(3):
+        written = b"".join(step[1] for step in steps if step and step[0] == rank)
+        assert seen[rank] == written.translate(None, b"\r\n")
