@@ -1,6 +1,7 @@
 """Turns a task into the commands that launch and run it. Pure."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from skybus_shared.contracts.attempts import Checkout, Program, Upload
 from skybus_shared.contracts.base import Owned, Refusal, new_id
@@ -56,15 +57,15 @@ def job_for(
 
 def autostop_for(
     task: Task, *, idle_minutes: float | None, down: bool, wait_for: WaitFor | None
-) -> AutostopRule | None:
-    """The flags, laid over the file."""
-    written = next((wanted.autostop for wanted in task.resources if wanted.autostop), None)
-    if written is None and idle_minutes is None and not down:
+) -> AutostopRule | Literal[False] | None:
+    """The flags, laid over the file. False if it is switched off, and None if neither says."""
+    written = next((r.autostop for r in task.resources if r.autostop is not None), None)
+    if not written and idle_minutes is None and not down:
         if wait_for:
             raise Refusal(
                 "invalid", "wait_for is part of autostop.", "Add idle minutes, as `-i 10`."
             )
-        return None
+        return None if written is None else False
     written = written or Autostop()
     minutes = written.idle_minutes if idle_minutes is None else idle_minutes
     rule = {"idle_minutes": min(minutes, MAX_IDLE_MINUTES), "down": down or written.down}

@@ -99,6 +99,6 @@ def _skipped_by_exec(task: Task) -> list[str]:
     skipped = [
         key for key in ("setup", "file_mounts", "volumes", "volume_mounts") if getattr(task, key)
     ]
-    if any(wanted.autostop for wanted in task.resources):
+    if any(wanted.autostop is not None for wanted in task.resources):
         skipped.append("resources.autostop")
     return [f"exec skips {', '.join(skipped)}; launch applies that."] if skipped else []

@@ -60,7 +60,7 @@ def _new_cluster(command: LaunchCluster) -> ClusterRecord:
         demand=Demand(
             resources=command.resources, ordered=command.ordered, num_nodes=command.num_nodes
         ),
-        autostop=command.autostop,
+        autostop=command.autostop or None,
         idle_since=now(),
     )
 
@@ -70,8 +70,8 @@ def _reuse(edit: Edit, command: LaunchCluster) -> None:
     if cluster.machine and cluster.published:
         wanted = fit.choose_for(cluster.published, command.resources, command.num_nodes)
         warnings = fit.unheeded(wanted, cluster.machine)
-    if command.autostop:
-        _set_autostop(edit, command.autostop)
+    if command.autostop is not None:
+        _set_autostop(edit, command.autostop or None)
     edit.note(f"Reusing {cluster.name}")
     edit.want(Status.UP)
     edit.answer_at(Status.UP, command, warnings)

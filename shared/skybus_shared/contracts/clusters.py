@@ -80,7 +80,7 @@ class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
     resources: list[Resources]
     ordered: bool
     num_nodes: int
-    autostop: AutostopRule | None
+    autostop: AutostopRule | Literal[False] | None  # None keeps the rule that it has.
     job_uid: str | None  # The job that will follow. The cluster is not idle until it ends.
 
 

@@ -1,7 +1,7 @@
 """One alternative of a task's `resources`."""
 
 import re
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -127,7 +127,6 @@ def _ports(value: object) -> list[str]:
 
 class Autostop(Section):
     defaults: ClassVar = {"wait_for": "jobs_and_ssh", "hook_timeout": 3600}
-    short_key = "idle_minutes"
 
     idle_minutes: Minutes = 0
     down: bool = False
@@ -167,6 +166,10 @@ class Disk(Section):
 
 
 ImageId = Annotated[Annotated[dict[str, str], IF_MAP] | Annotated[str, OTHERWISE], BY_SHAPE]
+# False removes the rule that a cluster has, while leaving the key out keeps it.
+AutostopOrOff = Annotated[
+    Annotated[Autostop, IF_MAP] | Annotated[Literal[False], OTHERWISE], BY_SHAPE
+]
 
 
 class Resources(Section):
@@ -192,7 +195,7 @@ class Resources(Section):
     ports: Annotated[list[str], BeforeValidator(_ports)] = Field(default_factory=list)
     image_id: ImageId | None = None
     labels: dict[str, str] = Field(default_factory=dict)
-    autostop: Autostop | None = None
+    autostop: AutostopOrOff | None = None
     job_recovery: JobRecovery | None = None
     priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None
     priority_class: str | None = None
@@ -222,8 +225,10 @@ class Resources(Section):
     @classmethod
     def _autostop_switch(cls, value: object) -> object:
         if isinstance(value, bool | str) and str(value).lower() in BOOLEANS:
-            return {} if BOOLEANS[str(value).lower()] else None
-        return None if value == "-1" else value
+            return {} if BOOLEANS[str(value).lower()] else False
+        if value is None or isinstance(value, dict | Autostop):
+            return value
+        return False if value == "-1" else {"idle_minutes": value}
 
     @model_validator(mode="after")
     def _zero_memory_is_for_slurm(self) -> Self:
