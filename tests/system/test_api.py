@@ -37,6 +37,23 @@ def test_the_task_file_itself_can_be_posted(bus):
     assert bus.http.delete("/v1/clusters/curl?wait=60").json()["cluster"]["status"] == "TERMINATED"
 
 
+def test_an_option_in_the_query_that_the_route_does_not_take_is_refused(bus):
+    job = bus.launch("strict", "run: sleep 1000")
+    for path, body, option in [
+        ("/v1/clusters/strict/cancel?ids=7", None, "ids"),
+        ("/v1/clusters?cluster=strict", {"command": "true"}, "cluster"),
+        ("/v1/clusters/strict/jobs?wait=9&gpus=H100:1", {"command": "true"}, "gpus"),
+    ]:
+        problem = assert_problem(bus.http.post(path, json=body), 400, "invalid")
+        assert repr(option) in problem["detail"]
+    problem = assert_problem(
+        bus.http.get("/v1/clusters/strict/jobs/1/logs?folow=1"), 400, "invalid"
+    )
+    assert "follow" in problem["hint"]
+    assert [cluster.name for cluster in bus.client.status()] == ["strict"]
+    assert [each.uid for each in bus.client.queue("strict", skip_finished=True)] == [job.uid]
+
+
 def test_a_repeat_with_the_same_idempotency_key_does_nothing_new(bus):
     def launch(text):
         return bus.http.post("/v1/clusters?wait=60", content=text, headers={"Idempotency-Key": "k"})

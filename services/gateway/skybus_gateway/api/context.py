@@ -9,6 +9,7 @@ from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
+from skybus_gateway.api import options
 from skybus_gateway.identity import DEFAULT_WORKSPACE, Action, Identity
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
@@ -54,7 +55,9 @@ class _Authorised:
         workspace: str = DEFAULT_WORKSPACE,
     ) -> Call:
         gateway: Gateway = connection.app.state.gateway
-        return Call(gateway, gateway.identity.authorise(authorization, self._action, workspace))
+        caller = gateway.identity.authorise(authorization, self._action, workspace)
+        options.refuse_unknown(connection)
+        return Call(gateway, caller)
 
 
 def _cluster_name(name: str) -> str:

@@ -5,6 +5,7 @@ import base64
 import json
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Self, TypeVar
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -20,6 +21,7 @@ from skybus_shared.manifest import DIGEST_PATTERN
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+_OF_THE_CALL = ("workspace", "wait")  # The options that are not about the task.
 _ALSO_YAML: dict[str, Any] = {
     "requestBody": {
         "description": "JSON, or the task file itself. With a file, the other fields and the "
@@ -93,6 +95,8 @@ class _TaskFileRoute(APIRoute):
             body = json.dumps(_as_json(await request.body(), request)).encode()
             headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
             request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+            left = [pair for pair in request.query_params.multi_items() if pair[0] in _OF_THE_CALL]
+            request.scope["query_string"] = urlencode(left).encode()
 
             async def receive() -> dict[str, Any]:
                 return {"type": "http.request", "body": body}
@@ -116,6 +120,6 @@ def _as_json(task_file: bytes, request: Request) -> dict[str, Any]:
             overrides.setdefault(key, {})[name] = text
         elif key in ("ports", "config"):
             overrides.setdefault(key, []).append(value)
-        elif key not in ("workspace", "wait"):
+        elif key not in _OF_THE_CALL:
             (overrides if key in spec.Overrides.model_fields else body)[key] = value
     return body | {"overrides": overrides}
