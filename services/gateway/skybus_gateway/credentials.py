@@ -5,12 +5,15 @@ from dataclasses import replace
 
 from pydantic import SecretStr
 
+from skybus_shared.contracts.base import Refusal
 from skybus_shared.link.protocol import MIN_MASKED_BYTES
 from skybus_shared.spec import GitWorkdir, Loaded
 
 GIT_PASSWORD = "SKYBUS_GIT_URL_PASSWORD"
 # A password, or a token in the place of the user's name.
 _IN_URL = re.compile(r"\w+://(?:[^/:]*:(?P<password>[^/]+)|(?P<token>[^/:]{20,}):?)@")
+# What follows the colon is no port, so it is a password that a slash has cut in two.
+_SPLIT_PASSWORD = re.compile(r"\w+://[^/:@\[]*:(?![0-9]+/)[^/@]*/.*@")
 
 
 def protect(loaded: Loaded) -> Loaded:
@@ -22,6 +25,9 @@ def protect(loaded: Loaded) -> Loaded:
     secrets, tasks = dict(loaded.secrets), []
     for index, task in enumerate(loaded.workload.tasks):
         git = task.workdir
+        if isinstance(git, GitWorkdir) and _SPLIT_PASSWORD.match(git.url):
+            hint = "Write each / in it as %2F, or give it as the secret GIT_TOKEN."
+            raise Refusal("invalid-task", "workdir.url has a password with a / in it.", hint)
         match = _IN_URL.match(git.url) if isinstance(git, GitWorkdir) else None
         if match and isinstance(git, GitWorkdir) and "${" not in match[0]:
             start, stop = match.span(match.lastgroup or 0)
