@@ -37,6 +37,26 @@ async def test_an_overtaken_upload_writes_nothing_behind_a_newer_link(node, tmp_
     assert not os.listdir(tmp_path / "outside")
 
 
+LOOSE = {".git": None, ".git/refs": None, ".git/refs/main": b"one", ".git/ORIG_HEAD": b"zero"}
+PACKED = {".git": None, ".git/refs": None, ".git/packed-refs": b"two"}
+
+
+async def test_what_a_repository_has_dropped_is_removed_unless_the_node_changed_it(node):
+    first = node.files(".", {**LOOSE, "old.py": b"x"})
+    await node.output_of(first, "echo mine >.git/ORIG_HEAD; touch .git/refs/mine")
+    await node.output_of(node.files(".", PACKED))
+    found = {str(p.relative_to(node.workdir)) for p in node.workdir.rglob("*") if p.is_file()}
+    assert found == {"old.py", ".git/packed-refs", ".git/ORIG_HEAD", ".git/refs/mine"}
+    await node.output_of(node.files(".", {"new.py": b"x"}))
+    assert (node.workdir / ".git/packed-refs").exists()
+
+
+async def test_an_overtaken_upload_leaves_a_newer_repository_whole(node):
+    newer, older = node.files(".", PACKED), node.files(".", LOOSE)
+    await node.output_of(newer | {"order": 2}, older | {"order": 1})
+    assert sorted(p.name for p in node.workdir.rglob("*")) == [".git", "packed-refs", "refs"]
+
+
 async def test_destinations(node, tmp_path):
     places = {
         "~/deep/er/file": node.home / "deep/er/file",

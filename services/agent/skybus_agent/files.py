@@ -6,7 +6,7 @@ import fcntl
 import os
 import stat
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Iterator
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hashlib import _Hash
 
 _CHUNK = 2**20
+_GIT = ".git"
 # A file is dated a little early, so that a write in the same clock tick still shows as a change.
 _BACKDATE_NS = 20_000_000
 
@@ -54,7 +55,9 @@ def _split_overtaken(
             due.append(entry)
             continue
         overtaken.append(entry)
-        if is_behind_a_file or (root / entry.path).is_symlink() or not (root / entry.path).is_dir():
+        path = root / entry.path
+        # A repository is one thing: half of an older one would spoil it.
+        if is_behind_a_file or path.name == _GIT or path.is_symlink() or not path.is_dir():
             closed.add(entry.path)
     return due, overtaken
 
@@ -103,12 +106,24 @@ class _Sync:
         """Returns how many of the overtaken files are known to differ."""
         left = [entry for entry in overtaken if entry.path in self._known]
         self._index = {entry.path: self._known[entry.path] for entry in left}
+        self._prune_repositories({entry.path for entry in entries})
         for entry in entries:  # A folder comes before its contents, so no path passes a link.
             self._examine(entry)
         blobs.persist(self._fetch, self._missing.__len__)
         if self._index != self._known:
             write_json(self._index_path, self._index)
         return sum(self._known[entry.path][0] != entry.digest for entry in left)
+
+    def _prune_repositories(self, wanted: set[str]) -> None:
+        """Removes what we put in a `.git` and it no longer has: an old ref hides a packed one."""
+        for name in self._known.keys() - wanted:
+            above, is_inside, _ = f"/{name}".partition(f"/{_GIT}/")
+            if is_inside and f"{above}/{_GIT}"[1:] in wanted:
+                path = self._root / name
+                with suppress(OSError):
+                    if self._known[name][1:] == _look(os.lstat(path)):
+                        path.unlink()
+                        os.removedirs(path.parent)
 
     def _path(self, entry: Entry) -> str:
         return str(self._root) if entry.path == manifest.ROOT else f"{self._root}/{entry.path}"
@@ -196,4 +211,8 @@ class _Sync:
 
 
 def _signature(entry: Entry, found: os.stat_result) -> list[object]:
-    return [entry.digest, found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns]
+    return [entry.digest, *_look(found)]
+
+
+def _look(found: os.stat_result) -> list[int]:
+    return [found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns]
