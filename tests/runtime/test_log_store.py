@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import sqlalchemy as sa
 
-from skybus_logs import store
+from skybus_logs import handlers, reconciler, store
 from skybus_logs.app import build_app
 from skybus_shared.contracts.logs import CloseLog, LogChunk, ReadLogs
 from tests.waiting import eventually
@@ -53,3 +53,26 @@ async def test_chunks_that_repeat_overlap_and_overtake_give_each_byte_once(setti
         await eventually(is_packed)
         assert await is_whole()
         assert (await read(workspace="other")).spans == []
+
+
+async def test_the_room_that_packed_chunks_took_is_given_back(settings, jetstream):
+    service = build_app(settings())
+
+    async def ask(statement):
+        async with service.connection() as db:
+            return await db.scalar(sa.text(statement))
+
+    async def is_small_again():
+        await reconciler.free_room(service)
+        return await ask("SELECT pg_total_relation_size('pieces')") < 2**20
+
+    data, address = random.Random(1).randbytes(100_000), LOG | {"job_uid": "flood", "rank": 0}
+    async with service.running():
+        async with service.transaction() as tx:
+            for offset in range(0, 50 * len(data), len(data)):
+                chunk = LogChunk(**address, offset=offset, time=datetime.now(UTC), data=data)
+                await handlers.store_chunk(tx, chunk)
+            assert await tx.db.scalar(sa.text("SELECT pg_total_relation_size('pieces')")) > 2**22
+        async with service.transaction() as tx:
+            await tx.db.execute(sa.text("DELETE FROM pieces WHERE data IS NOT NULL"))
+        await eventually(is_small_again)

@@ -23,4 +23,6 @@ def build_app(settings: Settings) -> Service:
 
     service.reconcile(PACK, partial(reconciler.pack, service, objects), limit=4)
     service.reconcile(gaps.GAP, partial(gaps.skip_lost, service))
+
+    service.every(600, "vacuum", partial(reconciler.free_room, service))
     return service

@@ -38,3 +38,9 @@ async def pack(service: Service, objects: ObjectStore, lease: Lease) -> float | 
         if size - stop >= store.SEGMENT_BYTES or len(runs) >= store.MAX_PIECES
         else PACK_AFTER_SECONDS
     )
+
+
+async def free_room(service: Service) -> None:
+    """Autovacuum does this too, but a crash makes it forget how many rows were deleted."""
+    async with service.connection() as db:
+        await db.execute(sa.text(f"VACUUM (SKIP_LOCKED) {pieces.name}"))
