@@ -9,7 +9,7 @@ from typing import NamedTuple
 from skybus._errors import UnavailableError, WaitTimeoutError, from_problem
 from skybus._resources import Job, Json, Progress, Report, parse
 from skybus._transport import ServerAway, Transport, segment
-from skybus_shared.logtext import LogText
+from skybus_shared.logtext import LogText, lone_rank
 
 HEARTBEAT_SECONDS = 10  # The server is never silent for longer.
 
@@ -57,7 +57,7 @@ class LogStream:
         text = None
         for chunk in self._read():
             if chunk:
-                text = text or LogText(prefixed=self._rank is None and self.job.ranks > 1)
+                text = text or LogText(lone_rank=lone_rank(self._rank, self.job.num_nodes))
             if text and (data := text.feed(chunk.rank, chunk.data) if chunk else text.flush()):
                 yield data
 

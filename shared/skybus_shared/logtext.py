@@ -3,23 +3,31 @@
 MAX_HELD_BYTES = 64 * 1024
 
 
-class LogText:
-    """Starts each line and each `\\r` redraw with `(rank N) `, or passes bytes on untouched.
+def lone_rank(asked_for: int | None, num_nodes: int) -> int | None:
+    """A one-node job can have more ranks, which only get its files and `setup`."""
+    return 0 if asked_for is None and num_nodes == 1 else asked_for
 
+
+class LogText:
+    """Starts each line and each `\\r` redraw with `(rank N) `.
+
+    The bytes of a `lone_rank` are passed on untouched, for as long as no other rank has spoken.
     A partial line is held until it ends, grows past MAX_HELD_BYTES or is flushed. If another
     rank then speaks, it gets a new line, so two ranks never share one.
     """
 
-    def __init__(self, *, prefixed: bool) -> None:
-        self._prefixed = prefixed
+    def __init__(self, *, lone_rank: int | None) -> None:
+        self._lone_rank = lone_rank
         self._held: dict[int, bytes] = {}
         self._line_owner: int | None = None  # The rank whose text is on the unfinished line.
         self._after_prefix = False
         self._interrupted: set[int] = set()  # Ranks whose line we ended for them.
 
     def feed(self, rank: int, data: bytes) -> bytes:
-        if not self._prefixed:
+        if rank == self._lone_rank:
+            self._line_owner = None if data.endswith(b"\n") else rank
             return data
+        self._lone_rank = None
         pieces = (self._held.pop(rank, b"") + data).splitlines(keepends=True)
         if pieces and pieces[-1][-1] not in b"\r\n" and len(pieces[-1]) <= MAX_HELD_BYTES:
             self._held[rank] = pieces.pop()

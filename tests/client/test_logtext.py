@@ -21,8 +21,8 @@ CASES = {
 }
 
 
-def render(steps, *, prefixed=True):
-    text = LogText(prefixed=prefixed)
+def render(steps, *, lone_rank=None):
+    text = LogText(lone_rank=lone_rank)
     return b"".join(text.feed(*step) if step else text.flush() for step in steps)
 
 
@@ -32,7 +32,12 @@ def test_prefixed(steps, expected):
 
 
 def test_one_log_is_untouched():
-    assert render([(0, b"\ra\xff"), FLUSH, (0, b"\n\nb")], prefixed=False) == b"\ra\xff\n\nb"
+    assert render([(0, b"\ra\xff"), FLUSH, (0, b"\n\nb")], lone_rank=0) == b"\ra\xff\n\nb"
+
+
+def test_marks_begin_when_a_second_rank_speaks():
+    steps = [(0, b"a\nb"), (1, b"x\n"), (0, b"c\n")]
+    assert render(steps, lone_rank=0) == b"a\nb\n(rank 1) x\n(rank 0) c\n"
 
 
 def test_an_endless_line_is_not_held_for_ever():

@@ -15,7 +15,7 @@ from skybus_gateway.following import End, Follower, Gap, Output, Record
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import CLUSTER_SIGNAL, ReadProvisionLog
 from skybus_shared.contracts.jobs import Job
-from skybus_shared.logtext import LogText
+from skybus_shared.logtext import LogText, lone_rank
 from skybus_shared.runtime.waiting import woken
 
 router = APIRouter(prefix="/v1/clusters/{name}", tags=["logs"])
@@ -58,7 +58,7 @@ async def read_logs(
     records = follower.records(follow=follow)
     if RECORDS in accept:
         return _Stream(_as_records(records), RECORDS)
-    return _Stream(_as_text(records, one_rank=rank is not None))
+    return _Stream(_as_text(records, LogText(lone_rank=lone_rank(rank, job.num_nodes))))
 
 
 async def _as_records(records: AsyncGenerator[Record, None]) -> AsyncIterator[bytes]:
@@ -87,19 +87,13 @@ def _fields(record: Record) -> dict[str, Any]:
     return {"type": "idle"}
 
 
-async def _as_text(
-    records: AsyncGenerator[Record, None], *, one_rank: bool
-) -> AsyncIterator[bytes]:
+async def _as_text(records: AsyncGenerator[Record, None], text: LogText) -> AsyncIterator[bytes]:
     """An error breaks the connection, so that a short log is not taken for a whole one."""
-    ranks, text = 0, None
     async with aclosing(records):
         async for record in records:
-            if isinstance(record, Job):
-                ranks = record.ranks
-            elif isinstance(record, Output):
-                text = text or LogText(prefixed=ranks > 1 and not one_rank)
+            if isinstance(record, Output):
                 yield text.feed(record.rank, record.data)
-            elif text:
+            elif not isinstance(record, Job):
                 yield text.flush()
             if isinstance(record, Gap):
                 yield b"\n[skybus: some of rank %d's output may be missing here]\n" % record.rank
