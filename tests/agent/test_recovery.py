@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -194,3 +195,21 @@ async def test_a_deadline_survives_a_restart_and_ends_jobs_first(node):
     result = await node.result(job)
     assert (result.outcome, result.text) == ("cancelled", "started\nsky_workdir\n")
     assert "time limit" in result.reason
+
+
+@pytest.mark.parametrize("is_linked", [True, False])
+async def test_deleting_the_state_folder_leaves_no_process_that_nobody_can_find(node, is_linked):
+    daemon = await node.output_of(setup_step("sleep 1000 & echo $!"))
+    job = await node.start("echo $PPID $$\n" + STUBBORN + "sleep 1000")
+    await node.until(lambda: node.logs[job].count(b"\n") == 2)
+    pids = [node.hello["pid"], *daemon.split(), *node.logs[job].split()]
+    if not is_linked:
+        await node.disconnect()
+    shutil.rmtree(node.state)
+    if is_linked:
+        report = await node.reported(job, "drained")
+        assert (report["outcome"], report["log_size"]) == ("lost", None)
+        node.attempts.clear()
+        await node.push()
+    await eventually(lambda: not any(map(alive, pids)))
+    assert len(pids) == 5

@@ -183,6 +183,27 @@ def test_autostop_fires_after_a_failed_setup_and_start_leaves_time_to_submit(bus
     assert bus.finish(bus.submit("idle", "echo in time"))[1] == b"in time\n"
 
 
+def test_a_launch_keeps_an_autostop_rule_unless_it_says_false(bus):
+    bus.launch("spared", "resources: {autostop: {idle_minutes: 60, down: true}}")
+    bus.launch("spared")
+    assert bus.client.cluster("spared").autostop == Autostop(idle_minutes=60, down=True)
+    never = Task.from_yaml("resources: {autostop: false}")
+    assert bus.client.launch(never, "spared").cluster.autostop is None
+    assert bus.client.launch(never, "spared", idle_minutes=5).cluster.autostop == Autostop(5)
+
+
+def test_a_job_that_deletes_the_agents_folder_runs_once_and_the_node_recovers(bus, tmp_path):
+    bus.launch("tidy")
+    agent = bus.agent("tidy")
+    job = bus.submit("tidy", f"echo ran >>{tmp_path}/ran; rm -rf ~/.skybus-agent; echo done")
+    ended, _ = bus.finish(job)
+    assert ended.status == "FAILED_DRIVER"
+    assert "journal was deleted" in ended.reason
+    assert bus.finish(bus.submit("tidy", "echo next"))[1] == b"next\n"
+    assert (tmp_path / "ran").read_text() == "ran\n"
+    until(lambda: not alive(agent.pid))
+
+
 def test_a_tunnel_holds_off_autostop_and_wait_for_none_does_not_wait(bus):
     bus.launch("held")
     with bus.client.tunnel("held", command="cat") as tunnel:

@@ -20,13 +20,14 @@ from skybus_agent.idle import Standing
 from skybus_agent.node import Node
 from skybus_agent.session import Session
 from skybus_shared.link import leftovers, relay
+from skybus_shared.link.leftovers import RECORD_CHECK_SECONDS
 from skybus_shared.link.mux import Link, LinkError
 from skybus_shared.link.protocol import Desired
 
 
 class Agent:
-    def __init__(self, node: Node, digest: str) -> None:
-        self._node, self._digest = node, digest
+    def __init__(self, node: Node, digest: str, family: leftovers.Family) -> None:
+        self._node, self._digest, self._family = node, digest, family
         self._attempts = Attempts(node, self._on_change)
         self._standing_path = node.state / "standing.json"
         self._standing = Standing(*(leftovers.read_json(self._standing_path) or ()))
@@ -35,7 +36,8 @@ class Agent:
         # The relay that started us gets time to attach before an inherited idle rule can act.
         self._away_since: float | None = time.time() + relay.PATIENCE_SECONDS
         self._timer: asyncio.TimerHandle | None = None
-        self._stop_reason: asyncio.Future[str] = asyncio.Future()
+        # Why the machine should stop, or None if only this agent should.
+        self._stop_reason: asyncio.Future[str | None] = asyncio.Future()
 
     async def run(self, inherited: list[int]) -> None:
         self._attempts.recover()
@@ -47,10 +49,17 @@ class Agent:
         for descriptor in inherited:  # This is how the relay learns that we are ready.
             os.close(descriptor)
         self._on_change()
-        reason = await self._stop_reason
+        while not (await asyncio.wait([self._stop_reason], timeout=RECORD_CHECK_SECONDS))[0]:
+            self._check_record()
         server.close()  # A provisioner that comes back now replaces us, and the machine stays up.
-        await self._attempts.end_all(reason)
-        self._stop_machine()
+        if reason := self._stop_reason.result():
+            await self._attempts.end_all(reason)
+            self._stop_machine()
+
+    def _check_record(self) -> None:
+        if not self._attempts.erased and not self._family.is_on_record():
+            self._attempts.erase()
+            self._on_change()
 
     def _stop_machine(self) -> None:
         assert self._standing.rule
@@ -94,21 +103,29 @@ class Agent:
         self._standing = self._standing.updated(desired, self._attempts.idle_since(), time.time())
         with suppress(OSError):  # A full disk must not stand in the way of a cancel.
             leftovers.write_json(self._standing_path, self._standing)
+        self._check_record()
         self._attempts.apply(desired["attempts"], desired["shared_host"])
         return True
 
     def _on_change(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if self._session:
+        # The next agent would not know what has run, so the outcomes are delivered first.
+        if self._attempts.erased and not (self._session and self._attempts.by_id):
+            self._stop(None)
+        elif self._session:
             self._session.changed.set()
         elif due := self._standing.due(self._attempts.idle_since(), self._away_since):
             moment, reason = due
             if moment > time.time():
                 loop = asyncio.get_running_loop()
                 self._timer = loop.call_later(moment - time.time(), self._on_change)
-            elif not self._stop_reason.done():
-                self._stop_reason.set_result(reason)
+            else:
+                self._stop(reason)
+
+    def _stop(self, reason: str | None) -> None:
+        if not self._stop_reason.done():
+            self._stop_reason.set_result(reason)
 
 
 def main() -> None:
@@ -119,7 +136,8 @@ def main() -> None:
         lock.truncate(0)
         print(os.getpid(), os.uname().nodename, end="", file=lock, flush=True)
         forks.set_title("skybus-agent")
-        leftovers.Family(node.home, "agent").found()
+        family = leftovers.Family(node.home, "agent")
+        family.found()
         leftovers.write_json(node.state / "agent.pid", os.getpid())
         for bundle in node.state.glob("agent-*.pyz"):
             if bundle.name != Path(sys.argv[0]).name:
@@ -127,6 +145,6 @@ def main() -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Children report through their sockets.
 
         async def run() -> None:
-            await Agent(node, sys.argv[1]).run(inherited)
+            await Agent(node, sys.argv[1], family).run(inherited)
 
         asyncio.run(run())

@@ -16,6 +16,9 @@ from skybus_agent.node import Node
 from skybus_agent.runner import Runner
 from skybus_shared.link import leftovers, processes
 from skybus_shared.link.protocol import AttemptSpec, DesiredAttempt, Outcome, Report
+from skybus_shared.link.relay import STATE_FOLDER
+
+_ERASED = f"its journal was deleted: leave ~/{STATE_FOLDER} alone"
 
 
 class Attempt:
@@ -24,6 +27,7 @@ class Attempt:
         self.state = State()
         self.size = self.acknowledged = 0
         self.wanted = True
+        self.erased = False  # Its journal is gone, with any output that was not yet sent.
         self.news = asyncio.Event()  # For whoever ships its output.
         self.watcher: asyncio.Future[None] | None = None
         self._node = node
@@ -39,14 +43,15 @@ class Attempt:
             outcome=state.outcome,
             exit_code=state.exit_code,
             reason=state.reason,
+            started_at=state.started_at,
             ended_at=state.changed_at if ended else None,
-            log_size=self.size if ended else None,
+            log_size=self.size if ended and not self.erased else None,
             drained=self.drained,
         )
 
     @property
     def drained(self) -> bool:
-        return self.state.outcome is not None and self.acknowledged >= self.size
+        return self.state.outcome is not None and (self.erased or self.acknowledged >= self.size)
 
     def start(self, spec: AttemptSpec, allowed_steps: int, shared_host: bool) -> None:
         # The socket exists before the fork and only the runner keeps it. So an agent that finds it
@@ -92,7 +97,9 @@ class Attempt:
 
     def conclude(self, outcome: Outcome, reason: str | None) -> None:
         """Gives the outcome of an attempt that has no runner to do it."""
-        self.state = State(self.state.step, False, outcome, None, reason, time.time())
+        self.state = self.state._replace(
+            waiting=False, outcome=outcome, exit_code=None, reason=reason, changed_at=time.time()
+        )
         with suppress(OSError):  # On a full disk it is still reported.
             self.journal.save(self.state)
             claim_epoch(self._node.state, self.identity)
@@ -113,7 +120,8 @@ class Attempt:
                 await asyncio.sleep(1)
             self.refresh()
             cause = "the machine restarted" if family.rebooted else "its runner process died"
-            self.conclude("lost", cause)
+            self.erased = self.erased or self.journal.identity() is None
+            self.conclude("lost", _ERASED if self.erased else cause)
             family.forget()
         self._free_output()
 
@@ -125,6 +133,7 @@ class Attempt:
 class Attempts:
     def __init__(self, node: Node, changed: Callable[[], None]) -> None:
         self.by_id: dict[str, Attempt] = {}
+        self.erased = False
         self._node, self._changed = node, changed
         self._highest = highest_epochs(node.state)
         self._last_busy = 0.0
@@ -154,7 +163,7 @@ class Attempts:
                 self._forget_if_done(attempt)
         for item in desired:
             on_hold = not (item["spec"] or item["allowed_steps"] or item["cancel"])
-            if on_hold and item["id"] not in self.by_id:
+            if (on_hold or self.erased) and item["id"] not in self.by_id:
                 continue
             attempt = self.by_id.get(item["id"]) or self._admit(item, shared_host)
             if item["cancel"]:
@@ -162,6 +171,13 @@ class Attempts:
             else:
                 attempt.order("allowed_steps", item["allowed_steps"])
         self._changed()
+
+    def erase(self) -> None:
+        """The state folder is gone. Runners end themselves, and new work is for the next agent."""
+        self.erased = True
+        for attempt in self.by_id.values():
+            attempt.erased = attempt.erased or not attempt.drained
+            attempt.news.set()
 
     async def end_all(self, reason: str) -> None:
         for attempt in self.by_id.values():

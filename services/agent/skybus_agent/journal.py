@@ -32,6 +32,7 @@ class State(NamedTuple):
     exit_code: int | None = None
     reason: str | None = None
     changed_at: float = 0
+    started_at: float | None = None
 
 
 class Journal:
@@ -115,7 +116,10 @@ class Journal:
                 self._segment_path(start).unlink()
 
     def _segments(self) -> list[int]:
-        return sorted(int(name[7:]) for name in os.listdir(self.folder) if name[:7] == "output.")
+        names: list[str] = []
+        with suppress(FileNotFoundError):  # A job can delete it.
+            names = os.listdir(self.folder)
+        return sorted(int(name[7:]) for name in names if name[:7] == "output.")
 
     def _segment_path(self, start: int) -> Path:
         return self.folder / f"output.{start}"

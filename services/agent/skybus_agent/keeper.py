@@ -11,6 +11,7 @@ from typing import Callable, Container
 
 from skybus_agent import forks
 from skybus_shared.link import leftovers, processes
+from skybus_shared.link.leftovers import RECORD_CHECK_SECONDS
 from skybus_shared.link.processes import Process
 
 Members = Callable[[], "list[Process]"]
@@ -33,6 +34,7 @@ class Keeper:
         forks.set_title(title)
         forks.adopt_orphans()
         family.found()
+        self._next_check = 0.0
         self._alarm, ring = os.pipe()
         os.set_blocking(ring, False)
         signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
@@ -53,12 +55,22 @@ class Keeper:
             self._family.adopt(self._leader)
 
     def wait(self, descriptors: list[int], timeout: float | None = None) -> list[int]:
-        """Sleeps until a child ends or a descriptor is readable, and returns those that are."""
+        """Sleeps until a child ends, at the latest, and returns the readable descriptors."""
+        if time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + RECORD_CHECK_SECONDS
+            self.vanish_if_off_record()
+        timeout = RECORD_CHECK_SECONDS if timeout is None else timeout
         ready = select.select([self._alarm, *descriptors], [], [], timeout)[0]
         if self._alarm in ready:
             os.read(self._alarm, 4096)
             self._reap()
         return ready
+
+    def vanish_if_off_record(self) -> None:
+        """With the state folder deleted, only we can still end these processes."""
+        if not self._family.is_on_record():
+            processes.kill_all(self.members, leftovers.KILL_SECONDS)
+            raise SystemExit
 
     def members(self) -> list[Process]:
         if forks.LIBC and not self._has_children:
@@ -105,6 +117,7 @@ class Keeper:
             with suppress(BlockingIOError):
                 if output in self.wait(unfinished) and not os.read(output, 2**16):
                     unfinished = []
+        self.vanish_if_off_record()
         if not leftovers.members([self._family]):
             self._family.forget()
 

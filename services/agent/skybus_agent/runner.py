@@ -45,6 +45,7 @@ class Runner:
         self._allowed_steps = 0
         self._cancel_reason: str | None = None
         self._state = State()
+        self._started_at = time.time()
         self._output, self._output_writer = os.pipe()
         os.set_blocking(self._output, False)
         self._masker = Masker(spec["secrets"].values())
@@ -202,8 +203,12 @@ class Runner:
                 self._notify()
 
     def _save(self, state: State) -> None:
-        self._state = state._replace(changed_at=time.time())
-        self._journal.save(self._state)
+        self._state = state._replace(changed_at=time.time(), started_at=self._started_at)
+        try:
+            self._journal.save(self._state)
+        except FileNotFoundError:
+            self._keeper.vanish_if_off_record()
+            raise
         self._notify()
 
     def _notify(self) -> None:

@@ -71,6 +71,7 @@ class Progress(Model):
     outcome: Outcome | None = None
     exit_code: int | None = None
     reason: str | None = None
+    started_at: datetime | None = None
     ended_at: datetime | None = None
 
     def is_news_to(self, known: "Progress") -> bool:

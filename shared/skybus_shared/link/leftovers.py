@@ -18,6 +18,7 @@ from skybus_shared.link.processes import Process
 from skybus_shared.link.relay import PATIENCE_SECONDS, START_LOCK, STATE_FOLDER
 
 KILL_SECONDS = 30
+RECORD_CHECK_SECONDS = 2
 
 
 def end_processes(home: Path) -> None:
@@ -118,6 +119,14 @@ class Family:
             self.roots.add((pid, process.started))
             record = {"boot": processes.boot_id(), "roots": list(self.roots), "mark": self.mark}
             write_json(self._path, record)
+
+    def is_on_record(self) -> bool:
+        """False once the record is deleted or is another's. Then no provider can find it."""
+        try:
+            record = read_json(self._path) or {"roots": []}
+        except OSError:  # A disk's passing trouble is no cause to end a job.
+            return True
+        return self.roots <= {(pid, started) for pid, started in record["roots"]}
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -85,6 +85,7 @@ class Report(TypedDict):
     outcome: Outcome | None  # Set once its processes are gone, and never changed.
     exit_code: int | None
     reason: str | None
+    started_at: float | None
     ended_at: float | None
     log_size: int | None  # Set with the outcome.
     drained: bool  # It has ended, and all its output is acknowledged.

@@ -16,6 +16,7 @@ from skybus_shared.manifest import DIGEST_PATTERN
 
 Text = Annotated[str, AfterValidator(lambda text: printable(text[:1000].encode()))]
 Offset = Annotated[int, Field(ge=0, le=2**60)]
+Moment = Annotated[float, Field(ge=0, le=2**35)]
 _PHASES = {"files": Phase.FILES, "git": Phase.FILES, "setup": Phase.SETUP, "run": Phase.RUN}
 
 
@@ -33,7 +34,8 @@ class Report(Model):
     outcome: protocol.Outcome | None
     exit_code: Annotated[int, Field(ge=-255, le=255)] | None
     reason: Text | None
-    ended_at: Annotated[float, Field(ge=0, le=2**35)] | None
+    started_at: Moment | None
+    ended_at: Moment | None
     log_size: Offset | None
     drained: bool
 
@@ -99,8 +101,13 @@ def progress_of(report: Report, assignment: Assignment) -> Progress:
         outcome=report.outcome,
         exit_code=report.exit_code,
         reason=report.reason,
-        ended_at=datetime.fromtimestamp(report.ended_at, UTC) if report.ended_at else None,
+        started_at=_time_of(report.started_at),
+        ended_at=_time_of(report.ended_at),
     )
+
+
+def _time_of(moment: float | None) -> datetime | None:
+    return datetime.fromtimestamp(moment, UTC) if moment else None
 
 
 def idle_rule(

@@ -89,6 +89,10 @@ class LocalProvider:
         if not self._settings.enabled:
             mend = "Remove `enabled: false` from the `local` section of config.yaml."
             return ProviderStatus(name="local", enabled=False, detail="switched off", hint=mend)
+        if os.pathsep in str(self._root):  # Jobs would run another `pip` than their own.
+            detail = f"PATH cannot hold a node's folder, which has {os.pathsep!r} in its path"
+            mend = "Choose a SKYBUS_HOME without it."
+            return ProviderStatus(name="local", enabled=False, detail=detail, hint=mend)
         host = Machine(
             cloud="local",
             cpus=os.cpu_count() or 1,
@@ -162,6 +166,7 @@ class LocalProvider:
             instance = folder.instance()
             if not instance or not instance.running:
                 raise ProviderError("the node is not running")
+            folder.home.mkdir(mode=0o700, exist_ok=True)  # A job may have deleted it.
             process = subprocess.Popen(
                 argv,
                 stdin=stream,
