@@ -17,7 +17,7 @@ from skybus_shared.environment import HOST_VARIABLES, select
 from skybus_shared.home import Home
 from skybus_shared.link.leftovers import end_processes
 from tests.backends import Backends
-from tests.waiting import until
+from tests.waiting import LIMIT_SECONDS, until
 
 SERVICES = ("gateway", "optimizer", "provisioner", "job-controller", "log-aggregator")
 TOKEN = "a-token-for-tests"
@@ -156,6 +156,18 @@ class Deployment:
 
     def consumer(self, service, stream="SKYBUS_COMMANDS"):
         return self._with_jetstream(lambda js: js.consumer_info(stream, service))
+
+    def hold_back(self, service, command, *, count):
+        """Takes the waiting commands, and dies as a replica would with this one in hand."""
+
+        async def take(jetstream):
+            pull = await jetstream.pull_subscribe_bind(service, "SKYBUS_COMMANDS")
+            taken = [(await pull.fetch(timeout=LIMIT_SECONDS))[0] for _ in range(count)]
+            for message in taken:
+                if not message.subject.endswith(command):
+                    await message.nak()
+
+        self._with_jetstream(take)
 
     def purge(self, stream, subject):
         self._with_jetstream(lambda js: js.purge_stream(stream, subject=subject))

@@ -1,10 +1,12 @@
 """Messages are late, or lost: what users asked for still happens, in the order they asked."""
 
 import signal
+from datetime import UTC, datetime
 
 import pytest
 
 from skybus import Autostop, ConflictError, Task
+from skybus_shared.runtime.inbox import LATE
 from tests.system.deployment import CONFIG, wait_for_file
 from tests.waiting import until
 
@@ -39,6 +41,40 @@ def test_a_late_job_does_not_escape_a_cancel(bus):
 
     [cancelled] = bus.client.wait(cancel).jobs
     assert (cancelled.uid, cancelled.status) == (bus.client.wait(submit).job.uid, "CANCELLED")
+
+
+def test_a_late_job_does_not_start_ahead_of_its_withdrawal(bus, tmp_path):
+    bus.launch("recalled")
+    until(lambda: not bus.stream("SKYBUS_COMMANDS"))
+    bus.kill("job-controller")
+    request = bus.client.exec(Task.from_command(f"touch {tmp_path}/ran"), "recalled", wait=False)
+    warnings = bus.client.cancel_request(request.id).warnings
+    until(lambda: bus.consumer("job-controller").num_pending == 2)
+    until(lambda: datetime.now(UTC) > request.created_at + LATE)
+    bus.hold_back("job-controller", "withdraw_job", count=2)
+    bus.start("job-controller")
+
+    until(lambda: not bus.consumer("job-controller").num_ack_pending)
+    until(lambda: not bus.client.queue("recalled", skip_finished=True))
+    assert not (tmp_path / "ran").exists()
+    assert "may start" in warnings[0]
+
+
+def test_a_job_is_timed_by_its_node_while_the_job_controller_is_away(bus, tmp_path):
+    bus.launch("timed")
+    bus.kill("provisioner")
+    job = bus.submit("timed", f"touch {tmp_path}/began; {wait_for_file(tmp_path / 'go')}")
+    until(lambda: bus.consumer("provisioner").num_pending and bus.client.job("timed").attempt)
+    until(lambda: not bus.sql("SELECT 1 FROM jobs.outbox"))
+    bus.kill("job-controller")
+    bus.start("provisioner")
+    until((tmp_path / "began").exists)
+    running_at = datetime.now(UTC)
+    (tmp_path / "go").touch()
+    bus.start("job-controller")
+
+    ended, _ = bus.finish(job)
+    assert job.submitted_at < ended.started_at < running_at < ended.ended_at
 
 
 def test_a_down_does_not_wait_behind_a_job_for_an_absent_job_controller(bus):

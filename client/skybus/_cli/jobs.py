@@ -12,7 +12,7 @@ from skybus._cli.following import outcome, show_logs
 from skybus._client import Client
 from skybus._resources import Job, Request
 
-JOB_ID = click.IntRange(min=1)
+JOB_ID = click.IntRange(min=1, max=2**31 - 1)
 JOB_ID.name = "job id"
 
 

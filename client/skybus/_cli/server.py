@@ -202,7 +202,10 @@ def api_cancel(
         request_ids = tuple(request.id for request in unfinished)
 
     def cancel(request_id: str) -> None:
-        console.result(_state(client.cancel_request(request_id)))
+        request = client.cancel_request(request_id)
+        for warning in request.warnings:
+            console.warn(warning)
+        console.result(_state(request))
 
     sys.exit(session.attempt_each(request_ids, cancel))
 

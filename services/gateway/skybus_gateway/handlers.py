@@ -11,6 +11,7 @@ from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime.transaction import Transaction
 
 MAX_PROGRESS_NOTES = 500  # The provisioning log has the rest.
+_MAY_START = "Its job was already on its way to the queue, so it may start before it is cancelled."
 
 
 def waiting_for(service: str) -> str:
@@ -50,6 +51,8 @@ async def answer_request(tx: Transaction, answer: AnswerRequest) -> None:
     }
     if request.finished_at is None:  # Otherwise this answer was overtaken, or came after a cancel.
         changes |= await _advance(tx, request, route, answer)
+    elif request.status is RequestStatus.CANCELLED and answer.jobs:
+        changes["jobs"] = answer.jobs  # It reached its queue first, and is cancelled there.
     await store.change(tx, request, **changes)
 
 
@@ -93,9 +96,11 @@ async def cancel_request(tx: Transaction, request_id: str) -> None:
         )
     if request.kind not in ("launch", "exec", "start"):
         raise Refusal("conflict", f"A {request.kind} request cannot be taken back.")
-    await line.leave(tx, request.id)
+    was_sent = await line.leave(tx, request.id)
     await _withdraw(tx, request, route)
-    await store.change(tx, request, **_ended(RequestStatus.CANCELLED, route))
+    warnings = request.warnings + ([_MAY_START] if was_sent and route.job_command_id else [])
+    ended = _ended(RequestStatus.CANCELLED, route)
+    await store.change(tx, request, warnings=warnings, **ended)
 
 
 async def _withdraw(tx: Transaction, request: Request, route: Route) -> None:

@@ -61,11 +61,12 @@ async def join(tx: Transaction, request: Request, command: Command, command_id: 
         tx.outgoing.append(message)
 
 
-async def leave(tx: Transaction, request_id: str) -> None:
-    """The request's command has been taken up, or is no longer wanted."""
+async def leave(tx: Transaction, request_id: str) -> bool:
+    """The request's command has been taken up, or is no longer wanted. Says if it was sent."""
     left = (await tx.db.execute(_LEAVE, {"request": request_id})).first()
     if left and left.sent_at:
         await _call_next(tx, left)
+    return left is None or left.sent_at is not None
 
 
 async def mend(service: Service) -> None:

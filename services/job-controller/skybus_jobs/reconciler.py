@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -32,6 +32,7 @@ class QueueReconciler:
 
     async def __call__(self, lease: Lease) -> float | None:
         with self._service.tracing.span("reconcile queue", lease.traceparent):
+            await self._service.catch_up_if_late()
             async with lease.transaction() as tx:
                 cluster, synced_at = await store.lock_queue(tx.db, lease.key)
                 entries = await store.unfinished(tx.db, lease.key)
@@ -109,12 +110,15 @@ async def _follow(tx: Transaction, cluster: Cluster, entry: Entry, attempt: Atte
 
 async def _apply(tx: Transaction, entry: Entry, verdict: Verdict) -> None:
     job, ranks = entry.job, entry.attempt.ranks if entry.attempt else []
-    started_at = job.started_at or (now() if any(rank.progress.phase for rank in ranks) else None)
-    ended_at = None
+
+    def by_node(moment: datetime | None) -> datetime:
+        """We may be hearing of it long after. A node's clock, though, may be wrong."""
+        return max(min(moment or now(), now()), job.submitted_at)
+
+    starts = [by_node(rank.progress.started_at) for rank in ranks if rank.progress.phase]
+    started_at, ended_at = job.started_at or min(starts, default=None), None
     if verdict.status.is_final:
-        # The nodes' word, since we may be hearing of it long after.
-        ended_at = min(max((r.progress.ended_at or now() for r in ranks), default=now()), now())
-        ended_at = max(ended_at, job.submitted_at)
+        ended_at = max((by_node(rank.progress.ended_at) for rank in ranks), default=by_node(None))
         started_at = started_at and min(started_at, ended_at)
     await store.change_job(
         tx,

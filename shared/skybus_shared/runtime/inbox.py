@@ -6,12 +6,13 @@ import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
-from skybus_shared.contracts.base import Command, Message, Problem, Refusal
+from skybus_shared.contracts.base import Command, Message, Problem, Refusal, now
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime import metrics, wire
 from skybus_shared.runtime.bus import BUS_ERRORS, ID_HEADER, Bus
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 Handler = Callable[[Transaction, Any], Awaitable[None]]
 
 RETRY_DELAYS = (0.2, 1.0, 5.0, 20.0)
+LATE = timedelta(seconds=1)  # A message this old has waited out an outage, or a backlog.
 _MAX_DELIVERIES = 25  # For a message that kills the process before it can fail.
 
 
@@ -49,6 +51,7 @@ class Inbox:
     ) -> None:
         self.handlers: dict[str, tuple[type[Message], Handler]] = {}
         self.retry_delays: tuple[float, ...] = RETRY_DELAYS
+        self.ran_late = False
         self._service = service
         self._bus = bus
         self._tracing = tracing
@@ -62,6 +65,7 @@ class Inbox:
         )
         headers = raw.headers or {}
         tries = raw.metadata.num_delivered
+        self.ran_late |= now() - raw.metadata.timestamp > LATE
         name, message = "unknown", None
         try:
             model, handler = self.handlers[route]

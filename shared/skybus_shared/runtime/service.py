@@ -133,6 +133,12 @@ class Service:
         """Lets the messages that are waiting be handled first, before a timer is acted on."""
         await self.bus.worked_off(self.name, self._filters, within=within)
 
+    async def catch_up_if_late(self) -> None:
+        """After an outage, what takes back a late message may be right behind it."""
+        if self.inbox.ran_late:
+            await self.catch_up(within=topology.ACK_WAIT_SECONDS + 1)
+            self.inbox.ran_late = False
+
     async def trouble(self) -> str | None:
         """Why work is not moving, if it is not."""
         try:
