@@ -19,6 +19,7 @@ HOST_VARIABLES = (
 # What providers sign in with. Only the provisioner reads these.
 CREDENTIAL_VARIABLES = (
     *("AWS_*", "AZURE_*", "CLOUDSDK_*", "GOOGLE_*", "KUBECONFIG"),
+    *("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "SLURM_CONF", "SLURM_CONF_SERVER"),
     "SKYBUS_PROVIDER_*",  # For those of third parties.
 )
 

@@ -8,7 +8,7 @@ from skybus_shared import accelerators
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import Cluster
 from skybus_shared.contracts.placement import Machine
-from skybus_shared.spec import Resources, gpu_memory_request
+from skybus_shared.spec import Resources, TaskConfig, gpu_memory_request
 
 # Without one of these the task would be a different task, so a machine that lacks it does not fit.
 NEEDED = ("image_id", "volumes", "accelerator_args")
@@ -46,14 +46,12 @@ def mismatch(wanted: Resources, machine: Machine) -> str | None:
         return (
             f"it has {has} available, and the task needs {spell_accelerators(wanted.accelerators)}"
         )
-    cpus = float(wanted.cpus.rstrip("+")) if wanted.cpus else None
+    cpus = cpus_asked(wanted)
     if cpus and cpus > machine.cpus:
         return f"it has {machine.cpus:g} CPUs, and the task needs {wanted.cpus}"
-    if wanted.memory:
-        per = (cpus or machine.cpus) if wanted.memory.endswith("x") else 1
-        needed = float(wanted.memory.rstrip("+x")) * per
-        if needed * _MEMORY_TOLERANCE > machine.memory:
-            return f"it has {machine.memory:g} GB of memory, and the task needs {needed:g}"
+    needed = memory_asked(wanted, cpus or machine.cpus)
+    if needed and needed * _MEMORY_TOLERANCE > machine.memory:
+        return f"it has {machine.memory:g} GB of memory, and the task needs {needed:g}"
     if wanted.max_hourly_cost and machine.hourly_price > wanted.max_hourly_cost:
         return f"it costs ${machine.hourly_price:g} an hour, over max_hourly_cost"
     return None
@@ -68,19 +66,38 @@ def choose_for(cluster: Cluster, alternatives: Sequence[Resources], num_nodes: i
         causes.append(f"it has {cluster.num_nodes} of the {num_nodes} nodes that the task needs")
     elif cluster.machine:
         for wanted in alternatives:
-            if (cause := mismatch(wanted, cluster.machine)) is None:
+            cause = mismatch(wanted, cluster.machine) or _other_image(wanted, cluster.machine)
+            if cause is None:
                 return wanted
             causes.append(cause)
     detail = f"The task does not fit cluster {cluster.name}: {summarise(causes)}."
     raise Refusal("conflict", detail, hint)
 
 
-def unheeded(wanted: Resources, machine: Machine) -> list[str]:
+def _other_image(wanted: Resources, machine: Machine) -> str | None:
+    image = wanted.container_image(machine.region)
+    if image in (None, machine.image):
+        return None
+    return f"it was launched with {machine.image or 'no image_id'}, not {image}"
+
+
+def unheeded(wanted: Resources, machine: Machine, config: TaskConfig | None = None) -> list[str]:
+    names = [f"resources.{key}" for key in PREFERRED if getattr(wanted, key)]
     return [
-        f"resources.{key} has no effect on {machine.cloud}."
-        for key in PREFERRED
-        if getattr(wanted, key) and key not in machine.features
+        f"{name} has no effect on {machine.cloud}."
+        for name in (*names, *(config.written() if config else ()))
+        if name.removeprefix("resources.") not in machine.features
     ]
+
+
+def cpus_asked(wanted: Resources) -> float | None:
+    return float(wanted.cpus.rstrip("+")) if wanted.cpus else None
+
+
+def memory_asked(wanted: Resources, cpus: float) -> float | None:
+    if not wanted.memory:
+        return None
+    return float(wanted.memory.rstrip("+x")) * (cpus if wanted.memory.endswith("x") else 1)
 
 
 def gpus_asked(wanted: Resources) -> float:

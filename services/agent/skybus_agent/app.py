@@ -14,7 +14,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from skybus_agent import blobs, forks
+from skybus_agent import blobs, containers, forks
 from skybus_agent.attempts import Attempts
 from skybus_agent.idle import Standing
 from skybus_agent.node import Node
@@ -65,6 +65,7 @@ class Agent:
         assert self._standing.rule
         command = self._standing.rule["command"]
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        containers.stop_if_unused(self._node)
         result = subprocess.run(command, cwd=self._node.home, env=self._node.environment)
         print(f"the idle rule's command exited with status {result.returncode}", flush=True)
 
@@ -103,6 +104,7 @@ class Agent:
         self._standing = self._standing.updated(desired, self._attempts.idle_since(), time.time())
         with suppress(OSError):  # A full disk must not stand in the way of a cancel.
             leftovers.write_json(self._standing_path, self._standing)
+            containers.want(self._node, desired["container"])
         self._check_record()
         self._attempts.apply(desired["attempts"], desired["shared_host"])
         return True
@@ -115,7 +117,9 @@ class Agent:
             self._stop(None)
         elif self._session:
             self._session.changed.set()
-        elif due := self._standing.due(self._attempts.idle_since(), self._away_since):
+        elif due := self._standing.due(
+            self._attempts.idle_since(), self._away_since, is_owing=self._attempts.is_owing()
+        ):
             moment, reason = due
             if moment > time.time():
                 loop = asyncio.get_running_loop()

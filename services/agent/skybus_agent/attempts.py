@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from skybus_agent import forks
+from skybus_agent import containers, forks
 from skybus_agent.journal import Identity, Journal, State, claim_epoch, highest_epochs
 from skybus_agent.node import Node
 from skybus_agent.runner import Runner
@@ -115,6 +115,9 @@ class Attempt:
         self.refresh()
         if self.state.outcome is None:
             family = leftovers.Family(self._node.home, self.journal.folder.name)
+            ending = containers.begin_ending(self._node, family.name, 0)
+            while ending and ending.poll() is None:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
             # Nothing announces the death of a process that is not our child.
             while not processes.kill_all(lambda: leftovers.members([family]), 0.1):  # noqa: ASYNC110
                 await asyncio.sleep(1)
@@ -183,6 +186,10 @@ class Attempts:
         for attempt in self.by_id.values():
             attempt.order("cancel", reason)
         await asyncio.gather(*(a.watcher for a in self.by_id.values() if a.watcher))
+
+    def is_owing(self) -> bool:
+        """An attempt is forgotten only once the provisioner has its outcome and its output."""
+        return bool(self.by_id)
 
     def idle_since(self) -> float | None:
         """None while a step runs. An attempt that waits for the provisioner is not work."""

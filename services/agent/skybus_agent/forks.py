@@ -73,6 +73,6 @@ def set_title(title: str) -> None:
         LIBC.prctl(_PR_SET_NAME, title.encode(), 0, 0, 0)
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(*, adopt: bool = True) -> None:
     if LIBC:
-        LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        LIBC.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)

@@ -24,7 +24,9 @@ class Standing(NamedTuple):
         seconds = rule["deadline_seconds"]
         return Standing(desired["version"], rule, None if seconds is None else now + seconds, floor)
 
-    def due(self, idle_since: float | None, away_since: float | None) -> tuple[float, str] | None:
+    def due(
+        self, idle_since: float | None, away_since: float | None, *, is_owing: bool = False
+    ) -> tuple[float, str] | None:
         """When to stop the machine if nothing changes, and why."""
         if self.rule is None or away_since is None:
             return None
@@ -37,4 +39,6 @@ class Standing(NamedTuple):
         if not causes:
             return None
         moment, reason = min(causes)
-        return max(moment, away_since + self.rule["away_seconds"]), reason
+        is_kept = is_owing and idle_since is not None  # A time limit still ends a running job.
+        away = self.rule["owed_seconds"] if is_kept else self.rule["away_seconds"]
+        return max(moment, away_since + away), reason

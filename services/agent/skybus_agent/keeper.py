@@ -47,6 +47,10 @@ class Keeper:
         code = self.returncode
         return 128 - code if code is not None and code < 0 else code
 
+    @property
+    def leader(self) -> int:
+        return self._leader
+
     def start(self, body: Callable[[], int], keep: Container[int]) -> None:
         self.returncode = None
         self._leader = forks.fork(body, keep)

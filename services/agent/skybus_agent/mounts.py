@@ -19,10 +19,7 @@ from skybus_shared.link import leftovers
 
 def locate(node: Node, destination: str, is_folder: bool, shared_host: bool) -> Path:
     """Returns the path to write to."""
-    if destination == "~" or destination.startswith("~/"):
-        path = node.home / destination[1:].lstrip("/")
-    else:
-        path = node.workdir / destination
+    path = _expand(node, destination)
     real = path.resolve() if is_folder else path.parent.resolve() / path.name
     home = node.home.resolve()
     if not shared_host or _within(real, home):
@@ -36,6 +33,29 @@ def locate(node: Node, destination: str, is_folder: bool, shared_host: bool) -> 
         return _make_private(node, real, is_folder)
 
 
+def outside_home(node: Node, destination: str) -> Path | None:
+    path = Path(os.path.normpath(_expand(node, destination)))
+    if _within(node.home, path) and path != node.home:
+        raise StepFailed(f"{destination} holds this cluster's home folder; use a path inside it")
+    return None if _within(path, node.home) else path
+
+
+def locate_for_container(node: Node, path: Path, is_folder: bool) -> Path:
+    """The host gets no mount and no link: the path is one in the container."""
+    data = _data(node, path)
+    (data if is_folder else data.parent).mkdir(parents=True, exist_ok=True)
+    with _locked(node):
+        paths = sorted({*in_container(node), path})
+        leftovers.write_json(node.state / "mounts" / "container.json", list(map(str, paths)))
+    return data
+
+
+def in_container(node: Node) -> dict[Path, Path]:
+    """Each path in the container, and where its data is."""
+    paths = map(Path, leftovers.read_json(node.state / "mounts" / "container.json") or [])
+    return {path: _data(node, path) for path in paths}
+
+
 def enter(node: Node) -> None:
     """Puts the node's mounts in force for this process and those it starts."""
     if (node.state / "mounts").exists():
@@ -45,6 +65,12 @@ def enter(node: Node) -> None:
                 _show(node, _mounted(node))
             except OSError as error:
                 raise StepFailed(f"this cluster's mounts could not be restored: {error}") from None
+
+
+def _expand(node: Node, destination: str) -> Path:
+    if destination == "~" or destination.startswith("~/"):
+        return node.home / destination[1:].lstrip("/")
+    return node.workdir / destination
 
 
 def _make_private(node: Node, path: Path, is_folder: bool) -> Path:

@@ -27,6 +27,11 @@ unset PYTHONHOME
 _PIP_FIRST = "import os, sys; sys.path.insert(0, os.path.join(sys.prefix, 'first-pip'))\n"
 
 
+def is_possible() -> bool:
+    """Not with the Python that is sent to a node that has none: it is cut down to the agent's needs."""
+    return not Path(sys.prefix, "skybus-portable").exists()
+
+
 def create(folder: Path) -> None:
     if folder.exists():
         return

@@ -14,16 +14,18 @@ import socket
 import time
 from contextlib import suppress
 
-from skybus_agent import steps
+from skybus_agent import containers, forks, omens, steps
 from skybus_agent.hints import HintFinder
 from skybus_agent.journal import Identity, Journal, State, claim_epoch
 from skybus_agent.keeper import Keeper
 from skybus_agent.masking import Masker
 from skybus_agent.node import Node, StepFailed
 from skybus_shared.link.leftovers import Family
+from skybus_shared.link.processes import Process
 from skybus_shared.link.protocol import AttemptSpec, Outcome, Step
 
 RETRY_SECONDS = 0.25
+ENGINE_SECONDS = 30
 _PIPE_BYTES = 2**20  # One read of this size empties a pipe.
 
 
@@ -53,12 +55,23 @@ class Runner:
         self._earlier_hint: str | None = None  # With no `set -e`, the next step is what fails.
         self._unstored = b""
         self._at_line_start = True
+        self._family = journal.folder.name
+        self._container_use = containers.use(node) if containers.is_wanted(node) else None
+        self._notice: str | None = None
+        self._next_look = 0.0
+        self._memory_kills = 0
 
     def run(self, identity: Identity, allowed_steps: int) -> int:
         self._allowed_steps = allowed_steps
         self._save(self._state)
         claim_epoch(self._node.state, identity)
         outcome, exit_code, reason = self._take_steps()
+        if self._container_use:
+            self._container_use.close()
+            if outcome == "cancelled":
+                containers.stop_if_unused(self._node)
+        if self._notice and outcome in ("failed", "lost"):
+            reason = f"{reason}, after the warning that {self._notice}"
         self._collect(final=True)
         self._store(past_limit=True)
         if self._unstored:
@@ -86,11 +99,12 @@ class Runner:
                 self._save(State(step=index))
                 reason = self._take(step)
             if self._interrupted:
+                self._end_in_container()
                 self._keeper.end(self._keeper.members, self._spec["grace_seconds"], self._pause)
                 if self._cancel_reason is None:
                     return "lost", None, "the node is shutting down: its runner was sent SIGTERM"
                 return "cancelled", None, self._cancel_reason or None
-            if step["kind"] == "run":
+            if step["kind"] == "run" and not self._container_use:
                 self._keeper.end_stragglers(self._spec["grace_seconds"], self._pause)
             self._collect(final=True)
             if self._keeper.returncode:
@@ -105,13 +119,16 @@ class Runner:
     def _take(self, step: Step) -> str:
         """Returns when the step ends or is interrupted, with any cause of failure that it gave."""
         self._earlier_hint, self._hints = self._hints.hint, HintFinder()
+        self._memory_kills = omens.out_of_memory_kills()
+        # What is left running by the start of a container is the container, and not this job's.
+        forks.adopt_orphans(adopt=step["kind"] != "image")
         with mmap.mmap(-1, 2048) as cause:
 
             def body() -> int:
                 os.dup2(self._output_writer, 1)
                 os.dup2(self._output_writer, 2)
                 try:
-                    steps.take(step, self._spec, self._node, self._shared_host)
+                    steps.take(step, self._spec, self._node, self._shared_host, self._family)
                 except (StepFailed, OSError, ValueError) as error:
                     hidden = Masker(self._spec["secrets"].values())
                     words = hidden.feed(str(error).encode(errors="replace"), final=True)
@@ -122,7 +139,30 @@ class Runner:
             self._keeper.start(body, keep=[self._output_writer])
             while self._keeper.returncode is None and not self._interrupted:
                 self._pump()
+                if step["kind"] in ("setup", "run"):
+                    self._pass_notice_on()
             return cause.read().rstrip(b"\0").decode(errors="replace")
+
+    def _pass_notice_on(self) -> None:
+        if self._notice is None and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 1
+            self._notice = omens.notice(self._node)
+            if self._notice:
+                self._note(self._notice)
+                omens.warn(self._script_processes(), self._keeper.leader)
+
+    def _script_processes(self) -> list[Process]:
+        if self._container_use:
+            return containers.visible_members(self._family)
+        return self._keeper.members()
+
+    def _end_in_container(self) -> None:
+        """First, since the job's last output comes through processes out here."""
+        grace = self._spec["grace_seconds"]
+        ending = self._container_use and containers.begin_ending(self._node, self._family, grace)
+        deadline = time.monotonic() + grace + ENGINE_SECONDS
+        while ending and ending.poll() is None and time.monotonic() < deadline:
+            self._pump(0.05)
 
     def _explain(self, cause: str) -> str:
         if cause:
@@ -131,6 +171,8 @@ class Runner:
         code = self._keeper.returncode or 0
         names = {number.value: number.name for number in signal.Signals}
         reason = f"killed by {names.get(-code, -code)}" if code < 0 else f"exit status {code}"
+        if omens.out_of_memory_kills() > self._memory_kills and self._keeper.exit_code == 137:
+            reason = f"out of memory: {reason}"
         if hint := self._hints.hint or self._earlier_hint:
             self._note(f"hint: {hint}")
             reason += f"; {hint}"

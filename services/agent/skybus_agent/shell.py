@@ -21,17 +21,22 @@ MAX_VARIABLE_BYTES = 128 * 1024  # Linux starts no program with a longer one.
 # the disk or a command line.
 _CONNECT = "exec >&3 2>&3 3>&-\n"
 # Bash turns job control on after the prelude. No newline, so that line numbers stay true.
-_OPENING = "exec 5<&-; set +m; "
+OPENING = "exec 5<&-; set +m; "
 _BASH = r"""
 trap : TERM; trap - TERM  # An interactive shell ignores SIGTERM, until this.
 set +H +o history
+trap : USR1  # The warning that the node will end, for which a script may set a trap.
+if [ -f "${SKYBUS_HOST_HOME:-/dev/null}/.bashrc" ]; then
+  HOME=$SKYBUS_HOST_HOME . "$SKYBUS_HOST_HOME/.bashrc" </dev/null
+fi
 if [ -f ~/.bashrc ]; then . ~/.bashrc </dev/null; fi
 set +H +o history
 unset HISTFILE
 if ! declare -F conda >/dev/null; then
   _skybus=${CONDA_EXE:-}
   if hash conda 2>/dev/null; then _skybus=${BASH_CMDS[conda]:-}; fi
-  for _skybus in "${_skybus%/*/*}" ~/miniconda3 ~/miniforge3 ~/anaconda3 /opt/conda; do
+  for _skybus in "${_skybus%/*/*}" ~/miniconda3 ~/miniforge3 ~/anaconda3 \
+    "${SKYBUS_HOST_HOME:-$HOME}"/{miniconda3,miniforge3,anaconda3} /opt/conda; do
     if [ -f "$_skybus/etc/profile.d/conda.sh" ]; then
       . "$_skybus/etc/profile.d/conda.sh"
       break
@@ -68,9 +73,21 @@ def become(
         command = [bash, "--rcfile", "/dev/fd/4", "-i", "/dev/fd/5"]
     else:
         command = ["/bin/sh", "-c", ". /dev/fd/4; . /dev/fd/5"]
-    _arrange_descriptors(_pipe_holding(prelude), _pipe_holding(_OPENING + script))
+    _arrange_descriptors(pipe_holding(prelude), pipe_holding(OPENING + script))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execve(command[0], command, environment)
+
+
+def prelude_for_any_image(node: Node, variables: dict[str, str]) -> str:
+    """For a shell that may or may not be bash, and that is sent a plain SIGTERM on cancel."""
+    return "".join(
+        [
+            f'exec 4<&-\n{_CONNECT}[ -z "$BASH_VERSION" ] || eval {shlex.quote(_BASH)}\n',
+            "trap 'exit 143' TERM\n",
+            _assignments({"PYTHONUNBUFFERED": "1", **variables}, {}),
+            f"command cd {shlex.quote(str(node.workdir))}",
+        ]
+    )
 
 
 def _assignments(variables: dict[str, str], environment: dict[bytes, bytes]) -> str:
@@ -92,7 +109,7 @@ def _assignments(variables: dict[str, str], environment: dict[bytes, bytes]) -> 
     return "".join(lines)
 
 
-def _pipe_holding(text: str) -> int:
+def pipe_holding(text: str) -> int:
     data = os.fsencode(text)
     reader, writer = os.pipe()
     os.set_blocking(writer, False)

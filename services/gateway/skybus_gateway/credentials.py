@@ -6,10 +6,12 @@ from dataclasses import replace
 from pydantic import SecretStr
 
 from skybus_shared.contracts.base import Refusal
+from skybus_shared.link.images import LOGIN_VARIABLES
 from skybus_shared.link.protocol import MIN_MASKED_BYTES
 from skybus_shared.spec import GitWorkdir, Loaded
 
 GIT_PASSWORD = "SKYBUS_GIT_URL_PASSWORD"
+_REGISTRY_PASSWORD = LOGIN_VARIABLES[-1]
 # A password, or a token in the place of the user's name.
 _IN_URL = re.compile(r"\w+://(?:[^/:]*:(?P<password>[^/]+)|(?P<token>[^/:]{20,}):?)@")
 # What follows the colon is no port, so it is a password that a slash has cut in two.
@@ -39,6 +41,11 @@ def protect(loaded: Loaded) -> Loaded:
                 "secrets": [*task.secrets, name],
             }
             task = task.model_copy(update=changes)
+        if password := task.envs.get(_REGISTRY_PASSWORD):
+            secrets[_REGISTRY_PASSWORD] = SecretStr(password)
+            envs = {name: value for name, value in task.envs.items() if name != _REGISTRY_PASSWORD}
+            names = [*task.secrets, _REGISTRY_PASSWORD]
+            task = task.model_copy(update={"envs": envs, "secrets": names})
         tasks.append(task)
     workload = loaded.workload.model_copy(update={"tasks": tasks})
     return replace(loaded, workload=workload, secrets=secrets, warnings=loaded.warnings + short)

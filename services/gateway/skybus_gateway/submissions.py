@@ -5,9 +5,10 @@ from typing import Literal
 
 from skybus_shared.contracts.attempts import Checkout, Program, Upload
 from skybus_shared.contracts.base import Owned, Refusal, new_id
-from skybus_shared.contracts.clusters import MAX_IDLE_MINUTES, AutostopRule, WaitFor
+from skybus_shared.contracts.clusters import MAX_IDLE_MINUTES, AutostopRule, RegistryAccount, WaitFor
 from skybus_shared.contracts.jobs import SubmitJob
 from skybus_shared.contracts.placement import Demand
+from skybus_shared.link.images import LOGIN_VARIABLES
 from skybus_shared.spec import Autostop, GitWorkdir, Task
 
 WORKDIR = "~/sky_workdir"
@@ -33,9 +34,11 @@ def job_for(
         # Outer folders first, so that a mount inside another is not written over.
         for destination, source in sorted(task.file_mounts.items()):
             files.append(_upload(str(source), destination, uploads))
+    # Only a job can hold secrets, so a launch with a registry's password always makes one.
+    idle_setup = "true" if launching and _signs_in(task) and not task.run else None
     program = Program(
         files=files,
-        setup=task.setup if with_setup else None,
+        setup=(task.setup if with_setup else None) or idle_setup,
         run=task.run,
         envs=task.envs,
         secrets_id=uid if task.secrets else None,
@@ -65,7 +68,19 @@ def demand_of(task: Task, autostop: AutostopRule | Literal[False] | None) -> Dem
         estimated_duration=task.estimated_duration,
         inputs=task.inputs,
         outputs=task.outputs,
+        config=task.config,
     )
+
+
+def registry_account(task: Task, job: SubmitJob | None) -> RegistryAccount | None:
+    if not (job and _signs_in(task)):
+        return None
+    envs = {name: task.envs[name] for name in LOGIN_VARIABLES if name in task.envs}
+    return RegistryAccount(envs=envs, secrets_id=job.uid)
+
+
+def _signs_in(task: Task) -> bool:
+    return LOGIN_VARIABLES[-1] in task.secrets and any(each.image_id for each in task.resources)
 
 
 def autostop_for(

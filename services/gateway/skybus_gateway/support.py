@@ -1,6 +1,6 @@
 """Names each setting of a task that this server cannot honour. Pure.
 
-Which `resources` take effect depends on the machine, so `skybus_shared.fit` judges those.
+Which `resources` and `config` take effect depends on the machine: `skybus_shared.fit` judges those.
 """
 
 from collections.abc import Iterator
@@ -79,14 +79,8 @@ def _ignored(task: Task) -> Iterator[str]:
     for key in "autostop", "priority":
         if len({getattr(wanted, key) for wanted in task.resources}) > 1:
             yield f"resources.{key} differs between alternatives: the first one given applies."
-    written = task.config.model_dump(exclude_defaults=True) if task.config else {}
-    for section, settings in written.items():
-        names = (
-            [f"{section}.{key}" for key in settings] if isinstance(settings, dict) else [section]
-        )
-        yield from (
-            f"config.{name} has no effect here." for name in names if name != "active_workspace"
-        )
+    if task.config and task.config.hooks:
+        yield "config.hooks has no effect: hooks are not run."
     for name in sorted(RESERVED_VARIABLES & {*task.envs, *task.secrets}):
         yield f"envs.{name} has no effect: Skybus sets that variable for each job."
     for name in sorted(_SET_BY_BASH & {*task.envs, *task.secrets}):
@@ -99,4 +93,5 @@ def _skipped_by_exec(task: Task) -> list[str]:
     ]
     if any(wanted.autostop is not None for wanted in task.resources):
         skipped.append("resources.autostop")
+    skipped += task.config.written() if task.config else []
     return [f"exec skips {', '.join(skipped)}; launch applies that."] if skipped else []

@@ -6,6 +6,7 @@ import math
 from skybus_jobs.records import Attempt, Entry
 from skybus_shared.contracts.attempts import AssignAttempt, Program, Share
 from skybus_shared.contracts.clusters import Cluster, Node
+from skybus_shared.contracts.placement import Machine
 
 
 def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluster) -> AssignAttempt:
@@ -38,7 +39,7 @@ def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluste
             rank=number,
             setup_env=_with_twins(SETUP_NODE_RANK=nodes[rank.node_id].index)
             | _visible(nodes[rank.node_id].gpus),
-            run_env=_with_twins(NODE_RANK=number) | _visible(rank.gpus) if rank.runs else None,
+            run_env=_of_rank(number, rank.gpus, running, machine) if rank.runs else None,
         )
         for number, rank in enumerate(attempt.ranks)
     ]
@@ -57,6 +58,14 @@ def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluste
         run_allowed=attempt.run_allowed,
         cancel=attempt.stopping,
     )
+
+
+def _of_rank(number: int, gpus: list[str], nodes: list[Node], machine: Machine) -> dict[str, str]:
+    variables = _with_twins(NODE_RANK=number) | _visible(gpus)
+    if gpus and any(name.startswith("tpu") for name in machine.accelerators or ()):
+        hosts = ",".join(node.address or "" for node in nodes)
+        variables |= {"TPU_WORKER_ID": str(number), "TPU_WORKER_HOSTNAMES": hosts}
+    return variables
 
 
 def _with_twins(**values: object) -> dict[str, str]:

@@ -33,7 +33,7 @@ def explain(
     """The findings' options are in order, best first."""
     nodes = task.num_nodes
     choice = chosen.candidate(nodes, weigh(chosen).inward)
-    notes = [*chosen.notes(), *fit.unheeded(chosen.need.wanted, choice)]
+    notes = [*chosen.notes(), *fit.unheeded(chosen.need.wanted, choice, task.config)]
     if not chosen.seller.launchable:
         notes.append(f"{choice.cloud} cannot be launched on: {chosen.seller.why_not_launchable}.")
     alternatives = [
@@ -127,6 +127,8 @@ def _why(
     if extra > _ROUNDING:
         cause = f", with {fit.spell_price(data)} more to move data" if data > _ROUNDING else ""
         return f"costs {fit.spell_price(extra)} more{cause}"
+    if option.must_wait and not chosen.must_wait:
+        return "has no room at present"
     return "costs the same" if extra > -_ROUNDING else "moving its data would end the plan later"
 
 

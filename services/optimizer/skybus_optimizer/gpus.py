@@ -14,6 +14,7 @@ from skybus_shared.spec.values import whole
 
 MAX_ROWS = 10_000
 _ANY_GPU = Need(Resources(accelerators={"any": 1}))
+_OF_THE_HOST = {"cloud", "region", "zone", "instance_type", "cpus", "memory", "gpu_memory"}
 
 
 def list_gpus(query: ListGpus, market: Market) -> list[GpuRow]:
@@ -34,17 +35,24 @@ def list_gpus(query: ListGpus, market: Market) -> list[GpuRow]:
 
 
 def _own(query: ListGpus, need: Need, seller: Seller, market: Market) -> Iterator[GpuRow]:
+    """One row for all of a place's hosts that are alike."""
+    rows: dict[tuple[object, ...], GpuRow] = {}
     for host in seller.provider.hosts if seller.provider else ():
         for model, count in (host.accelerators or {}).items():
             is_model = not need.model or fit.is_model(need.model, model, host.gpu_memory)
-            if is_model and count >= (query.count or 0) and fit.is_named(query.region, host.region):
-                yield GpuRow(
-                    **host.model_dump(include={"cloud", "region", "cpus", "memory", "gpu_memory"}),
+            is_shown = is_model and (need.model or not host.scales)
+            if is_shown and count >= (query.count or 0) and fit.is_named(query.region, host.region):
+                kind = host.region, host.zone, host.instance_type, model, count
+                before = rows.get(kind)
+                rows[kind] = GpuRow(
+                    **host.model_dump(include=_OF_THE_HOST),
                     name=model,
                     count=count,
-                    free=host.free_gpus,
+                    hosts=host.count * (not host.scales) + (before and before.hosts or 0),
+                    free=host.free_gpus * host.count + (before and before.free or 0),
                     hourly_price=owning.price_of(market.settings, host, model, count),
                 )
+    yield from rows.values()
 
 
 def _rented(query: ListGpus, need: Need, seller: Seller, prices: PriceList) -> Iterator[GpuRow]:

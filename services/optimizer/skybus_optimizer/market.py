@@ -66,6 +66,10 @@ class Seller:
         return self.provider is not None and self.provider.enabled
 
     @property
+    def is_own_hardware(self) -> bool:
+        return self.provider is not None and self.provider.is_own_hardware
+
+    @property
     def why_not_launchable(self) -> str:
         return self.provider.detail if self.provider else "this server has no provider for it"
 
@@ -94,7 +98,7 @@ class Market:
             if provider and provider.offers:
                 source = PriceSource(cloud=name, origin="provider", dated=None)
                 prices = PriceList.of_offers(provider.offers)
-            elif provider and provider.hosts:
+            elif provider and provider.is_own_hardware:
                 source, prices = PriceSource(cloud=name, origin="config", dated=None), None
             abilities = provider.abilities if provider else clouds.cloud(name).abilities
             discounts = [d for d in settings.discounts if split_infra(d.infra)[0] in (name, None)]

@@ -32,6 +32,8 @@ class Option:
     mark: Mark | None
     host: Machine | None = None  # The node, if it is on the team's own hardware.
     median_price: float = 0  # Of its type on demand, over all places.
+    must_wait: bool = False  # The hosts that it fits are taken, or are yet to be added.
+    order: int = 0  # Among a provider's hosts, which it lists as it prefers them.
     # Filled in by the search, which knows the task:
     is_avoided: bool = False
     preference: int = 0
@@ -42,8 +44,8 @@ class Option:
     def rank(self, minimize: Objective) -> tuple[object, ...]:
         cost = round(self.cost, 9)
         goal = (cost, self.seconds) if minimize == "cost" else (self.seconds, cost)
-        order = self.seller.prices.places[self.place] if self.seller.prices else 0
-        return *self.standing(), *goal, self.seller.name, order
+        order = self.seller.prices.places[self.place] if self.seller.prices else self.order
+        return *self.standing(), *goal, self.must_wait, self.seller.name, order
 
     def standing(self) -> tuple[bool, int]:
         """No saving makes up for a worse one."""
@@ -80,6 +82,8 @@ class Option:
 
     def notes(self) -> list[str]:
         notes = [] if self.host else [self.need.compromise(self.shape)]
+        if self.must_wait:
+            notes.append("There is no room for it at present, so it will wait there.")
         if self.usual_price != self.price:
             usual = fit.spell_price(self.usual_price)
             notes.append(f"Its listed price is doubtful, so it was compared at the usual {usual}.")

@@ -51,6 +51,7 @@ def find(demand: Demand, market: Market, reach: Reach) -> Findings:
         for name in [wanted.cloud] if wanted.cloud else sorted(reach.clouds or market.sellers):
             if cause := _left_out(name, wanted, demand, market, reach):
                 findings.misses.append((name, need, cause))
+                findings.may_free_up |= bool(wanted.cloud) and _is_only_unreachable(name, market)
             else:
                 sellers.append(market.sellers[name])
         rented = _rented(sellers, need, demand, market, findings)
@@ -78,6 +79,11 @@ def find(demand: Demand, market: Market, reach: Reach) -> Findings:
             (name, need, f"the task is for {', '.join(sorted(map(str, named)))}")
         )
     return findings
+
+
+def _is_only_unreachable(name: str, market: Market) -> bool:
+    seller = market.sellers.get(name)
+    return bool(seller and seller.is_own_hardware and not seller.launchable)
 
 
 def _avoid_shortages(options: list[Option]) -> None:
@@ -109,15 +115,14 @@ def _left_out(
         return f"its max_nodes is {abilities.max_nodes}"
     if demand.must_stop and not abilities.stops:
         return "it cannot stop machines, so autostop needs --down"
-    return None if provider and provider.hosts else renting.unable(abilities, wanted, demand)
+    return None if seller.is_own_hardware else renting.unable(abilities, wanted, demand)
 
 
 def _own(
     sellers: Sequence[Seller], need: Need, demand: Demand, market: Market, findings: Findings
 ) -> Iterator[Option]:
-    for seller in sellers:
-        for host in seller.provider.hosts if seller.provider else ():
-            share = owning.share_of(market, seller, host, need, demand.num_nodes)
+    for seller in (seller for seller in sellers if seller.is_own_hardware):
+        for share in owning.options(market, seller, need, demand):
             if isinstance(share, Option):
                 yield share
             else:
@@ -128,7 +133,7 @@ def _own(
 def _rented(
     sellers: Sequence[Seller], need: Need, demand: Demand, market: Market, findings: Findings
 ) -> list[Option]:
-    clouds = [seller for seller in sellers if not (seller.provider and seller.provider.hosts)]
+    clouds = [seller for seller in sellers if not seller.is_own_hardware]
     options: list[Option] = []
     for standard in Standard:
         for seller in clouds:

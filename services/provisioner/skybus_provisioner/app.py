@@ -3,10 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_provisioner import assignments, handlers, queries
+from skybus_provisioner import assignments, handlers, ports, queries
 from skybus_provisioner.links.keeper import LinkKeeper
 from skybus_provisioner.providers.registry import Providers
-from skybus_provisioner.reconciler import ClusterReconciler
+from skybus_provisioner.reconciler import ClusterReconciler, wake_on_news
 from skybus_provisioner.records import CLUSTER, LINK
 from skybus_provisioner.sweeper import Sweeper
 from skybus_shared.contracts import clusters, inventory
@@ -43,9 +43,11 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(inventory.ListStrays, queries.list_strays)
     service.answer(inventory.ListSimInstances, partial(queries.list_sim_instances, providers))
     service.answer(inventory.PreemptSimInstances, partial(queries.preempt, providers))
+    service.answer(clusters.ListEndpoints, partial(ports.list_endpoints, service, providers))
     service.answer(CheckProviders, partial(queries.check_providers, providers))
 
     service.reconcile(CLUSTER, ClusterReconciler(service, providers))
     service.reconcile(LINK, LinkKeeper(service, providers, objects), limit=MAX_LINKS)
+    service.repeat("news", partial(wake_on_news, service, providers))
     service.repeat("sweep", Sweeper(service, providers).step)
     return service

@@ -18,10 +18,10 @@ _NEW_VERSION = (
     sa.update(clusters)
     .filter_by(id=sa.bindparam("cluster"))
     .values(desired_version=clusters.c.desired_version + 1)
-    .returning(clusters.c.wanted)
+    .returning(clusters.c.wanted, clusters.c.machine)
 )
 _OF_ATTEMPT = (
-    sa.select(*nodes.c["id", "state", "role"], assignments)
+    sa.select(*nodes.c["id", "state", "role", "instance"], assignments)
     .outerjoin(
         assignments,
         (assignments.c.node_id == nodes.c.id)
@@ -40,13 +40,14 @@ _OPEN = sa.select(assignments).where(
 
 
 async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
-    wanted = await tx.db.scalar(_NEW_VERSION, {"cluster": attempt.cluster_id})
+    wanted, machine = (await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})).one()
     rows = await tx.db.execute(_OF_ATTEMPT, {"cluster": attempt.cluster_id, "attempt": attempt.id})
     by_node = {row.id: row for row in rows}
     for share in attempt.shares:
         row = by_node[share.node_id]
         if row.attempt_id is None:
-            assignment = _new(attempt, share)
+            in_container = bool(machine and machine.image and row.instance and row.instance.engines)
+            assignment = _new(attempt, share, in_container=in_container)
             await tx.db.execute(insert(assignments), vars(assignment))
             if wanted is not ClusterStatus.UP:
                 await _end(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
@@ -127,10 +128,11 @@ def _ended(outcome: Outcome, reason: str) -> Progress:
     return Progress(outcome=outcome, reason=reason, ended_at=now())
 
 
-def _new(attempt: AssignAttempt, share: Share) -> Assignment:
+def _new(attempt: AssignAttempt, share: Share, *, in_container: bool) -> Assignment:
     program = attempt.program
     script = Script(
         job_id=attempt.job_id,
+        in_container=in_container,
         files=program.files,
         setup=program.setup,
         run=None if share.run_env is None else program.run,

@@ -152,12 +152,13 @@ class Edit:
     def set_state(self, node: NodeRecord, state: NodeState) -> None:
         node.state, node.linked, node.link_error, node.tunnels = state, False, None, 0
         self.tx.wake(LINK, node.id)
-        if state is not NodeState.HALTING and node.instance:
-            self.note(_fate(node), node)
+        if state not in (NodeState.HALTING, NodeState.QUEUED) and node.instance:
+            has_news = state is NodeState.RUNNING and node.instance.remark
+            self.note(_fate(node) + (f" {node.instance.remark}" if has_news else ""), node)
 
     async def abandon_work(self, node: NodeRecord) -> None:
         reason = f"node {node.index} was {_fate(node)} before it reported an outcome"
-        await assignments.abandon(self.tx, node, reason)
+        await assignments.abandon(self.tx, node, lifecycle.loss_of(node) if node.fault else reason)
 
     def tell_agents(self) -> None:
         self.cluster.desired_version += 1
@@ -230,6 +231,7 @@ class Edit:
             machine=cluster.machine,
             hourly_price=round(price * sum(bool(node.usage_id) for node in self.nodes), 6),
             nodes=[_public(node) for node in self.members],
+            ports=cluster.resources.ports if cluster.resources else [],
             autostop=cluster.autostop,
             stops=cluster.stops,
             created_at=cluster.created_at,
@@ -299,4 +301,6 @@ def _public(node: NodeRecord) -> Node:
 
 
 def _fate(node: NodeRecord) -> str:
+    if node.state is NodeState.GONE and node.fault and node.called_at:
+        return f"ended: {node.fault.reason}"
     return "preempted" if node.state is NodeState.GONE and node.reclaim_at else node.state.lower()

@@ -5,7 +5,7 @@ from datetime import timedelta
 from skybus_provisioner import lifecycle
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.lifecycle import Setback
-from skybus_provisioner.records import ClusterRecord, NodeRecord, Role
+from skybus_provisioner.records import ClusterRecord, NodeRecord, Ports, Role
 from skybus_shared import fit
 from skybus_shared.contracts.base import Owned, Problem, now
 from skybus_shared.contracts.clusters import ClusterStatus as Status
@@ -22,14 +22,16 @@ _SHORTAGES = ("capacity", "quota")
 def try_place(edit: Edit, plan: UsePlan, machine: Machine) -> None:
     cluster = edit.cluster
     cluster.machine, count = machine, cluster.demand.num_nodes
+    cluster.resources, cluster.ports = plan.resources, Ports()
     for index in range(count):
         edit.add_node(index, Role.MEMBER)
     edit.begin_try("launch", count)
     for note in plan.notes:
         edit.note(note)
     edit.note(f"Launching {_nodes(count)} on {fit.spell_machine(machine)}{_price(machine, count)}")
+    ignored = fit.unheeded(plan.resources, machine, cluster.demand.config) if plan.resources else []
     for waiter in cluster.waiters:
-        edit.warn(waiter, fit.unheeded(plan.resources, machine) if plan.resources else [])
+        edit.warn(waiter, ignored)
 
 
 def no_place(edit: Edit, plan: UsePlan, problem: Problem, config: Config) -> None:

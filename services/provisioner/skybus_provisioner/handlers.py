@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from skybus_provisioner import assignments, failover, lifecycle, store
+from skybus_provisioner import assignments, failover, lifecycle, ports, store
 from skybus_provisioner.editing import Edit, editing
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import ClusterRecord, Effort, NodeState
@@ -58,6 +58,7 @@ def _new_cluster(command: LaunchCluster) -> ClusterRecord:
         created_at=now(),
         demand=command.demand,
         effort=Effort(retry_until_up=command.retry_until_up, free_only=command.free_only),
+        registry=command.registry,
         autostop=command.autostop or None,
         idle_since=now(),
     )
@@ -71,11 +72,15 @@ async def _reuse(providers: Providers, edit: Edit, command: LaunchCluster) -> No
         _require_whole(edit, demand.num_nodes if command.resize else None)
         size = 1 if command.resize else demand.num_nodes
         wanted = fit.choose_for(cluster.published, demand.resources, size)
-        warnings = fit.unheeded(wanted, cluster.machine)
+        warnings = fit.unheeded(wanted, cluster.machine, demand.config)
+        if demand.config and demand.config.written() and demand.config != cluster.demand.config:
+            warnings.append(f"Cluster {cluster.name} keeps the `config` that it was launched with.")
+        ports.add(edit, wanted.ports)
         added = cluster.published.added_nodes(demand.num_nodes, resize=command.resize)
         if added and cluster.machine.rented and command.free_only:
             detail = f"This would switch on machines of {cluster.name}, which cost money."
             raise Refusal("conflict", detail, "No price was agreed to; -y agrees.")
+    cluster.registry = command.registry or cluster.registry
     if command.autostop is not None:
         _set_autostop(edit, command.autostop or None)
     edit.note(f"Reusing {cluster.name}")
@@ -172,6 +177,9 @@ async def terminate_cluster(tx: Transaction, command: TerminateCluster) -> None:
     found = await store.existing(tx.db, command.workspace, command.name)
     async with editing(tx, found.id) as edit:
         edit.want(Status.TERMINATED)
+        if command.purge:
+            edit.change_effort(purge=True)
+            edit.wake()
         edit.answer_at(Status.TERMINATED, command)
 
 

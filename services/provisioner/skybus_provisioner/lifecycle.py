@@ -18,10 +18,11 @@ DRAIN_WAIT = timedelta(seconds=30)  # After the jobs' grace period.
 DRAIN_EXTENSION = timedelta(minutes=10)
 LINK_WAIT = timedelta(seconds=15)  # For a launch or a start that finds its cluster unreachable.
 UNDER_WAY_SECONDS = 2
+QUEUED_SECONDS = 0.25, 10  # At first, and at the longest.
 UNHEALTHY_SECONDS = 30
 MAX_FAILED_LAUNCHES = 3  # Of one node in one place, with no word on why.
 _MEANWHILE = {Status.STOPPED: "stopped", Status.TERMINATED: "taken down", Status.UP: "started"}
-_BILLING = (NodeState.RUNNING, NodeState.HALTING)
+_BILLING = (NodeState.QUEUED, NodeState.RUNNING, NodeState.HALTING)
 
 
 class Step(Enum):
@@ -61,6 +62,10 @@ def needs_a_turn(cluster: ClusterRecord, node: NodeRecord, now: datetime) -> boo
     return is_due or not (wanted is Status.UP and node.linked)
 
 
+def is_due_to_launch(cluster: ClusterRecord, node: NodeRecord) -> bool:
+    return node.called_at is None and wanted_of(cluster, node) is Status.UP
+
+
 def decide(
     cluster: ClusterRecord,
     node: NodeRecord,
@@ -82,6 +87,8 @@ def decide(
             return Step.TERMINATE  # For its disk, say, which may have outlived it.
         is_unmade = node.state is NodeState.NEW and wanted is not Status.TERMINATED
         return Step.REPLACE if is_unmade else Step.OBSERVE
+    if seen.fault:
+        return Step.TERMINATE if wanted is Status.TERMINATED else Step.OBSERVE
     if wanted is Status.UP:
         return Step.OBSERVE if seen.running else Step.START
     is_draining = undelivered and wanted is cluster.wanted
@@ -102,6 +109,10 @@ def observed_state(
         return NodeState.NEW if may_yet_launch else NodeState.GONE
     if step is Step.TERMINATE or (step is Step.STOP and seen.running):
         return NodeState.HALTING
+    if seen.fault:
+        return NodeState.GONE
+    if seen.waiting:
+        return NodeState.QUEUED
     return NodeState.RUNNING if seen.running else NodeState.STOPPED
 
 
@@ -129,12 +140,16 @@ def setback_of(
         return Setback(widest.kind, widest.scope, str(widest))
     are_new = not cluster.was_up or trial[0].role is Role.JOINING
     if gone := next((node for node in trial if node.state is NodeState.GONE), None):
+        if are_new and gone.fault:
+            return Setback(gone.fault.kind, gone.fault.scope, gone.fault.reason)
         if are_new:
             return Setback("capacity", "zone", "a machine was taken away as it started")
         if cluster.effort.is_trying:
             return Setback("rejection", "zone", loss_of(gone))
     if any(node.failures >= MAX_FAILED_LAUNCHES for node in trial):
         return Setback("failure", "zone", cluster.trouble or "the provider kept failing")
+    if any(node.state is NodeState.QUEUED for node in trial):
+        return None  # Its provider says when that has gone on too long.
     cause = cluster.trouble or next(filter(None, (node.link_error for node in trial)), None)
     return Setback("failure", "zone", cause) if cause and _is_overdue(cluster, now) else None
 
@@ -149,7 +164,8 @@ def _is_overdue(cluster: ClusterRecord, now: datetime) -> bool:
 
 def stopped_itself(cluster: ClusterRecord, node: NodeRecord, seen: Instance | None) -> bool:
     was_running = wanted_of(cluster, node) is Status.UP and node.state is NodeState.RUNNING
-    return was_running and node.role is Role.MEMBER and seen is not None and not seen.running
+    is_stopped = seen is not None and not (seen.running or seen.fault)
+    return was_running and node.role is Role.MEMBER and is_stopped
 
 
 def is_resizing(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> bool:
@@ -169,7 +185,10 @@ def next_look(cluster: ClusterRecord, nodes: Sequence[NodeRecord], now: datetime
     waits = [(moment - now).total_seconds() for moment in moments if moment and moment > now]
     if (retry_at := cluster.effort.retry_at) and (retry_at > now or not moving):
         waits.append(max((retry_at - now).total_seconds(), 0))
-    if moving:
+    if moving and all(node.state is NodeState.QUEUED for node in moving):
+        waited = min((now - (node.called_at or now)).total_seconds() for node in moving)
+        waits.append(min(max(waited / 2, QUEUED_SECONDS[0]), QUEUED_SECONDS[1]))
+    elif moving:
         is_at_work = cluster.was_up and not cluster.waiters
         is_unwell = is_at_work and all(_is_just_unlinked(cluster, node) for node in moving)
         waits.append(UNHEALTHY_SECONDS if is_unwell else UNDER_WAY_SECONDS)
@@ -233,7 +252,7 @@ def summarise(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> tuple[Stat
         if node.state is NodeState.GONE:
             return Status.INIT, loss_of(node)
     if any(node.state is not NodeState.RUNNING for node in members):
-        return Status.INIT, _with_trouble("starting machines", cluster)
+        return Status.INIT, _with_trouble(_queued(members) or "starting machines", cluster)
     unlinked = [node for node in members if not node.linked]
     if not unlinked:
         return Status.UP, _while_up(cluster, nodes)
@@ -244,19 +263,36 @@ def summarise(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> tuple[Stat
     return Status.INIT, f"starting the agent on node {node.index}{cause}"
 
 
+def _queued(nodes: Sequence[NodeRecord]) -> str | None:
+    for node in nodes:
+        if node.state is NodeState.QUEUED and node.instance:
+            return f"node {node.index} is waiting: {node.instance.waiting}"
+    return None
+
+
+def notice_of(node: NodeRecord) -> str:
+    assert node.instance is not None
+    return f"{node.instance.notice_means} at {node.reclaim_at:%H:%M:%S} UTC"
+
+
 def loss_of(node: NodeRecord) -> str:
+    if node.fault:
+        return f"node {node.index} has ended: {node.fault.reason}"
     return f"node {node.index} {'was preempted' if node.reclaim_at else 'no longer exists'}"
 
 
 def _while_up(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> str | None:
     for node in with_role(nodes, Role.MEMBER):
         if node.reclaim_at:
-            return f"node {node.index} will be preempted at {node.reclaim_at:%H:%M:%S} UTC"
+            return f"node {node.index} {notice_of(node)}"
     if cluster.effort.retry_at:
         return _waiting(cluster)
     if len(with_role(nodes, Role.MEMBER)) < cluster.demand.num_nodes:
-        return _with_trouble(f"growing to {cluster.demand.num_nodes} nodes", cluster)
-    return _with_trouble("removing nodes", cluster) if is_resizing(cluster, nodes) else None
+        growing = f"growing to {cluster.demand.num_nodes} nodes", _queued(nodes)
+        return _with_trouble("; ".join(filter(None, growing)), cluster)
+    if is_resizing(cluster, nodes):
+        return _with_trouble("removing nodes", cluster)
+    return cluster.ports.error and f"its ports are not open: {cluster.ports.error}"
 
 
 def _waiting(cluster: ClusterRecord) -> str:

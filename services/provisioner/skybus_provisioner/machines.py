@@ -12,12 +12,15 @@ from skybus_provisioner.providers.protocol import (
     NodeRequest,
     Provider,
     Rejected,
+    SupportsSites,
     SupportsStop,
 )
-from skybus_provisioner.records import ClusterRecord, NodeRecord
+from skybus_provisioner.records import ClusterRecord, NodeRecord, Role
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.contracts.placement import Machine
+from skybus_shared.link.images import Login
+from skybus_shared.spec import Resources, TaskConfig
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ class Turn:
     step: Step = Step.WAIT
     wanted: ClusterStatus = ClusterStatus.UP  # Of the node, when the step was decided.
     seen: Instance | None = None
+    site: str | None = None
     was_accepted: bool = False  # Even if the lookup after the call then failed.
     error: Exception | None = None
     settles_at: datetime | None = None  # Set by a call that may have made a machine.
@@ -52,25 +56,62 @@ async def look(provider: Provider, machine: Machine, turns: list[Turn]) -> None:
     await asyncio.gather(*(look_at(turn) for turn in turns if turn.node.called_at))
 
 
-async def act(
-    provider: Provider,
-    cluster: ClusterRecord,
-    machine: Machine,
-    installation: str,
-    turns: list[Turn],
-) -> None:
+def request_for(cluster: ClusterRecord, node: NodeRecord, installation: str) -> NodeRequest:
+    assert cluster.machine is not None
     tags = {
         protocol.INSTALLATION_TAG: installation,
         protocol.WORKSPACE_TAG: cluster.workspace,
         protocol.OWNER_TAG: cluster.owner,
         protocol.CLUSTER_TAG: cluster.name,
     }
+    return NodeRequest(
+        **dict(node.ref(cluster.machine)),
+        index=node.index,
+        machine=cluster.machine,
+        tags=tags,
+        resources=cluster.resources or Resources(),
+        config=cluster.demand.config or TaskConfig(),
+    )
+
+
+async def choose_sites(
+    provider: Provider,
+    cluster: ClusterRecord,
+    nodes: list[NodeRecord],
+    installation: str,
+    turns: list[Turn],
+) -> None:
+    """For the nodes that are about to be launched."""
+    if not (turns and isinstance(provider, SupportsSites)):
+        return
+    others = (node for node in nodes if node.role is not Role.RETIRED and node.called_at)
+    taken = [node.site for node in others if node.site]
+    requests = [request_for(cluster, turn.node, installation) for turn in turns]
+    try:
+        async with asyncio.timeout(provider.call_seconds):
+            sites = await provider.choose_sites(requests, taken)
+    except Exception as error:  # Nothing has been made, so whatever went wrong is a refusal.
+        refusal = Rejected(str(error) or "there was no answer", scope="region")
+        for turn in turns:
+            turn.error = error if isinstance(error, Rejected) else refusal
+    else:
+        for turn, site in zip(turns, sites, strict=True):
+            turn.site = site
+
+
+async def act(
+    provider: Provider,
+    cluster: ClusterRecord,
+    installation: str,
+    turns: list[Turn],
+    login: Login | None,
+) -> None:
+    group = [turn.node.id for turn in turns if turn.step is Step.LAUNCH]
 
     async def act_on(turn: Turn) -> None:
-        node = turn.node
-        request = NodeRequest(
-            **dict(node.ref(machine)), index=node.index, machine=machine, tags=tags
-        )
+        request = request_for(cluster, turn.node, installation)
+        if turn.step is Step.LAUNCH:
+            request = request.model_copy(update={"group": group, "login": login})
         try:
             async with asyncio.timeout(provider.call_seconds):
                 made = await _perform(provider, turn.step, request)

@@ -13,8 +13,13 @@ from skybus_shared.contracts.inventory import Usage
 
 async def meter(edit: Edit, node: NodeRecord, seen: Instance) -> None:
     """The provider's own times are best: we may be hearing of a change long after it."""
-    cluster, node.instance = edit.cluster, seen
+    if seen.waiting and not (node.instance and node.instance.waiting == seen.waiting):
+        edit.note(f"waiting: {seen.waiting}", node)
+    # The first cause stands: a later one may only be that we are deleting it.
+    cluster, node.instance = edit.cluster, seen.model_copy(update={"fault": node.fault or seen.fault})
     assert cluster.machine is not None
+    if seen.waiting or seen.fault:
+        return
     # A stopped machine may show as running again while it is being deleted.
     is_ending = (
         node.state is NodeState.HALTING and lifecycle.wanted_of(cluster, node) is Status.TERMINATED
@@ -58,6 +63,15 @@ async def record(edit: Edit, node: NodeRecord, turn: Turn) -> None:
         edit.set_state(node, state)
         if state is NodeState.GONE or (state is NodeState.STOPPED and turn.step is Step.STOP):
             await edit.abandon_work(node)
+
+
+async def forget(edit: Edit, node: NodeRecord) -> None:
+    """On the user's word. If its machine turns up again, the sweep removes it."""
+    edit.note("could not be terminated, and is forgotten", node)
+    await _record_end(edit, node)
+    node.called_at = None
+    edit.set_state(node, NodeState.GONE)
+    await edit.abandon_work(node)
 
 
 async def _record_end(edit: Edit, node: NodeRecord) -> None:

@@ -75,8 +75,8 @@ async def read_provision_log(db: AsyncConnection, query: ReadProvisionLog) -> Pr
     )
 
 
-async def check_providers(providers: Providers, _: CheckProviders) -> Page[ProviderStatus]:
-    return Page[ProviderStatus](items=await providers.check())
+async def check_providers(providers: Providers, query: CheckProviders) -> Page[ProviderStatus]:
+    return Page[ProviderStatus](items=await providers.check(query.concerns, afresh=query.afresh))
 
 
 async def get_history(db: AsyncConnection, query: GetHistory) -> History:

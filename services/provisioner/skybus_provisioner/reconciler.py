@@ -9,6 +9,7 @@ from skybus_provisioner import (
     lifecycle,
     machines,
     observations,
+    ports,
     store,
 )
 from skybus_provisioner.editing import Edit, editing
@@ -16,12 +17,15 @@ from skybus_provisioner.lifecycle import Step
 from skybus_provisioner.machines import Turn
 from skybus_provisioner.providers.protocol import Provider, Rejected, Throttled
 from skybus_provisioner.providers.registry import Providers
-from skybus_provisioner.records import ClusterRecord, NodeState
-from skybus_shared.contracts.base import Refusal, now
+from skybus_provisioner.records import CLUSTER, ClusterRecord, NodeRecord, NodeState
+from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import ClusterStatus as Status
-from skybus_shared.contracts.placement import Machine, PlaceCluster
+from skybus_shared.contracts.placement import PlaceCluster
+from skybus_shared.link import images
+from skybus_shared.link.images import Login
 from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease, Retry
+from skybus_shared.runtime.sealing import fetch_secrets
 from skybus_shared.runtime.service import Service
 
 _PLAN_AGAIN_SECONDS = 30
@@ -43,7 +47,7 @@ class ClusterReconciler:
             turns = [Turn(node) for node in nodes if lifecycle.needs_a_turn(before, node, now())]
             if autostop.may_fire(before, nodes):
                 await self._service.catch_up(within=_CATCH_UP_SECONDS)
-            if turns and not await self._advance(lease, before, before.machine, turns):
+            if turns and not await self._advance(lease, before, nodes, turns):
                 return 0
             if before.autostop and before.wanted is Status.UP:
                 await autostop.resync_jobs(self._service, lease, before)
@@ -51,6 +55,7 @@ class ClusterReconciler:
                 await _record(edit, turns, self._providers.config.last_good())
                 has_jobs = bool(edit.cluster.autostop and await store.open_jobs(tx.db, before.id))
                 idle_in = autostop.apply(edit, has_jobs=has_jobs)
+            are_open = await ports.open_missing(self._service, self._providers, lease, edit)
         asked = (turn.error.retry_after for turn in turns if isinstance(turn.error, Throttled))
         if pause := max(asked, default=0):
             return min(pause, _LONGEST_THROTTLE_SECONDS)
@@ -58,7 +63,8 @@ class ClusterReconciler:
             if any(turn.was_accepted and not turn.node.deletes for turn in turns):
                 lease.failures = 0  # It is getting somewhere, so the pauses start short again.
             raise Retry(edit.cluster.trouble)
-        delays = idle_in, lifecycle.next_look(edit.cluster, edit.nodes, now())
+        ports_in = None if are_open else ports.RETRY_SECONDS
+        delays = idle_in, ports_in, lifecycle.next_look(edit.cluster, edit.nodes, now())
         return min((delay for delay in delays if delay is not None), default=None)
 
     async def _ask_for_plan(self, lease: Lease, cluster: ClusterRecord) -> float | None:
@@ -68,7 +74,9 @@ class ClusterReconciler:
             return (retry_at - now()).total_seconds()
         try:
             # A mistake in config.yaml stops a new launch, but not one that is under way.
-            providers = await self._providers.check(strict=not cluster.effort.question)
+            providers = await self._providers.check(
+                cluster.demand.concerns(), strict=not cluster.effort.question
+            )
             async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
                 if edit.cluster.machine or edit.cluster.effort != cluster.effort:
                     return 0
@@ -92,12 +100,18 @@ class ClusterReconciler:
         return _PLAN_AGAIN_SECONDS
 
     async def _advance(
-        self, lease: Lease, cluster: ClusterRecord, machine: Machine, turns: list[Turn]
+        self, lease: Lease, cluster: ClusterRecord, nodes: list[NodeRecord], turns: list[Turn]
     ) -> bool:
         """False if nothing was done, because something else is wanted by now."""
-        provider = self._providers.get(machine.cloud)
+        assert cluster.machine is not None
+        provider = self._providers.get(cluster.machine.cloud)
         looked_at = now()  # A machine not found by then may have been found a moment later.
-        await machines.look(provider, machine, turns)
+        await machines.look(provider, cluster.machine, turns)
+        async with self._service.connection() as db:
+            installation = await store.installation_id(db)
+        unmade = [turn for turn in turns if lifecycle.is_due_to_launch(cluster, turn.node)]
+        login = await self._login(cluster) if unmade else None
+        await machines.choose_sites(provider, cluster, nodes, installation, unmade)
         async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
             if edit.cluster.wanted is not cluster.wanted:
                 return False
@@ -122,15 +136,36 @@ class ClusterReconciler:
                     edit.cluster, node, turn.seen, undelivered=node.id in undelivered, now=looked_at
                 )
                 _save_intent(edit, provider, turn)
-            installation = await store.installation_id(tx.db)
-        await machines.act(provider, cluster, machine, installation, turns)
+        await machines.act(provider, cluster, installation, turns, login)
         return True
+
+    async def _login(self, cluster: ClusterRecord) -> Login | None:
+        if cluster.registry is None:
+            return None
+        asker, secrets_id = Owned(**cluster.ownership()), cluster.registry.secrets_id
+        try:
+            secrets = await fetch_secrets(self._service.bus, asker, secrets_id)
+        except Refusal as refusal:
+            if refusal.problem.code == "unavailable":
+                raise Retry(refusal.problem.detail) from None
+            return None  # Its job has ended. If the image needs them, the pull says so.
+        return images.login_in(cluster.registry.envs | secrets)
+
+
+async def wake_on_news(service: Service, providers: Providers) -> None:
+    keys = await providers.changed_keys()
+    async with service.transaction() as tx:
+        for cluster_id in await store.clusters_of(tx.db, keys):
+            tx.wake(CLUSTER, cluster_id)
 
 
 def _save_intent(edit: Edit, provider: Provider, turn: Turn) -> None:
     """Committed before the provider is called, so that a crash in the call forgets nothing."""
     node = turn.node
+    if node.state is NodeState.QUEUED and turn.wanted is Status.UP:
+        edit.cluster.deadline = now() + timedelta(seconds=provider.boot_seconds)
     if turn.step in (Step.LAUNCH, Step.START):
+        node.site = turn.site or node.site
         node.called_at, node.settles_at = now(), now() + machines.longest_unseen(provider)
         if not edit.cluster.trouble:  # Retries get no more time.
             edit.cluster.deadline = now() + timedelta(seconds=provider.boot_seconds)
@@ -145,7 +180,11 @@ def _save_intent(edit: Edit, provider: Provider, turn: Turn) -> None:
 async def _record(edit: Edit, turns: list[Turn], config: Config) -> None:
     cluster, by_id = edit.cluster, {node.id: node for node in edit.nodes}
     for turn in turns:
-        await observations.record(edit, by_id[turn.node.id], turn)
+        node = by_id[turn.node.id]
+        await observations.record(edit, node, turn)
+        if cluster.effort.purge and (turn.error or lifecycle.lingers(node)):
+            await observations.forget(edit, node)
+            turn.error = None
     trial = lifecycle.on_trial(cluster, edit.nodes)
     on_trial = {node.id for node in trial}
     refused = [t.error for t in turns if isinstance(t.error, Rejected) and t.node.id in on_trial]

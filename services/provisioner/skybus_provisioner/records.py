@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from skybus_provisioner.providers.protocol import Instance, NodeRef
+from skybus_provisioner.providers.protocol import Fault, Instance, NodeRef
 from skybus_shared.contracts.attempts import Checkout, Progress, Upload
 from skybus_shared.contracts.base import Model, Owned, Ownership, Problem, now
-from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus
+from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus, RegistryAccount
 from skybus_shared.contracts.placement import Demand, Machine, Shortage
+from skybus_shared.spec import Resources
 
 # The kinds of reconciler.
 CLUSTER = "cluster"
@@ -17,6 +18,7 @@ LINK = "link"
 
 class NodeState(StrEnum):
     NEW = "NEW"  # Its launch key is saved. No machine has been seen under it.
+    QUEUED = "QUEUED"  # It exists, and waits for its hardware.
     RUNNING = "RUNNING"
     HALTING = "HALTING"  # Being stopped or terminated. It gets no more links.
     STOPPED = "STOPPED"
@@ -41,6 +43,7 @@ class Effort(Model):
     retry_at: datetime | None = None
     why_waiting: str | None = None
     resting: bool = False  # Until then its nodes are kept stopped, as not all of them would start.
+    purge: bool = False  # Nodes that cannot be terminated are forgotten.
 
 
 class Waiter(Owned):
@@ -71,13 +74,25 @@ class NodeRecord:
     deletes: int = 0  # How many the provider has accepted.
     reclaim_at: datetime | None = None
     usage_id: str | None = None  # Of the interval that is open.
+    site: str | None = None
 
     @property
     def is_cleared(self) -> bool:
         return self.state is NodeState.GONE and self.called_at is None
 
     def ref(self, machine: Machine) -> NodeRef:
-        return NodeRef(key=self.id, region=machine.region, zone=machine.zone)
+        return NodeRef(key=self.id, region=machine.region, zone=machine.zone, site=self.site)
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.instance.fault if self.instance else None
+
+
+class Ports(Model):
+    """What became of the ports that a cluster's head node should have open."""
+
+    opened: list[str] = []
+    error: str | None = None
 
 
 @dataclass
@@ -91,6 +106,9 @@ class ClusterRecord:
     idle_since: datetime
     deadline: datetime | None = None  # Of its present wait, counted from when the work began.
     machine: Machine | None = None  # Of all its nodes. It changes only while there are none.
+    resources: Resources | None = None  # The alternative that the machine meets.
+    registry: RegistryAccount | None = None
+    ports: Ports = field(default_factory=Ports)
     effort: Effort = field(default_factory=Effort)
     wanted: ClusterStatus = ClusterStatus.UP
     why_wanted: str | None = None
@@ -113,6 +131,7 @@ class Script(Model):
     """What one node does in an attempt."""
 
     job_id: int
+    in_container: bool = False
     files: list[Upload | Checkout]
     setup: str | None
     run: str | None

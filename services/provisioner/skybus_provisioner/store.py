@@ -55,6 +55,10 @@ async def existing(db: AsyncConnection, workspace: str, name: str) -> Cluster:
     return cluster
 
 
+async def clusters_of(db: AsyncConnection, node_ids: set[str]) -> set[str]:
+    return set(await db.scalars(sa.select(nodes.c.cluster_id).where(nodes.c.id.in_(node_ids))))
+
+
 async def installation_id(db: AsyncConnection) -> str:
     return str(await db.scalar(sa.select(installation.c.id)))
 

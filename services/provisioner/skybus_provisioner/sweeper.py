@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from skybus_provisioner import store
 from skybus_provisioner.providers import protocol
-from skybus_provisioner.providers.protocol import Listed, NodeRef, Provider
+from skybus_provisioner.providers.protocol import Listed, NodeRef, PartlyListed, Provider
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import CLUSTER, NodeState
 from skybus_provisioner.tables import clusters, nodes, strays
@@ -28,7 +28,7 @@ _CLOUD = sa.literal_column("clusters.machine ->> 'cloud'", sa.Text)
 _LIVE = (
     sa.select(*nodes.c["id", "cluster_id", "state"])
     .join(clusters)
-    .where(sa.text("state <> 'GONE'"))
+    .where(sa.text("(state <> 'GONE' OR called_at IS NOT NULL AND instance -> 'fault' <> 'null')"))
 )
 _OPEN = sa.select(strays).where(strays.c.removed_at.is_(None))
 
@@ -66,8 +66,18 @@ class Sweeper:
 
     async def _sweep(self, cloud: str, provider: Provider, installation: str) -> None:
         # A key is saved before its machine is made, so records read later know all that is listed.
-        async with asyncio.timeout(provider.call_seconds):
-            listing = await provider.list_owned(installation)
+        try:
+            async with asyncio.timeout(provider.call_seconds):
+                listing = await provider.list_owned(installation)
+        except PartlyListed as partly:
+            await self._compare(cloud, provider, installation, partly.listed)
+            raise
+        await self._compare(cloud, provider, installation, listing)
+
+    async def _compare(
+        self, cloud: str, provider: Provider, installation: str, listing: list[Listed]
+    ) -> None:
+        """Nothing follows from a machine's absence here but a question about that machine."""
         ours = {
             each.node.key: each
             for each in listing
@@ -112,7 +122,7 @@ class Sweeper:
                 log.warning(message, stray.instance_id, cloud, f"{stray.remove_at:%F %T} UTC")
 
     async def _follow_up(self, provider: Provider, stray: Stray, *, is_listed: bool) -> None:
-        node = NodeRef(key=stray.key, region=stray.region, zone=stray.zone)
+        node = NodeRef(key=stray.key, region=stray.region, zone=stray.zone, site=stray.site)
         row = (strays.c.cloud == stray.cloud) & (strays.c.key == stray.key)
         remove_at = stray.found_at + self._grace()
         exists, error = True, None
@@ -140,4 +150,6 @@ def _disagree(state: NodeState, listed: Listed | None) -> bool:
     """If so, the cluster's reconciler asks the provider about that one machine."""
     if listed is None:
         return state is not NodeState.NEW
+    if listed.instance.fault or listed.instance.waiting:
+        return state is NodeState.RUNNING
     return state is not (NodeState.RUNNING if listed.instance.running else NodeState.STOPPED)

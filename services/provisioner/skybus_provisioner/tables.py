@@ -3,11 +3,12 @@
 import sqlalchemy as sa
 
 from skybus_provisioner.providers.protocol import Instance
-from skybus_provisioner.records import Effort, NodeState, Role, Script, Waiter
+from skybus_provisioner.records import Effort, NodeState, Ports, Role, Script, Waiter
 from skybus_shared.contracts.attempts import Progress
-from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus
+from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus, RegistryAccount
 from skybus_shared.contracts.placement import Demand, Machine
 from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
+from skybus_shared.spec import Resources
 
 metadata = sa.MetaData()
 
@@ -28,6 +29,9 @@ clusters = sa.Table(
     sa.Column("created_at", TIME, nullable=False),
     sa.Column("demand", Json(Demand), nullable=False),
     sa.Column("machine", Json(Machine)),
+    sa.Column("resources", Json(Resources)),
+    sa.Column("registry", Json(RegistryAccount)),
+    sa.Column("ports", Json(Ports), nullable=False),
     sa.Column("effort", Json(Effort), nullable=False),
     sa.Column("wanted", named(ClusterStatus), nullable=False),
     sa.Column("why_wanted", sa.Text),
@@ -76,6 +80,7 @@ nodes = sa.Table(
     sa.Column("deletes", sa.Integer, nullable=False),
     sa.Column("reclaim_at", TIME),
     sa.Column("usage_id", sa.Text),
+    sa.Column("site", sa.Text),
     sa.Index("ix_nodes_cluster", "cluster_id"),
     sa.Index("ix_nodes_live", "id", postgresql_where=sa.text("state <> 'GONE'")),
 )
@@ -162,6 +167,7 @@ strays = sa.Table(
     *owner_columns(),
     sa.Column("region", sa.Text),
     sa.Column("zone", sa.Text),
+    sa.Column("site", sa.Text),
     sa.Column("instance_id", sa.Text, nullable=False),
     sa.Column("cluster_name", sa.Text),
     sa.Column("found_at", TIME, nullable=False),

@@ -49,6 +49,7 @@ class Cluster(Owned):
     machine: Machine | None
     hourly_price: float = Field(description="Dollars, for all its machines that are running now.")
     nodes: list[Node]
+    ports: list[str] = Field(default=[], description="Of its head node, as 80 or 8000-8010.")
     autostop: AutostopRule | None
     stops: int = Field(description="How many times it has been told to stop.")
     created_at: datetime
@@ -79,6 +80,13 @@ class ClusterEvent(Event, noun="cluster"):
         )
 
 
+class RegistryAccount(Model):
+    """Where a task's image is pulled from. What is not given here is among its secrets."""
+
+    envs: dict[str, str]
+    secrets_id: str
+
+
 class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
     """Creates the cluster, or reuses and starts the one with this name."""
 
@@ -88,6 +96,7 @@ class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
     resize: bool = False
     free_only: bool = False  # Nobody has agreed to a price.
     autostop: AutostopRule | Literal[False] | None  # None keeps the rule that it has.
+    registry: RegistryAccount | None = None
     job_uid: str | None  # The job that will follow. The cluster is not idle until it ends.
 
 
@@ -103,6 +112,7 @@ class StopCluster(Command, to="provisioner", name="stop_cluster"):
 
 class TerminateCluster(Command, to="provisioner", name="terminate_cluster"):
     name: str
+    purge: bool = False  # Forget the nodes that cannot be terminated.
 
 
 class SetAutostop(Command, to="provisioner", name="set_autostop"):
@@ -129,6 +139,18 @@ class ExpectJob(Command, to="provisioner", name="expect_job"):
 class GetCluster(Query[Cluster], to="provisioner", name="get_cluster"):
     name: str
     id: str | None = None  # Asks for this one of the clusters that had the name, ended or not.
+
+
+class Endpoint(Model):
+    port: str = Field(description="On the head node, as 80 or 8000-8010.")
+    address: str | None = Field(description="HOST:PORT, or a URL.")
+    note: str | None = Field(default=None, description="Who can reach it, or why nobody can.")
+
+
+class ListEndpoints(Query[Page[Endpoint]], to="provisioner", name="list_endpoints"):
+    seconds = 20
+
+    name: str
 
 
 class ListClusters(Query[Page[Cluster]], to="provisioner", name="list_clusters"):

@@ -67,6 +67,7 @@ class Stray(Owned):
     cloud: str
     region: str | None
     zone: str | None
+    site: str | None = Field(default=None, description="The provider's own note of where it is.")
     key: str
     instance_id: str
     cluster_name: str | None = Field(description="As its tags say.")

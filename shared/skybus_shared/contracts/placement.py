@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Problem, Query
-from skybus_shared.spec import Resources
+from skybus_shared.spec import Resources, TaskConfig
 
 Scope = Literal["zone", "region", "cloud"]
 STOP = "stop"  # In a machine's features: it can be stopped and started again.
@@ -28,15 +28,24 @@ class Machine(Model):
     accelerators: dict[str, int | float] | None = None
     gpu_memory: float | None = Field(default=None, description="Gigabytes, for one GPU.")
     gpu_vendor: str | None = None
+    image: str | None = Field(default=None, description="The container image that was asked for.")
     features: list[str] = Field(
-        default=[], description="The optional `resources` settings that take effect, and `stop`."
+        default=[],
+        description="The optional `resources` and `config` settings that take effect, and `stop`.",
     )
 
 
 class Host(Machine):
-    """One of the team's own machines. The nodes on it share its CPUs and memory."""
+    """One of the team's own machines, or several that are alike. It has one model of GPU."""
 
+    name: str | None = None
+    count: int = 1
     free_gpus: int = 0
+    free_cpus: float | None = Field(default=None, description="None if its nodes share them all.")
+    free_memory: float | None = None
+    scales: bool = Field(default=False, description="It is not there yet, but may be added.")
+    gpu_tasks_only: bool = Field(default=False, description="Unless its zone is named.")
+    slice_nodes: int | None = Field(default=None, description="It is taken whole, by so many.")
 
 
 class Offer(Model):
@@ -69,6 +78,18 @@ class Abilities(Model):
     max_nodes: int | None = Field(default=None, description="In one cluster.")
     stops: bool = False
     stops_spot: bool = False
+    queues: bool = Field(default=False, description="A node can wait for hosts that are taken.")
+    spreads: bool = Field(default=False, description="Each of a cluster's nodes needs its own host.")
+
+
+class Part(Model):
+    """A host, a context or a cluster that a provider was told of."""
+
+    region: str
+    host: str | None = None
+    works: bool | None = Field(description="None until it has answered.")
+    detail: str
+    hint: str | None = None
 
 
 class ProviderStatus(Model):
@@ -84,10 +105,25 @@ class ProviderStatus(Model):
     hosts: list[Host] = Field(default=[], description="The team's own machines.")
     offers: list[Offer] = Field(default=[], description="In place of the catalog's price list.")
     egress: Tariff | None = None
+    parts: list[Part] = []
+
+    @property
+    def is_own_hardware(self) -> bool:
+        return bool(self.hosts or self.parts)
+
+
+class Concern(Model):
+    """A place whose news is worth a short wait. What is left out stands for any."""
+
+    cloud: str | None = None
+    region: str | None = None
 
 
 class CheckProviders(Query[Page[ProviderStatus]], to="provisioner", name="check_providers"):
-    pass
+    seconds = 20
+
+    concerns: list[Concern] = []
+    afresh: bool = False  # Ask each of those places now, and wait also for the slow ones.
 
 
 class Demand(Model):
@@ -100,6 +136,10 @@ class Demand(Model):
     estimated_duration: float | None = None  # Seconds.
     inputs: dict[str, float] = {}  # Gigabytes, by URL.
     outputs: dict[str, float] = {}
+    config: TaskConfig | None = None
+
+    def concerns(self) -> list[Concern]:
+        return list({Concern(cloud=each.cloud, region=each.region) for each in self.resources})
 
 
 class Shortage(Model):

@@ -8,6 +8,8 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
+import stat
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -67,6 +69,18 @@ def remove_links(home: Path) -> None:
             os.rmdir(folder)
     if links:  # Kept for `restore_links`, when a stopped node starts again.
         write_json(path, [{**link, "folders": []} for link in links])
+
+
+def remove_tree(tree: Path) -> None:
+    """Also removes read-only folders, such as Go's module cache, but never enters a mount."""
+    tree.chmod(stat.S_IRWXU)
+    for parent, folders, _ in os.walk(tree):
+        for path in (Path(parent, name) for name in folders):
+            if path.is_mount():
+                raise OSError(f"{path} is a mount; unmount it, so that it is not emptied")
+            if not path.is_symlink() and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                path.chmod(stat.S_IRWXU)
+    shutil.rmtree(tree)
 
 
 def make_link(home: Path, path: Path, target: Path) -> None:

@@ -106,6 +106,12 @@ def mark_self() -> int | None:
     return None
 
 
+def unmark_self() -> None:
+    if sys.platform == "linux":
+        hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
+        resource.setrlimit(_RLIMIT_LOCKS, (hard, hard))
+
+
 def mark_of(process: Process) -> int | None:
     if sys.platform == "linux":
         with suppress(OSError, ValueError):

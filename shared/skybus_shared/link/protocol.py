@@ -16,6 +16,9 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 VERSION = 1
+# In the state folder. Whoever learns that the node will end writes why, and then the Unix time.
+NOTICE_FILE = "notice"
+HOST_HOME = "SKYBUS_HOST_HOME"  # The variable that has the user's own home, on a shared host.
 MAX_BLOBS_PER_REQUEST = 1000
 MIN_MASKED_BYTES = 4  # Masking "1" or "}" would ruin the log, and show what the value is.
 
@@ -31,7 +34,7 @@ class Hello(TypedDict):
 
 
 class Step(TypedDict, total=False):
-    kind: Literal["files", "git", "setup", "run"]
+    kind: Literal["image", "files", "git", "setup", "run"]
     destination: str  # files, git
     upload: str  # files: the digest of a manifest
     order: int  # files: what a step of a higher order has written stays
@@ -66,7 +69,18 @@ class IdleRule(TypedDict):
     idle_seconds: float  # With no attempt running...
     away_seconds: float  # ...and this long with no link.
     deadline_seconds: float | None  # Or from now, whatever is running, again with no link.
+    owed_seconds: float  # In place of `away_seconds`, while it holds what is not yet delivered.
     command: list[str]  # Stops the machine. The agent runs it last, then exits.
+
+
+class Container(TypedDict):
+    """Where the node's scripts run, if not on the node itself."""
+
+    name: str
+    image: str
+    engines: list[str]  # The first that works is used: docker, podman, pyxis or apptainer.
+    options: list[str]  # For Docker or Podman.
+    gpus: list[str]
 
 
 class Desired(TypedDict):
@@ -74,6 +88,7 @@ class Desired(TypedDict):
     shared_host: bool  # The machine is not ours: write nothing outside the home folder.
     attempts: list[DesiredAttempt]  # An attempt that is left out is ended and forgotten.
     idle_rule: IdleRule | None
+    container: Container | None
 
 
 class Report(TypedDict):

@@ -28,6 +28,7 @@ class Config(BaseModel):
     jobs_per_node: int = Field(default=64, ge=1)
     cancel_grace_seconds: float = Field(default=10, ge=0, le=3600)
     autostop_away_seconds: float = Field(default=60, ge=1, le=3600)
+    autostop_owed_seconds: float = Field(default=3600, ge=0, le=365 * 86_400)
     retry_until_up_seconds: float = Field(default=30, ge=0.1, le=3600)
     sweep_seconds: float = Field(default=60, ge=1, le=86_400)
     stray_grace_seconds: float = Field(default=600, ge=0, le=365 * 86_400)

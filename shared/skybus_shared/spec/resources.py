@@ -203,6 +203,14 @@ class Resources(Section):
     priority_class: str | None = None
     volumes: list[Disk] = Field(default_factory=list)
 
+    def container_image(self, region: str | None) -> str | None:
+        image = self.image_id
+        if isinstance(image, dict):
+            if "docker" in image:
+                return image["docker"].removeprefix("docker:")
+            image = image.get(region or "")
+        return image.removeprefix("docker:") if image and image.startswith("docker:") else None
+
     @field_validator("cloud")
     @classmethod
     def _tpus_imply_a_cloud(cls, cloud: str | None, info: ValidationInfo) -> str | None:

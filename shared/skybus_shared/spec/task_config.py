@@ -87,3 +87,15 @@ class TaskConfig(Section):
     azure: AzureConfig | None = None
     slurm: SlurmConfig | None = None
     vast: VastConfig | None = None
+
+    def written(self) -> list[str]:
+        """The settings that it gives inside a section, as `config.slurm.quota`."""
+        sections = self.model_dump(exclude_defaults=True, exclude={"hooks", "active_workspace"})
+        return [f"config.{section}.{key}" for section in sections for key in sections[section]]
+
+    def zone_on(self, cloud: str, *, with_gpus: bool) -> str | None:
+        """A Slurm partition is a zone, and may be named here instead of in `infra`."""
+        if cloud != "slurm" or self.slurm is None:
+            return None
+        named = self.slurm.sbatch_options.get("partition")
+        return str(named) if named else None if with_gpus else self.slurm.cpu_partition

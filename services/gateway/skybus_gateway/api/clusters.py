@@ -81,6 +81,7 @@ async def launch(write: Writes, body: LaunchBody) -> Response:
         demand=submissions.demand_of(task, body.autostop(task)),
         autostop=body.autostop(task),
         **body.model_dump(include={"retry_until_up", "resize", "free_only"}),
+        registry=submissions.registry_account(task, job),
         job_uid=job.uid if job else None,
     )
     return await write.send(
@@ -114,6 +115,12 @@ async def get_cluster(call: Reading, name: ClusterName) -> Cluster:
     return await call.ask(clusters.GetCluster(**call.caller.ownership(), name=name))
 
 
+@router.get("/{name}/endpoints")
+async def list_endpoints(call: Reading, name: ClusterName) -> Page[clusters.Endpoint]:
+    """Where each of its `ports` is reached."""
+    return await call.ask(clusters.ListEndpoints(**call.caller.ownership(), name=name))
+
+
 @router.get("/{name}/history")
 async def get_history(call: Reading, name: ClusterName) -> History:
     """Each place that it tried, and when its nodes ran at what price. Also once it is gone."""
@@ -121,11 +128,14 @@ async def get_history(call: Reading, name: ClusterName) -> History:
 
 
 @router.delete("/{name}", **ANSWERS)
-async def down(write: Writes, name: ClusterName) -> Response:
+async def down(
+    write: Writes,
+    name: ClusterName,
+    purge: Annotated[bool, Query(description="Forget nodes that cannot be terminated.")] = False,
+) -> Response:
     """Cancel its jobs, collect their output, and terminate its machines."""
-    return await write.send(
-        "down", name, clusters.TerminateCluster(**write.caller.ownership(), name=name)
-    )
+    command = clusters.TerminateCluster(**write.caller.ownership(), name=name, purge=purge)
+    return await write.send("down", name, command)
 
 
 @router.post("/{name}/stop", **ANSWERS)

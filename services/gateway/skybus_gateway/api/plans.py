@@ -1,6 +1,7 @@
 """Routes that say where work would run, and what there is to run it on."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -14,7 +15,7 @@ from skybus_gateway.api.tasks import TaskBody, task_route
 from skybus_shared import fit, spec
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus, GetCluster
-from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
+from skybus_shared.contracts.placement import CheckProviders, Concern, ProviderStatus
 from skybus_shared.contracts.plans import (
     Candidate,
     LaunchPlan,
@@ -61,7 +62,7 @@ async def plan(call: Reading, body: PlanBody) -> Plan:
         minimize=body.minimize,
         clouds=[] if body.clouds and "all" in body.clouds else body.clouds,
         for_launch=False,
-        providers=await _providers(call),
+        providers=await _providers(call, {each for task in tasks for each in task.concerns()}),
     )
     made = await call.ask(question)
     return made.model_copy(update={"warnings": loaded.warnings + made.warnings})
@@ -77,7 +78,8 @@ async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
     demand = submissions.demand_of(task, body.autostop(task))
     if body.cluster and (cluster := await _reusable(call, body.cluster)):
         return _reuse(cluster, task, warnings, resize=body.resize)
-    providers = await bus.ask(CheckProviders(**call.caller.ownership()), patience=0)
+    check = CheckProviders(**call.caller.ownership(), concerns=demand.concerns())
+    providers = await bus.ask(check, patience=0)
     question = MakePlan(
         **call.caller.ownership(),
         tasks=[TaskDemand(**dict(demand), name=task.name)],
@@ -111,7 +113,7 @@ def _reuse(cluster: Cluster, task: Task, warnings: list[str], *, resize: bool) -
         **dict(machine),
         hours=hours,
         cost=machine.hourly_price * size * hours,
-        notes=fit.unheeded(wanted, machine),
+        notes=fit.unheeded(wanted, machine, task.config),
     )
     return LaunchPlan(
         tasks=[TaskPlan(name=task.name, num_nodes=size, choice=choice)],
@@ -143,7 +145,7 @@ async def list_gpus(
         cloud=wanted.cloud,
         region=wanted.region,
         all_regions=all_regions,
-        providers=await _providers(call),
+        providers=await _providers(call, [Concern(cloud=wanted.cloud, region=wanted.region)]),
     )
     offered, in_use = await asyncio.gather(
         call.ask(question), call.ask(ListClusterGpus(**call.caller.ownership()))
@@ -159,5 +161,6 @@ def _is_asked_for(row: GpuRow, wanted: Resources, model: str | None) -> bool:
     )
 
 
-async def _providers(call: Call) -> list[ProviderStatus]:
-    return (await call.ask(CheckProviders(**call.caller.ownership()))).items
+async def _providers(call: Call, concerns: Iterable[Concern]) -> list[ProviderStatus]:
+    check = CheckProviders(**call.caller.ownership(), concerns=list(concerns))
+    return (await call.ask(check)).items

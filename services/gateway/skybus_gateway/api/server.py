@@ -1,16 +1,16 @@
 """Routes about the server itself, and for checking a task before it is launched."""
 
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from skybus_gateway.api.context import Reading
 from skybus_gateway.api.tasks import TaskBody, task_route
 from skybus_shared import spec
 from skybus_shared.contracts.base import Page
-from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
+from skybus_shared.contracts.placement import CheckProviders, Concern, ProviderStatus
 
 router = APIRouter(prefix="/v1", tags=["server"])
 
@@ -41,9 +41,17 @@ async def get_info(call: Reading) -> ServerInfo:
 
 
 @router.get("/providers")
-async def check_providers(call: Reading) -> Page[ProviderStatus]:
+async def check_providers(
+    call: Reading,
+    infra: Annotated[
+        list[str] | None,
+        Query(max_length=100, description="Ask only these anew, as `ssh` or `ssh/lab`."),
+    ] = None,
+) -> Page[ProviderStatus]:
     """What can be launched on, with the settings and credentials of this moment."""
-    return await call.ask(CheckProviders(**call.caller.ownership()))
+    places = (place.partition("/") for place in infra or [""])
+    concerns = [Concern(cloud=cloud or None, region=region or None) for cloud, _, region in places]
+    return await call.ask(CheckProviders(**call.caller.ownership(), concerns=concerns, afresh=True))
 
 
 @task_route(router, "/validate")

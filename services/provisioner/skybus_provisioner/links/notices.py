@@ -1,11 +1,11 @@
-"""Hears of a preemption from the node itself, which is where clouds announce it."""
+"""Hears that a node will end from the node itself, which is where that is announced."""
 
 import asyncio
 import logging
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from skybus_provisioner import failover
+from skybus_provisioner import failover, lifecycle
 from skybus_provisioner.editing import editing
 from skybus_provisioner.records import NodeRecord
 from skybus_shared.contracts.base import now
@@ -46,6 +46,7 @@ async def _record(lease: Lease, warned: NodeRecord, moment: datetime) -> None:
     async with lease.transaction() as tx, editing(tx, warned.cluster_id) as edit:
         if (node := edit.running_node(warned.id)) and not node.reclaim_at:
             node.reclaim_at = moment
-            edit.note(f"will be preempted at {moment:%H:%M:%S} UTC", node)
-            failover.note_preemption(edit, "reclaiming")
+            edit.note(lifecycle.notice_of(node), node)
+            if edit.cluster.machine and edit.cluster.machine.use_spot:
+                failover.note_preemption(edit, "reclaiming")
             edit.wake()

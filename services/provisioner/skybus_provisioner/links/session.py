@@ -30,7 +30,7 @@ _clusters, _nodes, _assignments = tables.clusters, tables.nodes, tables.assignme
 # One statement, so that the version is that of the assignments it comes with.
 _WANTED = (
     sa.select(
-        *_clusters.c["wanted", "desired_version", "autostop", "idle_since"],
+        *_clusters.c["wanted", "desired_version", "autostop", "idle_since", "machine", "demand"],
         _clusters.c.workspace.label("cluster_workspace"),
         *_nodes.c["state", "instance"],
         _assignments,
@@ -133,13 +133,16 @@ class Session:
             cluster = await through_outages(self._load)
             attempts, owed = await self._attempts(shutting_down=cluster.wanted != ClusterStatus.UP)
             idle_for = (now() - cluster.idle_since).total_seconds()
-            away = self._config.last_good().autostop_away_seconds
+            machine, instance, config = cluster.machine, cluster.instance, self._config.last_good()
             desired: protocol.Desired = {
                 "version": cluster.desired_version,
-                "shared_host": cluster.instance.shared_host,
+                "shared_host": instance.shared_host,
                 "attempts": attempts,
                 "idle_rule": translation.idle_rule(
-                    cluster.autostop, idle_for, cluster.instance, away
+                    cluster.autostop, idle_for, machine, instance, config
+                ),
+                "container": translation.container_of(
+                    self._node.id, machine, instance, cluster.demand.config
                 ),
             }
             if desired != sent:
@@ -180,7 +183,7 @@ class Session:
             "steps": translation.steps_of(script),
             "env": script.envs,
             "secrets": secrets,
-            "own_python": True,
+            "own_python": self._node.instance is None or self._node.instance.own_python,
             "grace_seconds": self._config.last_good().cancel_grace_seconds,
         }
 

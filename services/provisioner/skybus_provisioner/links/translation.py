@@ -10,14 +10,17 @@ from skybus_provisioner.records import Assignment, Script
 from skybus_shared.contracts.attempts import Phase, Progress, Upload
 from skybus_shared.contracts.base import Model
 from skybus_shared.contracts.clusters import AutostopRule
+from skybus_shared.contracts.placement import STOP, Machine
 from skybus_shared.link import protocol
 from skybus_shared.link.frames import printable
 from skybus_shared.manifest import DIGEST_PATTERN
+from skybus_shared.runtime.config import Config
+from skybus_shared.spec import TaskConfig
 
 Text = Annotated[str, AfterValidator(lambda text: printable(text[:1000].encode()))]
 Offset = Annotated[int, Field(ge=0, le=2**60)]
 Moment = Annotated[float, Field(ge=0, le=2**35)]
-_PHASES = {"files": Phase.FILES, "git": Phase.FILES, "setup": Phase.SETUP, "run": Phase.RUN}
+_PHASES = {**dict.fromkeys(("image", "files", "git"), Phase.FILES), "setup": Phase.SETUP, "run": Phase.RUN}
 
 
 class Hello(Model):
@@ -55,7 +58,8 @@ class BlobRequest(Model):
 def steps_of(script: Script | None) -> list[protocol.Step]:
     if script is None:
         return []
-    steps: list[protocol.Step] = [
+    steps: list[protocol.Step] = [{"kind": "image"}] if script.in_container else []
+    steps += [
         {
             "kind": "files",
             "upload": source.manifest,
@@ -110,15 +114,31 @@ def _time_of(moment: float | None) -> datetime | None:
     return datetime.fromtimestamp(moment, UTC) if moment else None
 
 
+def container_of(
+    node_id: str, machine: Machine, instance: Instance, config: TaskConfig | None
+) -> protocol.Container | None:
+    if not (machine.image and instance.engines):
+        return None
+    return {
+        "name": f"skybus-{node_id}",
+        "image": machine.image,
+        "engines": instance.engines,
+        "options": config.docker.run_options if config and config.docker else [],
+        "gpus": instance.gpus,
+    }
+
+
 def idle_rule(
-    rule: AutostopRule | None, idle_for: float, instance: Instance, away_seconds: float
+    rule: AutostopRule | None, idle_for: float, machine: Machine, instance: Instance, config: Config
 ) -> protocol.IdleRule | None:
     if rule is None or instance.halt_command is None:
         return None
-    seconds = rule.idle_minutes * 60
+    seconds, away = rule.idle_minutes * 60, config.autostop_away_seconds
     return {
         "idle_seconds": seconds,
-        "away_seconds": away_seconds,
+        "away_seconds": away,
+        # One that cannot be started again would take its jobs' outcomes and output with it.
+        "owed_seconds": away if STOP in machine.features else max(away, config.autostop_owed_seconds),
         "deadline_seconds": max(seconds - idle_for, 0) if rule.wait_for == "none" else None,
         "command": instance.halt_command,
     }

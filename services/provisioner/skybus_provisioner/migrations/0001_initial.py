@@ -29,6 +29,9 @@ def upgrade() -> None:
         sa.Column("created_at", TIME, nullable=False),
         sa.Column("demand", JSONB, nullable=False),
         sa.Column("machine", JSONB),
+        sa.Column("resources", JSONB),
+        sa.Column("registry", JSONB),
+        sa.Column("ports", JSONB, nullable=False),
         sa.Column("effort", JSONB, nullable=False),
         sa.Column("wanted", sa.String(32), nullable=False),
         sa.Column("why_wanted", sa.Text),
@@ -76,6 +79,7 @@ def upgrade() -> None:
         sa.Column("deletes", sa.Integer, nullable=False),
         sa.Column("reclaim_at", TIME),
         sa.Column("usage_id", sa.Text),
+        sa.Column("site", sa.Text),
     )
     op.create_index("ix_nodes_cluster", "nodes", ["cluster_id"])
     op.create_index("ix_nodes_live", "nodes", ["id"], postgresql_where=sa.text("state <> 'GONE'"))
@@ -158,6 +162,7 @@ def upgrade() -> None:
         sa.Column("workspace", sa.Text, nullable=False),
         sa.Column("region", sa.Text),
         sa.Column("zone", sa.Text),
+        sa.Column("site", sa.Text),
         sa.Column("instance_id", sa.Text, nullable=False),
         sa.Column("cluster_name", sa.Text),
         sa.Column("found_at", TIME, nullable=False),

@@ -21,11 +21,13 @@ from skybus_provisioner.providers.protocol import (
     Provider,
     ProviderError,
     Rejected,
+    SupportsSites,
     SupportsStop,
+    SupportsSurvey,
     Throttled,
 )
 from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.placement import Machine
+from skybus_shared.contracts.placement import Machine, ProviderStatus
 from skybus_shared.link import bootstrap, bundle, protocol
 
 Result = TypeVar("Result")
@@ -45,16 +47,23 @@ class Bench:
         machine = machine or self.machine
         tags = {INSTALLATION_TAG: installation or self.installation, CLUSTER_TAG: "contract"}
         place = {"region": machine.region, "zone": machine.zone}
-        self.requests.append(
-            NodeRequest(key=new_id(), **place, index=0, machine=machine, tags=tags)
-        )
-        return self.requests[-1]
+        key = new_id()
+        request = NodeRequest(key=key, **place, index=0, machine=machine, tags=tags, group=[key])
+        if isinstance(self.build(), SupportsSites):
+            [site] = self.call(lambda provider: _with_sites(provider).choose_sites([request], []))
+            request = request.model_copy(update={"site": site})
+        self.requests.append(request)
+        return request
 
     def call(self, use: Callable[[Provider], Awaitable[Result]]) -> Result:
         async def once() -> Result:
             provider = self.build()
-            async with asyncio.timeout(provider.call_seconds):
-                return await use(provider)
+            try:
+                async with asyncio.timeout(provider.call_seconds):
+                    return await use(provider)
+            finally:
+                if isinstance(provider, SupportsSurvey):
+                    await provider.close()
 
         for tries in range(1, 30):
             try:
@@ -123,7 +132,12 @@ class ProviderContract:
             bench.remove(request)
 
     def test_its_status_matches_what_it_can_do(self, bench: Bench) -> None:
-        status = bench.call(lambda provider: provider.check())
+        async def check(provider: Provider) -> ProviderStatus:
+            if isinstance(provider, SupportsSurvey):
+                await provider.survey([None], is_named=True, afresh=True)
+            return await provider.check()
+
+        status = bench.call(check)
         assert (status.name, status.enabled) == (bench.machine.cloud, True), status.detail
         assert status.abilities.stops == isinstance(bench.build(), SupportsStop)
         assert not (status.hosts and status.offers)
@@ -155,12 +169,15 @@ class ProviderContract:
     def test_a_refusal_is_typed_and_leaves_nothing(
         self, bench: Bench, unobtainable: Machine
     ) -> None:
-        request = bench.request(unobtainable)
-        with pytest.raises(Rejected) as refusal:
+        def launch() -> None:
+            request = bench.request(unobtainable)  # Its site may be refused already.
             bench.call(lambda provider: provider.launch(request))
+
+        with pytest.raises(Rejected) as refusal:
+            launch()
         assert str(refusal.value), "the user is shown this message"
         time.sleep(bench.build().settle_seconds)
-        assert bench.find(request) is None
+        assert not any(map(bench.find, bench.requests))
         assert bench.listed() == {}
 
     def test_the_agent_starts_through_its_stream(self, bench: Bench) -> None:
@@ -204,6 +221,11 @@ class ProviderContract:
         with suppress(ProviderError, OSError):  # The stream may go down with the machine.
             bench.shell(request, shlex.join(instance.halt_command))
         bench.wait_for_stop(request)
+
+
+def _with_sites(provider: Provider) -> SupportsSites:
+    assert isinstance(provider, SupportsSites)
+    return provider
 
 
 def _stoppable(provider: Provider) -> SupportsStop:

@@ -83,10 +83,10 @@ class ProcessNodes:
         folder = self.folder(name)
         # The files beside the home go last: they show that there is something left to remove.
         if folder.home.exists():
-            _remove_tree(folder.home)
+            leftovers.remove_tree(folder.home)
         with self.locked():
             if folder.root.exists():
-                _remove_tree(folder.root)
+                leftovers.remove_tree(folder.root)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -125,15 +125,3 @@ def write_durably(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file)
     partial.replace(path)
-
-
-def _remove_tree(tree: Path) -> None:
-    """Also removes read-only folders, such as Go's module cache, but never enters a mount."""
-    tree.chmod(stat.S_IRWXU)
-    for parent, folders, _ in os.walk(tree):
-        for path in (Path(parent, name) for name in folders):
-            if path.is_mount():
-                raise ProviderError(f"{path} is a mount; unmount it, so that it is not emptied")
-            if not path.is_symlink() and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-                path.chmod(stat.S_IRWXU)
-    shutil.rmtree(tree)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
@@ -11,8 +11,11 @@ from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 from pydantic import BaseModel
 
 from skybus_shared.contracts.base import Model
+from skybus_shared.contracts.clusters import Endpoint
 from skybus_shared.contracts.inventory import SimInstance
 from skybus_shared.contracts.placement import Machine, ProviderStatus, Scope
+from skybus_shared.link.images import Login
+from skybus_shared.spec import Resources, TaskConfig
 
 ByteStream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Command = Callable[[str], list[str]]  # Takes the path of the node's Python.
@@ -60,23 +63,51 @@ class QuotaExceeded(Rejected):
     usual_scope = "region"
 
 
+class PartlyListed(ProviderError):
+    """Some places did not answer `list_owned`. What the others have is still swept."""
+
+    def __init__(self, message: str, listed: "list[Listed]") -> None:
+        super().__init__(message)
+        self.listed = listed
+
+
 @dataclass(frozen=True)
 class ProviderContext:
     settings: Any  # The provider's section of config.yaml, as its `settings_model`.
     environ: Mapping[str, str]  # The user's current variables; read this, not os.environ.
     folder: Path  # For the provider's own files.
+    config_folder: Path = Path()
+    # Call it with a node's key, and `find` is asked about that node at once.
+    notify: Callable[[str], None] = field(default=lambda key: None, compare=False)
+
+    def path(self, written: str) -> Path:
+        """A path from config.yaml, which may start with ~ or be relative to that file."""
+        return self.config_folder / Path(written).expanduser()
 
 
 class NodeRef(Model):
     key: str  # Saved before the first call. No two machines are ever launched under one.
     region: str | None = None
     zone: str | None = None
+    site: str | None = None  # What `choose_sites` said, saved before the launch.
 
 
 class NodeRequest(NodeRef):
     index: int
     machine: Machine
     tags: dict[str, str]
+    group: list[str] = []  # The keys of the nodes that are launched together, this one among them.
+    resources: Resources = Resources()  # The task's alternative that the machine meets.
+    config: TaskConfig = TaskConfig()
+    login: Login | None = None  # For the image's registry.
+
+
+class Fault(Model):
+    """Why a machine will never run, or has ended for good."""
+
+    reason: str
+    kind: Literal["capacity", "quota", "rejection", "failure"] = "failure"
+    scope: Scope = "zone"  # With `kind`, what a launch that meets it should try next.
 
 
 class Instance(Model):
@@ -89,6 +120,12 @@ class Instance(Model):
     halt_command: list[str] | None  # Run on the node, this stops it.
     # A shell line for the node. It waits for a preemption notice, then prints its Unix time.
     notice_command: str | None = None
+    notice_means: str = "will be preempted"
+    waiting: str | None = None  # Why it has no hardware yet, as in a queue. It is not billed.
+    fault: Fault | None = None  # It is then only waiting to be terminated.
+    remark: str | None = None  # For the provisioning log, once it runs.
+    engines: list[str] = []  # With which the agent may run the machine's image, best first.
+    own_python: bool = True  # False where the image's own Python must be left in front.
 
 
 class Listed(Model):
@@ -98,7 +135,7 @@ class Listed(Model):
 
 
 class Provider(Protocol):
-    """Built anew whenever its settings or the environment change, so it keeps no state."""
+    """Built anew whenever its settings or the environment change, so it keeps only caches."""
 
     settings_model: ClassVar[type[BaseModel]]
     settle_seconds: float  # How long a new machine may be missing from `find`.
@@ -135,6 +172,35 @@ class SupportsStop(Protocol):
 
 
 @runtime_checkable
+class SupportsSites(Protocol):
+    """For a provider that needs more than a key and a place to find a node again."""
+
+    async def choose_sites(self, requests: list[NodeRequest], taken: list[str]) -> list[str]:
+        """One for each request. It creates nothing. `taken` has those of the other nodes."""
+
+
+@runtime_checkable
+class SupportsSurvey(Protocol):
+    """For a provider of many places. Its `check` only tells what it last heard from them."""
+
+    async def survey(self, regions: list[str | None], *, is_named: bool, afresh: bool) -> None:
+        """Asks these places for news, and waits a little. None stands for all of them."""
+
+    async def close(self) -> None:
+        """Lets go of its connections, once the streams that use them have ended."""
+
+
+@runtime_checkable
+class SupportsPorts(Protocol):
+    """Without it, a port is reached at the node's own address. `terminate` closes them."""
+
+    async def open_ports(self, head: NodeRequest) -> None:
+        """Those in `head.resources`. It is called again when there are more."""
+
+    async def endpoints(self, head: NodeRequest) -> list[Endpoint]: ...
+
+
+@runtime_checkable
 class SupportsSimulation(Protocol):
     """The cloud's own side of things, which only a simulated one can show."""
 
@@ -143,3 +209,8 @@ class SupportsSimulation(Protocol):
     async def preempt(
         self, names: list[str] | None, notice_seconds: float
     ) -> list[SimInstance]: ...
+
+
+def at_address(host: str | None, ports: list[str], note: str | None = None) -> list[Endpoint]:
+    host = f"[{host}]" if host and ":" in host else host
+    return [Endpoint(port=port, address=host and f"{host}:{port}", note=note) for port in ports]

@@ -4,18 +4,21 @@ import asyncio
 import json
 import logging
 import time
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
 from pydantic import ConfigDict, create_model
 
-from skybus_provisioner.providers.protocol import Provider, ProviderContext, ProviderError
-from skybus_shared.contracts.placement import ProviderStatus
+from skybus_provisioner.providers.protocol import Provider, ProviderContext, ProviderError, SupportsSurvey
+from skybus_shared.contracts.placement import Concern, ProviderStatus
 from skybus_shared.runtime.config import Config, LiveFile, live_config
 from skybus_shared.runtime.settings import Settings
+from skybus_shared.runtime.waiting import woken
 
 log = logging.getLogger(__name__)
 _CHECK_SECONDS = 4
+_SURVEY_SECONDS = 12
 _LATELY_SECONDS = 600
 
 
@@ -39,6 +42,9 @@ class Providers:
             lambda content: json.loads(content) if content else dict(settings.environ),
         )
         self._built: dict[str, tuple[ProviderContext, Provider]] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._changed: set[str] = set()
+        self._has_changed = asyncio.Event()
         self._checked: tuple[object, list[ProviderStatus]] | None = None
 
     def get(self, name: str) -> Provider:
@@ -46,15 +52,29 @@ class Providers:
             raise ProviderError(f"the {name} provider is not installed on this server")
         provider = self._classes[name]
         section = getattr(self.config.last_good(), name) or provider.settings_model()
-        context = ProviderContext(section, self._environ.last_good(), self._home.providers / name)
-        if name not in self._built or self._built[name][0] != context:
+        environ, folder = self._environ.last_good(), self._home.providers / name
+        context = ProviderContext(section, environ, folder, self._home.root, self._notify)
+        built_with, old = self._built.get(name, (None, None))
+        if built_with != context:
             self._built[name] = (context, provider(context))
+            if isinstance(old, SupportsSurvey):
+                self._closing.add(closing := asyncio.create_task(old.close()))
+                closing.add_done_callback(self._closing.discard)
         return self._built[name][1]
 
-    async def check(self, *, strict: bool = True) -> list[ProviderStatus]:
+    async def changed_keys(self) -> set[str]:
+        """Waits until a provider has news of some nodes."""
+        await woken(self._has_changed, None)
+        keys, self._changed = self._changed, set()
+        return keys
+
+    async def check(
+        self, concerns: Sequence[Concern] = (), *, strict: bool = True, afresh: bool = False
+    ) -> list[ProviderStatus]:
         if strict:
             self.config.current()
-        return await asyncio.gather(*map(self._check_one, sorted(self._classes)))
+        checks = (self._check_one(name, concerns, afresh) for name in sorted(self._classes))
+        return await asyncio.gather(*checks)
 
     async def lately(self) -> list[ProviderStatus]:
         """For chores, which should not ask every cloud about its credentials each time."""
@@ -67,10 +87,20 @@ class Providers:
             self._checked = stamp, await self.check(strict=False)
         return self._checked[1]
 
-    async def _check_one(self, name: str) -> ProviderStatus:
+    def _notify(self, key: str) -> None:
+        self._changed.add(key)
+        self._has_changed.set()
+
+    async def _check_one(self, name: str, concerns: Sequence[Concern], afresh: bool) -> ProviderStatus:
+        ours = [concern for concern in concerns if concern.cloud in (None, name)]
         try:
+            provider = self.get(name)
+            if ours and isinstance(provider, SupportsSurvey):
+                regions, is_named = [c.region for c in ours], any(c.cloud for c in ours)
+                async with asyncio.timeout(_SURVEY_SECONDS):
+                    await provider.survey(regions, is_named=is_named, afresh=afresh)
             async with asyncio.timeout(_CHECK_SECONDS):
-                return await self.get(name).check()
+                return await provider.check()
         except Exception as error:  # One broken provider must not hide the others.
             log.warning("Checking %s failed", name, exc_info=True)
             detail = f"its check failed: {str(error) or type(error).__name__}"
