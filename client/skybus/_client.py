@@ -309,6 +309,16 @@ class Client:
         query = {"node": node, "port": port, "command": command}
         return open_tunnel(self._transport, f"{_cluster_path(cluster)}/tunnel", query)
 
+    def ssh_tunnel(self, cluster: str, *, node: int = 0) -> AbstractContextManager[Tunnel]:
+        """A stream for an SSH client to speak to a node on. It takes any user, with no key."""
+        from skybus._tunnel import open_tunnel
+
+        return open_tunnel(self._transport, f"{_cluster_path(cluster)}/ssh", {"node": node})
+
+    def ssh_host_key(self) -> str:
+        """The key that every `ssh_tunnel` of this server shows, as in a known_hosts file."""
+        return str(self._transport.call("GET", "/ssh/host-key")["public_key"])
+
     def check(self) -> list[Provider]:
         """Which providers can be used, and why the others cannot."""
         self._hand_over_environment()

@@ -17,10 +17,13 @@ COMMANDS = {
     "status": "clusters",
     **dict.fromkeys(("queue", "logs", "cancel"), "jobs"),
     **dict.fromkeys(("stop", "start", "down", "autostop", "check"), "clusters"),
+    **dict.fromkeys(("ssh", "ssh-config", "ssh-proxy"), "ssh"),
+    "port-forward": "forwarding",
     **dict.fromkeys(("plan", "gpus"), "plans"),
     "catalog": "catalog",
     **dict.fromkeys(("history", "strays", "sim"), "inventory"),
     "validate": "validate",
+    "local": "kind",
     **dict.fromkeys(("api", "run"), "server"),
     "completion": "completion",
 }
@@ -41,7 +44,7 @@ class Skybus(click.Group):
             )
             ctx.fail(f"No such command {cmd_name!r}.{guess}")
         module = import_module(f"skybus._cli.{COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
+        command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -12,6 +12,7 @@ from skybus._cli.exits import ERROR
 from skybus._client import Client
 from skybus._errors import ConflictError, NotFoundError
 from skybus._resources import Autostop, Cluster, Request, WaitFor
+from skybus._ssh_config import SshFiles
 from skybus._words import count, duration
 
 DEFAULT_IDLE_MINUTES = 5
@@ -38,6 +39,7 @@ def status_command(
         raise click.UsageError("--ip needs exactly one cluster.")
     client = session.connect(workspace)
     clusters = client.status(all_users=all_users)
+    SshFiles(client.workspace).keep_current()
     if names:
         chosen = session.matching(names, [cluster.name for cluster in clusters])
         clusters = [cluster for cluster in clusters if cluster.name in chosen]
@@ -121,6 +123,7 @@ def _change(
     if ask and chosen:
         named = bool(names) and not any(map(session.is_glob, names))
         session.confirm(ask.format(", ".join(chosen)), yes=yes, named=named)
+    click.get_current_context().call_on_close(SshFiles(client.workspace).keep_current)
     session.write_to_each(
         client,
         chosen,

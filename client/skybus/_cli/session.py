@@ -37,6 +37,9 @@ wait_for_option = click.option(
     type=click.Choice(["jobs_and_ssh", "jobs", "none"]),
     help="What keeps the cluster from being idle (default: jobs_and_ssh).",
 )
+node_option = click.option(
+    "--node", type=click.IntRange(0), default=0, metavar="N", help="Which node; 0 is the head."
+)
 clusters_argument = click.argument(
     "names", metavar="[CLUSTER]...", nargs=-1, shell_complete=cluster_names
 )

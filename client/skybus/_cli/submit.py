@@ -13,6 +13,7 @@ from skybus._cli.task_flags import PATH, task_from, task_options
 from skybus._client import Client
 from skybus._errors import UnavailableError
 from skybus._resources import Request, WaitFor
+from skybus._ssh_config import SshFiles
 
 if TYPE_CHECKING:
     from skybus._plans import LaunchPlan
@@ -157,6 +158,8 @@ def _see_through(client: Client, request: Request, *, no_wait: bool, detach_run:
         session.print_id(request)
         return
     request = client.wait(request)
+    if request.kind == "launch":
+        SshFiles(client.workspace).keep_current()
     name = request.cluster_name
     if not request.jobs:
         console.result(f"Cluster {name} is up.")

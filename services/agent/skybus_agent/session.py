@@ -73,6 +73,12 @@ class Session:
                     await tunnel.serve_port(channel)
                 elif kind == "exec":
                     await tunnel.serve_exec(self._node, channel)
+                elif kind == "shell":
+                    await tunnel.serve_shell(self._node, channel)
+                elif kind == "sftp":
+                    await tunnel.serve_sftp(self._node, channel)
+                elif kind == "hold":
+                    await tunnel.serve_hold(channel)
                 else:
                     channel.close(f"this agent does not know channels of kind {kind!r}")
             except OSError as error:

@@ -1,4 +1,4 @@
-"""The `port` and `exec` channels."""
+"""The channels that tunnels from the gateway end in."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import io
 import os
 import socket
 from contextlib import ExitStack, asynccontextmanager, suppress
-from typing import AsyncIterator, Awaitable, Sequence
+from typing import AsyncIterator, Awaitable, Callable, Sequence
 
-from skybus_agent import forks, shell
+from skybus_agent import forks, login, sftp, shell, switchboard
 from skybus_agent.keeper import STRAGGLER_GRACE_SECONDS, Keeper
 from skybus_agent.node import Node, StepFailed
 from skybus_shared.link.leftovers import Family
@@ -28,14 +28,50 @@ async def serve_port(channel: Channel) -> None:
     except OSError as error:
         channel.close(f"port {port}: {os.strerror(error.errno or 0).lower()}")
         return
+    await _join(channel, connection, f"port {port}")
 
+
+async def serve_hold(channel: Channel) -> None:
+    await channel.send_json({"ready": True})
+    await channel.wait_closed()
+
+
+async def serve_shell(node: Node, channel: Channel) -> None:
+    command, size = channel.header.get("command"), channel.header.get("terminal")
+    variables = channel.header.get("variables", {})
+    if "\0" in (command or ""):
+        channel.close("a command cannot hold NUL characters")
+        return
+
+    def program() -> int:
+        login.become(node, command, variables, terminal=size is not None)
+
+    await _serve_session(node, channel, program, size)
+
+
+async def serve_sftp(node: Node, channel: Channel) -> None:
+    await _serve_session(node, channel, lambda: sftp.serve(node), None)
+
+
+async def _serve_session(
+    node: Node, channel: Channel, program: Callable[[], int], size: Sequence[int] | None
+) -> None:
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            forks.fork(lambda: switchboard.keep(node, program, size, theirs), [theirs.fileno()])
+        ours.setblocking(False)
+        await _join(channel, ours, "its keeper")
+
+
+async def _join(channel: Channel, connection: socket.socket, peer: str) -> None:
     async def pass_up() -> None:
         try:
             while data := await _read(connection.fileno()):
                 await channel.send(data)
             channel.end()
         except OSError as error:
-            channel.close(f"port {port}: {error.strerror}")
+            channel.close(f"{peer}: {error.strerror}")
 
     async def pass_down() -> None:
         with suppress(OSError):  # The answer of a server that hung up early is still wanted.

@@ -17,6 +17,7 @@ from skybus_gateway.api import (
     problems,
     requests,
     server,
+    ssh,
     tunnels,
     uploads,
 )
@@ -84,6 +85,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
         inventory,
         uploads,
         tunnels,
+        ssh,
         server,
     ):
         api.include_router(module.router)

@@ -1,4 +1,4 @@
-"""Keeps jobs' secrets, encrypted, from submission until the job has ended."""
+"""Holds the installation's keys, and keeps jobs' secrets encrypted until the job has ended."""
 
 import hashlib
 import hmac
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import SecretStr
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -29,6 +30,11 @@ class Vault:
         master = master or settings.home.secret_key_file.read_text("utf-8-sig").strip()
         self._cipher = AESGCM(hmac.digest(master.encode(), b"secrets", "sha256"))
         self._fingerprint_key = hmac.digest(master.encode(), b"fingerprints", "sha256")
+        self._ssh_seed = hmac.digest(master.encode(), b"ssh host key", "sha256")
+
+    def ssh_host_key(self) -> Ed25519PrivateKey:
+        """Derived, so that it is the same for every replica and after every restart."""
+        return Ed25519PrivateKey.from_private_bytes(self._ssh_seed)
 
     def fingerprint(self, content: bytes) -> str:
         """Keyed, so that a secret in the content cannot be found by guessing."""

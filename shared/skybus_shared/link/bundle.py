@@ -11,8 +11,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-_LINK_MODULES = ("__init__", "frames", "leftovers", "mux", "processes", "protocol", "relay")
-_SHARED_FILES = ("manifest.py", "link/images.py", *(f"link/{name}.py" for name in _LINK_MODULES))
+_LINK_MODULES = (
+    *("__init__", "frames", "images", "leftovers", "mux", "processes", "protocol", "relay"),
+    "session_frames",
+)
+_SHARED_FILES = ("manifest.py", *(f"link/{name}.py" for name in _LINK_MODULES))
 # Without ssl, asyncio loads faster and the agent is megabytes smaller.
 _MAIN = b"""import sys
 sys.modules["ssl"] = None

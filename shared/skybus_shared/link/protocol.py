@@ -9,6 +9,11 @@ A link carries channels. Each opens with a JSON header whose `kind` is one of th
 | blobs   | agent       |                   | one `BlobRequest` up; the files' bytes, joined, down |
 | port    | provisioner | port              | a TCP connection to that port on the node            |
 | exec    | provisioner | command           | the input and output of a shell command              |
+| shell   | provisioner | command,          | an SSH session, as `session_frames`                  |
+|         |             | variables,        |                                                      |
+|         |             | terminal          |                                                      |
+| sftp    | provisioner |                   | the same, running the agent's SFTP server            |
+| hold    | provisioner |                   | nothing: it stands for an open SSH connection        |
 """
 
 from __future__ import annotations

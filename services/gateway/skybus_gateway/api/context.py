@@ -11,6 +11,7 @@ from pydantic import AfterValidator
 
 from skybus_gateway.api import options
 from skybus_gateway.identity import DEFAULT_WORKSPACE, Action, Identity
+from skybus_gateway.reaching import ReachedNode
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
 from skybus_shared.contracts.base import Owned, Reply
@@ -35,6 +36,9 @@ class Call:
 
     async def ask(self, query: BusQuery[Reply]) -> Reply:
         return await self.gateway.service.bus.ask(query)
+
+    async def reach(self, cluster: str, node: int) -> ReachedNode:
+        return await ReachedNode.find(self.gateway.service.bus, self.caller, cluster, node)
 
 
 class _Bearer(HTTPBearer):

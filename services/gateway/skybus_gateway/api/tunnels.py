@@ -1,15 +1,14 @@
 """The route that opens a tunnel to a node: a WebSocket, as OpenAPI cannot describe."""
 
-import asyncio
 from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
 
 from skybus_gateway.api.context import ClusterName, Writing
-from skybus_shared.contracts.base import Refusal, new_id
-from skybus_shared.contracts.clusters import ClusterStatus, GetCluster
-from skybus_shared.contracts.tunnels import OpenTunnel
+from skybus_gateway.racing import until_one_ends
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.tunnels import Exec, Port
 from skybus_shared.runtime.pipe import Pipe, PipeClosed
 
 router = APIRouter(prefix="/v1/clusters/{name}")
@@ -27,24 +26,17 @@ async def tunnel(
     port: Annotated[int | None, Query(ge=1, le=65535)] = None,
     command: Annotated[str | None, Query(min_length=1)] = None,
 ) -> None:
-    if (port is None) == (command is None):
+    target: Port | Exec
+    if port and not command:
+        target = Port(port=port)
+    elif command and not port:
+        target = Exec(command=command)
+    else:
         raise Refusal("invalid", "Give either a port or a command.")
-    cluster = await call.ask(GetCluster(**call.caller.ownership(), name=name))
-    cluster.require_node(node)
-    if cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
-        raise Refusal("conflict", f"Cluster {name} is {cluster.status}, not UP.")
-    node_id = cluster.nodes[node].id
-    query = OpenTunnel(
-        **call.caller.ownership(), id=new_id(), node_id=node_id, port=port, command=command
-    )
-    async with Pipe.open(call.gateway.service.bus, query.id, "gateway") as pipe:
-        await call.ask(query)
+    reached = await call.reach(name, node)
+    async with reached.tunnel(target) as pipe:
         await socket.accept()
-        async with asyncio.TaskGroup() as group:
-            pumps = [group.create_task(pump(socket, pipe)) for pump in (_to_node, _from_node)]
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-            for pump in pumps:
-                pump.cancel()
+        await until_one_ends(_to_node(socket, pipe), _from_node(socket, pipe))
 
 
 async def _to_node(socket: WebSocket, pipe: Pipe) -> None:

@@ -46,11 +46,7 @@ class Tunnels:
             return TunnelOpened()
         if len(self._open) >= MAX_TUNNELS:
             raise Refusal("conflict", f"This node has {MAX_TUNNELS} tunnels open, the most it may.")
-        header = (
-            {"kind": "port", "port": query.port}
-            if query.port
-            else {"kind": "exec", "command": query.command}
-        )
+        header = query.target.model_dump(mode="json")
         async with AsyncExitStack() as stack:
             self._open.add(query.id)
             stack.callback(self._open.discard, query.id)

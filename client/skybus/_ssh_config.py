@@ -1,0 +1,159 @@
+"""OpenSSH's settings for reaching nodes through the gateway, and the files that hold them."""
+
+import json
+import os
+import re
+import shlex
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from skybus._client import Client
+from skybus._errors import LocalFileError, SkybusError, from_os_error
+from skybus._resources import Cluster
+from skybus_shared.home import Home, open_private
+
+_QUICK_SECONDS = 2
+_MOST_REWRITES = 3
+
+
+class SshFiles:
+    """For one workspace of the server that the environment names."""
+
+    def __init__(self, workspace: str) -> None:
+        self._home = Home.current().root
+        self._endpoint = os.environ.get("SKYBUS_ENDPOINT", "").strip().rstrip("/")
+        self._workspace = workspace
+        self.config = self._home / "ssh" / "config"
+        self._known_hosts = self._home / "ssh" / "known_hosts"
+        scope = json.dumps({"endpoint": self._endpoint or None, "workspace": workspace})
+        self._heading = f"# Skybus rewrites this file. It is for {scope}\n"
+
+    def trust(self, host_key: str) -> str:
+        """Returns the key's name in known_hosts, which holds those of all servers ever used."""
+        from hashlib import sha256
+
+        if not re.fullmatch(r"[-a-z0-9]+ [A-Za-z0-9+/=]+", host_key):
+            raise SkybusError("The server's SSH host key is malformed.")
+        alias = f"skybus-{sha256(host_key.encode()).hexdigest()[:16]}"
+        line = f"{alias} {host_key}\n".encode()
+        try:
+            self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._known_hosts.parent.mkdir(mode=0o700, exist_ok=True)
+            with open(self._known_hosts, "a+b", opener=open_private) as file:
+                file.seek(0)
+                if line not in file.read():
+                    file.write(line)
+        except OSError as error:
+            raise from_os_error(error, "write") from None
+        return alias
+
+    def settings(self, cluster: str, node: int, key_alias: str) -> list[str]:
+        proxy = [sys.executable, "-P", "-m", "skybus", "ssh-proxy", f"--home={self._home}"]
+        proxy += [f"--endpoint={self._endpoint}", f"--workspace={self._workspace}"]
+        proxy += [f"--node={node}", "--", cluster]
+        if unusable := next((word for word in proxy if re.search(r"[\0-\x1f\\]|\$\{", word)), None):
+            raise LocalFileError(
+                f"OpenSSH's configuration cannot hold {unusable!r}.",
+                "It has no way to quote a control character, a backslash or `${`.",
+            )
+        known_hosts = str(self._known_hosts).replace("%", "%%").replace('"', '\\"')
+        return [
+            f"ProxyCommand {shlex.join(proxy).replace('%', '%%')}",
+            f"HostKeyAlias {key_alias}",
+            f'UserKnownHostsFile "{known_hosts}"',
+            "StrictHostKeyChecking yes",
+            "IdentityFile none",
+            "SendEnv LANG",
+        ]
+
+    def write(self, client: Client) -> list[str]:
+        """Returns the names of the hosts."""
+        alias = self.trust(client.ssh_host_key())
+        # Looking again after a write keeps a slower command from undoing a quicker one's.
+        for _ in range(_MOST_REWRITES):
+            hosts = _hosts(client.status())
+            text = self._heading
+            for name, host in hosts.items():
+                settings = self.settings(host.cluster, host.node, alias)
+                text += f"\nHost {name}\n" + "".join(f"  {line}\n" for line in settings)
+            if _content(self.config) == os.fsencode(text):
+                break
+            _replace(self.config, os.fsencode(text))
+        return list(hosts)
+
+    def keep_current(self) -> None:
+        """Only a file that is there, and is for this workspace. A failure leaves it as it was."""
+        with suppress(SkybusError):
+            if _content(self.config).startswith(self._heading.encode()):
+                with Client(
+                    workspace=self._workspace,
+                    on_progress=lambda _: None,
+                    timeout=_QUICK_SECONDS,
+                    retry_for=0,
+                    start_server=False,
+                ) as client:
+                    self.write(client)
+
+    def include_line(self) -> str:
+        # Include takes a glob, and OpenSSH versions differ in what else they expand in it.
+        return 'Include "{}"'.format(re.sub(r'[%$*["]', "?", str(self.config)))
+
+    def install(self, user_config: Path) -> bool:
+        """Says whether the line had to be added. Below a Host or Match it would not count."""
+        line, content = os.fsencode(self.include_line()), _content(user_config)
+        top = re.split(rb"(?im)^[ \t]*(?:host|match)\b", content, maxsplit=1)[0]
+        if line in map(bytes.strip, top.splitlines()):
+            return False
+        _replace(user_config, line + b"\n" + content)
+        return True
+
+
+class _Host(NamedTuple):
+    cluster: str
+    node: int
+
+
+def _hosts(clusters: Sequence[Cluster]) -> dict[str, _Host]:
+    """A cluster that is itself called `dev-worker1` keeps that name."""
+    plain = [cluster for cluster in clusters if re.fullmatch(r"\w[-.\w]*", cluster.name)]
+    hosts = {cluster.name: _Host(cluster.name, 0) for cluster in plain}
+    for cluster in plain:
+        for node in range(1, cluster.num_nodes):
+            hosts.setdefault(f"{cluster.name}-worker{node}", _Host(cluster.name, node))
+    return dict(sorted(hosts.items()))
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise from_os_error(error, "read") from None
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """All at once, through any links, and keeping the mode and owner."""
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+    try:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with open(draft, "xb", opener=open_private) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file)
+        with suppress(FileNotFoundError):
+            old = path.stat()
+            draft.chmod(stat.S_IMODE(old.st_mode))
+            with suppress(PermissionError):
+                os.chown(draft, old.st_uid, old.st_gid)
+        draft.replace(path)
+    except OSError as error:
+        raise LocalFileError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
