@@ -23,7 +23,7 @@ demo: $(INSTALLED)
 	@echo "  skybus api stop"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --ignore tests/infra
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

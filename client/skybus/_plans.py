@@ -71,10 +71,12 @@ class Gpus:
     name: str
     count: float
     free: int | None  # None for machines that are for rent.
+    hosts: int | None  # How many of the team's own machines are like it.
     gpu_memory: float | None
     cluster: str | None
     cloud: str
     region: str | None
+    zone: str | None
     instance_type: str | None
     cpus: float | None
     memory: float | None

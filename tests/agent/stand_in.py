@@ -40,6 +40,7 @@ class StandIn:
         self.bundle = bundle.build()
         self.shared_host = False
         self.idle_rule = None
+        self.container = None
         self.attempts = {}
         self.version = 0
         self.reports = {}
@@ -109,7 +110,11 @@ class StandIn:
         ]
         self._specs_sent.update(self.attempts)
         self.version += 1
-        desired = {"shared_host": self.shared_host, "idle_rule": self.idle_rule}
+        desired = {
+            "shared_host": self.shared_host,
+            "idle_rule": self.idle_rule,
+            "container": self.container,
+        }
         version = self.version if version is None else version
         return await self.control.send_json({**desired, "version": version, "attempts": attempts})
 

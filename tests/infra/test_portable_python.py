@@ -102,7 +102,9 @@ async def test_the_modules_that_the_agent_uses_work(busybox_node):
         "print(ctypes.CDLL(None).getuid(), hashlib.sha256().hexdigest()[:8],"
         "os.path.exists(sys.prefix + '/skybus-portable'))"
     )
-    channel = await busybox_node.open(kind="exec", command=f'"{FOLDER}/bin/python3" -I -c "{check}"')
+    channel = await busybox_node.open(
+        kind="exec", command=f'"{FOLDER}/bin/python3" -I -c "{check}"'
+    )
     assert f"{UID} e3b0c442 True".encode() in await read_all(channel)
 
 

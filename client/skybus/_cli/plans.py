@@ -97,7 +97,8 @@ def list_command(
 
 def _own(row: Gpus) -> Sequence[object]:
     price = row.hourly_price and dollars(row.hourly_price)[1:]
-    return row.name, f"{row.free} of {row.count:g}", _place(row), row.cluster, price or None
+    free = f"{row.free} of {row.count * (1 if row.hosts is None else row.hosts):g}"
+    return row.name, free, _place(row), row.cluster, price or None
 
 
 def _rented(row: Gpus) -> Sequence[object]:
@@ -139,7 +140,7 @@ def _models(rows: list[Gpus]) -> list[Sequence[object]]:
 
 
 def _place(row: Gpus) -> str:
-    return "/".join(filter(None, (row.cloud, row.region)))
+    return "/".join(filter(None, (row.cloud, row.region, row.zone)))
 
 
 def _price(row: Gpus, price: float | None) -> str | None:

@@ -157,7 +157,9 @@ def begin_ending(node: Node, family: str, grace_seconds: float) -> subprocess.Po
     null = subprocess.DEVNULL
     with suppress(OSError):
         command = [*engine.beside(), "sh", "-c", program]
-        return subprocess.Popen(command, stdin=null, stdout=null, stderr=null, env=engine.environment)
+        return subprocess.Popen(
+            command, stdin=null, stdout=null, stderr=null, env=engine.environment
+        )
     return None
 
 

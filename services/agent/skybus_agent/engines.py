@@ -145,7 +145,9 @@ class Docker(Engine):
     def _pull(self, image: str, login: Login | None) -> str:
         source, is_here = self.source_of(image), False
         with suppress(StepFailed):
-            is_here = bool(self.call(self.program, "image", "inspect", "--format", "{{.Id}}", image))
+            is_here = bool(
+                self.call(self.program, "image", "inspect", "--format", "{{.Id}}", image)
+            )
         if is_here and (images.split(image)[0] == "localhost" or "@" in image):
             return image
         with self.secret_folder() as folder:

@@ -41,13 +41,13 @@ def become(
     environment.setdefault(b"SHELL", os.fsencode(program))
     prelude = "exec 4<&-\n" + (_start_up_files(node) if bash else "") + _as_for_jobs(node)
     if command is None and terminal:
-        _place({4: shell._pipe_holding(prelude)})
+        _place({4: shell.pipe_holding(prelude)})
         arguments = ["--rcfile", "/dev/fd/4", "-i"] if bash else ["-c", '. /dev/fd/4; exec "$0" -i']
     else:
         prelude += (_AS_A_SCRIPT if bash else "") + _CONNECT
         script = _OPENING + (f"exec {shlex.quote(program)}" if command is None else command)
         null = os.open(os.devnull, os.O_RDWR)
-        pipes = {4: shell._pipe_holding(prelude), 5: shell._pipe_holding(script)}
+        pipes = {4: shell.pipe_holding(prelude), 5: shell.pipe_holding(script)}
         _place({0: null, 1: null, 2: null, 3: 0, 6: 1, 7: 2, **pipes})
         if bash:
             arguments = ["--rcfile", "/dev/fd/4", "-i", "/dev/fd/5"]

@@ -28,7 +28,7 @@ _PIP_FIRST = "import os, sys; sys.path.insert(0, os.path.join(sys.prefix, 'first
 
 
 def is_possible() -> bool:
-    """Not with the Python that is sent to a node that has none: it is cut down to the agent's needs."""
+    """Not with the Python that is sent to a node that has none, which is cut down."""
     return not Path(sys.prefix, "skybus-portable").exists()
 
 

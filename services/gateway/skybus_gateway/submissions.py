@@ -5,7 +5,12 @@ from typing import Literal
 
 from skybus_shared.contracts.attempts import Checkout, Program, Upload
 from skybus_shared.contracts.base import Owned, Refusal, new_id
-from skybus_shared.contracts.clusters import MAX_IDLE_MINUTES, AutostopRule, RegistryAccount, WaitFor
+from skybus_shared.contracts.clusters import (
+    MAX_IDLE_MINUTES,
+    AutostopRule,
+    RegistryAccount,
+    WaitFor,
+)
 from skybus_shared.contracts.jobs import SubmitJob
 from skybus_shared.contracts.placement import Demand
 from skybus_shared.link.images import LOGIN_VARIABLES

@@ -48,8 +48,8 @@ def _own(query: ListGpus, need: Need, seller: Seller, market: Market) -> Iterato
                     **host.model_dump(include=_OF_THE_HOST),
                     name=model,
                     count=count,
-                    hosts=host.count * (not host.scales) + (before and before.hosts or 0),
-                    free=host.free_gpus * host.count + (before and before.free or 0),
+                    hosts=host.count * (not host.scales) + ((before and before.hosts) or 0),
+                    free=host.free_gpus * host.count + ((before and before.free) or 0),
                     hourly_price=owning.price_of(market.settings, host, model, count),
                 )
     yield from rows.values()

@@ -30,7 +30,9 @@ class Size(NamedTuple):
     gpus: int
 
 
-def options(market: Market, seller: Seller, need: Need, demand: Demand) -> Iterator[Option | Misfit]:
+def options(
+    market: Market, seller: Seller, need: Need, demand: Demand
+) -> Iterator[Option | Misfit]:
     """One for each place and model of GPU, since all of a cluster's nodes are alike."""
     provider, wanted = seller.provider, need.wanted
     assert provider is not None
@@ -61,7 +63,9 @@ def price_of(settings: Prices, host: Host, model: str, gpus: float) -> float:
     return host.hourly_price
 
 
-def _unreachable(provider: ProviderStatus, wanted: Resources, *, is_known: bool) -> Iterator[Misfit]:
+def _unreachable(
+    provider: ProviderStatus, wanted: Resources, *, is_known: bool
+) -> Iterator[Misfit]:
     parts = [part for part in provider.parts if fit.is_named(wanted.region, part.region)]
     for part in (part for part in parts if not part.works):
         yield Misfit(f"{part.host or part.region}: {part.detail}", may_free_up=True)

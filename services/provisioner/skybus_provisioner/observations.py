@@ -16,7 +16,10 @@ async def meter(edit: Edit, node: NodeRecord, seen: Instance) -> None:
     if seen.waiting and not (node.instance and node.instance.waiting == seen.waiting):
         edit.note(f"waiting: {seen.waiting}", node)
     # The first cause stands: a later one may only be that we are deleting it.
-    cluster, node.instance = edit.cluster, seen.model_copy(update={"fault": node.fault or seen.fault})
+    cluster, node.instance = (
+        edit.cluster,
+        seen.model_copy(update={"fault": node.fault or seen.fault}),
+    )
     assert cluster.machine is not None
     if seen.waiting or seen.fault:
         return

@@ -60,7 +60,9 @@ async def list_endpoints(
         raise Refusal("conflict", f"Cluster {found.name} is {found.status}: it has no endpoints.")
     provider = providers.get(cluster.machine.cloud)
     if cluster.ports.error or not found.ports:
-        items = [Endpoint(port=port, address=None, note=cluster.ports.error) for port in found.ports]
+        items = [
+            Endpoint(port=port, address=None, note=cluster.ports.error) for port in found.ports
+        ]
     elif isinstance(provider, SupportsPorts):
         items = await _ask(provider, cluster, head, installation)
     else:

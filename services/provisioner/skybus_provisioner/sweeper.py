@@ -25,6 +25,7 @@ SWEEPS = Counter("skybus_sweeps", "Sweeps of a provider, by how each ended.", ["
 STRAYS = Gauge("skybus_strays", "Machines of ours that no record knows.", ["cloud"])
 _TICK_SECONDS = 5
 _CLOUD = sa.literal_column("clusters.machine ->> 'cloud'", sa.Text)
+# One that has ended with a fault stays listed until its cluster is taken down.
 _LIVE = (
     sa.select(*nodes.c["id", "cluster_id", "state"])
     .join(clusters)

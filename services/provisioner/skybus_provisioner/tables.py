@@ -82,7 +82,9 @@ nodes = sa.Table(
     sa.Column("usage_id", sa.Text),
     sa.Column("site", sa.Text),
     sa.Index("ix_nodes_cluster", "cluster_id"),
-    sa.Index("ix_nodes_live", "id", postgresql_where=sa.text("state <> 'GONE'")),
+    sa.Index(
+        "ix_nodes_live", "id", postgresql_where=sa.text("state <> 'GONE' OR called_at IS NOT NULL")
+    ),
 )
 
 # The provisioning log.

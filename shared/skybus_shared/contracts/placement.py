@@ -79,7 +79,9 @@ class Abilities(Model):
     stops: bool = False
     stops_spot: bool = False
     queues: bool = Field(default=False, description="A node can wait for hosts that are taken.")
-    spreads: bool = Field(default=False, description="Each of a cluster's nodes needs its own host.")
+    spreads: bool = Field(
+        default=False, description="Each of a cluster's nodes needs its own host."
+    )
 
 
 class Part(Model):

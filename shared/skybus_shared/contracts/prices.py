@@ -71,10 +71,12 @@ class GpuRow(Model):
     name: str
     count: int | float = Field(description="On one machine, or in all on a cluster.")
     free: int | None = Field(default=None, description="None for machines that are for rent.")
+    hosts: int | None = Field(default=None, description="How many of the team's own are like it.")
     gpu_memory: float | None = None
     cluster: str | None = None
     cloud: str
     region: str | None = None
+    zone: str | None = None
     instance_type: str | None = None
     cpus: float | None = None
     memory: float | None = None

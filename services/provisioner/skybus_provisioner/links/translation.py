@@ -20,7 +20,11 @@ from skybus_shared.spec import TaskConfig
 Text = Annotated[str, AfterValidator(lambda text: printable(text[:1000].encode()))]
 Offset = Annotated[int, Field(ge=0, le=2**60)]
 Moment = Annotated[float, Field(ge=0, le=2**35)]
-_PHASES = {**dict.fromkeys(("image", "files", "git"), Phase.FILES), "setup": Phase.SETUP, "run": Phase.RUN}
+_PHASES = {
+    **dict.fromkeys(("image", "files", "git"), Phase.FILES),
+    "setup": Phase.SETUP,
+    "run": Phase.RUN,
+}
 
 
 class Hello(Model):
@@ -138,7 +142,9 @@ def idle_rule(
         "idle_seconds": seconds,
         "away_seconds": away,
         # One that cannot be started again would take its jobs' outcomes and output with it.
-        "owed_seconds": away if STOP in machine.features else max(away, config.autostop_owed_seconds),
+        "owed_seconds": away
+        if STOP in machine.features
+        else max(away, config.autostop_owed_seconds),
         "deadline_seconds": max(seconds - idle_for, 0) if rule.wait_for == "none" else None,
         "command": instance.halt_command,
     }

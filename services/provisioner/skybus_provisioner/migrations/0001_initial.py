@@ -82,7 +82,12 @@ def upgrade() -> None:
         sa.Column("site", sa.Text),
     )
     op.create_index("ix_nodes_cluster", "nodes", ["cluster_id"])
-    op.create_index("ix_nodes_live", "nodes", ["id"], postgresql_where=sa.text("state <> 'GONE'"))
+    op.create_index(
+        "ix_nodes_live",
+        "nodes",
+        ["id"],
+        postgresql_where=sa.text("state <> 'GONE' OR called_at IS NOT NULL"),
+    )
     op.create_table(
         "notes",
         sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),

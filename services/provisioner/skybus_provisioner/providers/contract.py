@@ -17,6 +17,7 @@ from skybus_provisioner.providers.protocol import (
     CLUSTER_TAG,
     INSTALLATION_TAG,
     Instance,
+    NodeRef,
     NodeRequest,
     Provider,
     ProviderError,
@@ -46,9 +47,8 @@ class Bench:
     def request(self, machine: Machine | None = None, installation: str = "") -> NodeRequest:
         machine = machine or self.machine
         tags = {INSTALLATION_TAG: installation or self.installation, CLUSTER_TAG: "contract"}
-        place = {"region": machine.region, "zone": machine.zone}
-        key = new_id()
-        request = NodeRequest(key=key, **place, index=0, machine=machine, tags=tags, group=[key])
+        node = NodeRef(key=new_id(), region=machine.region, zone=machine.zone)
+        request = NodeRequest(**dict(node), index=0, machine=machine, tags=tags, group=[node.key])
         if isinstance(self.build(), SupportsSites):
             [site] = self.call(lambda provider: _with_sites(provider).choose_sites([request], []))
             request = request.model_copy(update={"site": site})

@@ -4,9 +4,7 @@ import asyncio
 import fcntl
 import ipaddress
 import os
-import shutil
 import socket
-import stat
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping

@@ -10,7 +10,12 @@ from typing import Any
 
 from pydantic import ConfigDict, create_model
 
-from skybus_provisioner.providers.protocol import Provider, ProviderContext, ProviderError, SupportsSurvey
+from skybus_provisioner.providers.protocol import (
+    Provider,
+    ProviderContext,
+    ProviderError,
+    SupportsSurvey,
+)
 from skybus_shared.contracts.placement import Concern, ProviderStatus
 from skybus_shared.runtime.config import Config, LiveFile, live_config
 from skybus_shared.runtime.settings import Settings
@@ -91,7 +96,9 @@ class Providers:
         self._changed.add(key)
         self._has_changed.set()
 
-    async def _check_one(self, name: str, concerns: Sequence[Concern], afresh: bool) -> ProviderStatus:
+    async def _check_one(
+        self, name: str, concerns: Sequence[Concern], afresh: bool
+    ) -> ProviderStatus:
         ours = [concern for concern in concerns if concern.cloud in (None, name)]
         try:
             provider = self.get(name)
