@@ -9,7 +9,7 @@ import shutil
 import signal
 from typing import NoReturn
 
-from skybus_agent import mounts, shell
+from skybus_agent import containers, mounts, shell
 from skybus_agent.node import Node
 
 # As for a job, a prelude comes through a pipe on descriptor 4 and a command through one on 5.
@@ -25,6 +25,7 @@ set +H +o history
 shopt -u expand_aliases
 unset HISTFILE
 """
+_BASH_OF_THE_IMAGE = 'exec bash --rcfile "${SKYBUS_HOST_HOME:-$HOME}/.bashrc" -i'
 _FIND_CONDA = shell._BASH[shell._BASH.index("if ! declare -F conda") :]
 
 
@@ -32,6 +33,9 @@ def become(
     node: Node, command: str | None, variables: dict[str, str], *, terminal: bool
 ) -> NoReturn:
     """Replaces this process with a shell on its standard streams, in the node's home."""
+    if containers.is_wanted(node):
+        program = _in_container(command, variables, terminal=terminal)
+        containers.become_session(node, program, terminal=terminal)
     mounts.enter(node)
     os.chdir(node.home)
     environment = dict(node.environment)
@@ -55,6 +59,14 @@ def become(
             arguments = ["-c", ". /dev/fd/4; . /dev/fd/5"]
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execve(program, [program, *arguments], environment)
+
+
+def _in_container(command: str | None, variables: dict[str, str], *, terminal: bool) -> str:
+    exports = "".join(f"export {shlex.quote(f'{k}={v}')}\n" for k, v in variables.items())
+    if command is None and terminal:
+        return exports + "command -v bash >/dev/null || exec sh -i\n" + _BASH_OF_THE_IMAGE
+    words = "" if command is None else f" -c {shlex.quote(command)}"
+    return exports + f'exec "$(command -v bash || echo sh)"{words}'
 
 
 def _start_up_files(node: Node) -> str:
