@@ -22,6 +22,7 @@ from skybus._logs import LogStream, job_path
 from skybus._resources import (
     Autostop,
     Cluster,
+    Endpoint,
     Job,
     Progress,
     Provider,
@@ -188,8 +189,9 @@ class Client:
     def stop(self, cluster: str, *, wait: bool = True) -> Request:
         return self._write("POST", f"{_cluster_path(cluster)}/stop", None, wait)
 
-    def down(self, cluster: str, *, wait: bool = True) -> Request:
-        return self._write("DELETE", _cluster_path(cluster), None, wait)
+    def down(self, cluster: str, *, purge: bool = False, wait: bool = True) -> Request:
+        """With `purge`, nodes that cannot be terminated are forgotten."""
+        return self._write("DELETE", _cluster_path(cluster), None, wait, purge=purge or None)
 
     def autostop(self, cluster: str, rule: Autostop | None, *, wait: bool = True) -> Request:
         """Sets the cluster's rule; None removes it."""
@@ -217,6 +219,12 @@ class Client:
 
     def cluster(self, name: str) -> Cluster:
         return parse(Cluster, self._transport.call("GET", _cluster_path(name)))
+
+    def endpoints(self, cluster: str) -> list[Endpoint]:
+        """Where each of its `ports` is reached."""
+        path = f"{_cluster_path(cluster)}/endpoints"
+        items = self._transport.call("GET", path, wait=POLL_SECONDS)["items"]
+        return [parse(Endpoint, item) for item in items]
 
     def history(self, cluster: str) -> History:
         """Each place that it tried, and when its nodes ran at what price. Also once it is gone."""
@@ -319,10 +327,15 @@ class Client:
         """The key that every `ssh_tunnel` of this server shows, as in a known_hosts file."""
         return str(self._transport.call("GET", "/ssh/host-key")["public_key"])
 
-    def check(self) -> list[Provider]:
-        """Which providers can be used, and why the others cannot."""
+    def check(self, *infra: str) -> list[Provider]:
+        """Which providers can be used, and why the others cannot.
+
+        Given places, as `ssh` or `ssh/lab`, it asks only those anew.
+        """
         self._hand_over_environment()
-        items = self._transport.call("GET", "/providers", wait=POLL_SECONDS)["items"]
+        items = self._transport.call("GET", "/providers", {"infra": infra}, wait=POLL_SECONDS)[
+            "items"
+        ]
         return [parse(Provider, item) for item in items]
 
     def requests(
@@ -406,9 +419,9 @@ class Client:
         digests = {path: upload(self._transport, path, scan, self._report) for path in paths}
         return body | {"uploads": digests}
 
-    def _write(self, method: str, path: str, body: object, wait: bool) -> Request:
+    def _write(self, method: str, path: str, body: object, wait: bool, **query: object) -> Request:
         # The server is not asked to wait: the id comes back at once, and progress after it.
-        request = parse(Request, self._transport.call(method, path, {"wait": 0}, body))
+        request = parse(Request, self._transport.call(method, path, {"wait": 0, **query}, body))
         return self.wait(request) if wait else request
 
 

@@ -45,11 +45,18 @@ class Machine:
     memory: float  # Gigabytes.
     accelerators: dict[str, float] | None
     gpu_memory: float | None
+    image: str | None  # The container image that was asked for.
 
 
 @dataclass(frozen=True)
 class Host(Machine):
+    """One of the team's own machines, or `count` that are alike."""
+
+    name: str | None
+    count: int
     free_gpus: int
+    free_cpus: float | None  # None if its nodes share them all.
+    free_memory: float | None
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,7 @@ class Cluster:
     machine: Machine | None
     hourly_price: float  # Dollars, for all its machines that are running now.
     nodes: list[Node]
+    ports: list[str]  # Of its head node, as 80 or 8000-8010.
     autostop: Autostop | None
     created_at: datetime
     id: str
@@ -146,6 +154,24 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    port: str  # On the head node, as 80 or 8000-8010.
+    address: str | None  # HOST:PORT, or a URL.
+    note: str | None  # Who can reach it, or why nobody can.
+
+
+@dataclass(frozen=True)
+class ProviderPart:
+    """A host, a context or a Slurm cluster."""
+
+    region: str
+    host: str | None
+    works: bool | None  # None until it has answered.
+    detail: str
+    hint: str | None
+
+
+@dataclass(frozen=True)
 class Provider:
     name: str
     enabled: bool
@@ -154,6 +180,7 @@ class Provider:
     chosen: str  # always, when_named, or last_resort: also when nothing else is enabled.
     simulated: bool
     hosts: list[Host]
+    parts: list[ProviderPart]
 
 
 @dataclass(frozen=True)

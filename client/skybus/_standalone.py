@@ -97,7 +97,11 @@ def was_stopped_since(home: Home, moment: float) -> bool:
 
 def hand_over_environment(home: Home) -> None:
     """Let the services use this caller's PATH, proxies and cloud credentials from now on."""
-    text = json.dumps(select(os.environ, (*HOST_VARIABLES, *CREDENTIAL_VARIABLES))).encode()
+    variables = select(os.environ, (*HOST_VARIABLES, *CREDENTIAL_VARIABLES))
+    for name in {"KUBECONFIG", "SLURM_CONF"} & variables.keys():  # The server is in another folder.
+        paths = filter(None, variables[name].split(os.pathsep))
+        variables[name] = os.pathsep.join(os.path.abspath(os.path.expanduser(p)) for p in paths)
+    text = json.dumps(variables).encode()
     with suppress(FileNotFoundError):
         if home.environment_file.read_bytes() == text:
             return

@@ -211,7 +211,7 @@ class Transport:
             for key, value in {**query, "workspace": self._workspace}.items()
             if value is not None
         }
-        return f"{self.gateway.endpoint}/v1{path}?{urlencode(values, errors='replace')}"
+        return f"{self.gateway.endpoint}/v1{path}?{urlencode(values, doseq=True, errors='replace')}"
 
     def broken(self, gateway: Gateway, error: Exception) -> ServerAway | SkybusError:
         self.close()

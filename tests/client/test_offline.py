@@ -15,6 +15,7 @@ def test_the_public_names():
     assert set(skybus.__all__) == {
         *("Client", "Task", "Overrides", "validate", "Validation", "Progress", "ServerInfo"),
         *("Cluster", "Machine", "Node", "Autostop", "Job", "Request", "Provider"),
+        *("Endpoint", "ProviderPart"),
         *("LogStream", "LogChunk", "Tunnel", "SkybusError", "AccessError", "ConflictError"),
         *("InvalidRequestError", "InvalidTaskError", "LocalFileError", "NotFoundError"),
         *("JobNotFoundError", "ProvisionError", "RequestCancelledError", "UnavailableError"),

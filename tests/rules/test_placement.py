@@ -2,7 +2,7 @@
 
 import pytest
 
-from skybus_provisioner.providers.local import gpus
+from skybus_provisioner.providers import gpus
 from skybus_provisioner.providers.protocol import ProviderError
 from skybus_shared import fit
 from skybus_shared.contracts.placement import Machine

@@ -1,14 +1,13 @@
 """Commands that list and change clusters."""
 
-import sys
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._cli.exits import ERROR
 from skybus._client import Client
 from skybus._errors import ConflictError, NotFoundError
 from skybus._resources import Autostop, Cluster, Request, WaitFor
@@ -21,6 +20,14 @@ DEFAULT_IDLE_MINUTES = 5
 @click.command("status")
 @session.clusters_argument
 @click.option("--ip", is_flag=True, help="Print only the address of one cluster's head node.")
+@click.option("--endpoints", is_flag=True, help="Show where the clusters' open ports are reached.")
+@click.option(
+    "--endpoint",
+    "port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="Print only where this port of one cluster is reached.",
+)
 @click.option("-r", "--refresh", is_flag=True, expose_value=False, help="Status is always live.")
 @session.all_users_option
 @session.verbose_option
@@ -29,22 +36,30 @@ DEFAULT_IDLE_MINUTES = 5
 def status_command(
     names: tuple[str, ...],
     ip: bool,
+    endpoints: bool,
+    port: int | None,
     all_users: bool,
     verbose: bool,
     output: str,
     workspace: str | None,
 ) -> None:
     """List clusters. A name may be a glob."""
-    if ip and len(names) != 1:
-        raise click.UsageError("--ip needs exactly one cluster.")
+    if ip + endpoints + bool(port) > 1:
+        raise click.UsageError("Give only one of --ip, --endpoints and --endpoint.")
+    if (ip or port) and len(names) != 1:
+        raise click.UsageError(f"{'--ip' if ip else '--endpoint'} needs exactly one cluster.")
     client = session.connect(workspace)
     clusters = client.status(all_users=all_users)
     SshFiles(client.workspace).keep_current()
     if names:
         chosen = session.matching(names, [cluster.name for cluster in clusters])
         clusters = [cluster for cluster in clusters if cluster.name in chosen]
-    if ip:
-        (console.json if output == "json" else console.result)(_head_address(clusters))
+    if ip or port:
+        cluster = _only(clusters)
+        address = _address_of(client, cluster, port) if port else _head_address(cluster)
+        (console.json if output == "json" else console.result)(address)
+    elif endpoints:
+        _show_endpoints(client, [c for c in clusters if names or c.status == "UP"], output)
     elif output == "json":
         console.json(clusters)
     elif clusters:
@@ -76,10 +91,35 @@ def _row(cluster: Cluster, with_user: bool, verbose: bool) -> Sequence[object]:
     )
 
 
-def _head_address(clusters: Sequence[Cluster]) -> str:
+def _only(clusters: Sequence[Cluster]) -> Cluster:
     if len(clusters) != 1:
-        raise NotFoundError(f"--ip needs exactly one cluster, and {len(clusters)} match.")
-    (cluster,) = clusters
+        raise NotFoundError(f"That needs exactly one cluster, and {len(clusters)} match.")
+    return clusters[0]
+
+
+def _show_endpoints(client: Client, clusters: Sequence[Cluster], output: str) -> None:
+    found = [(c.name, each) for c in clusters if c.ports for each in client.endpoints(c.name)]
+    if output == "json":
+        console.json([{"cluster": name, **asdict(each)} for name, each in found])
+    elif found:
+        rows = [(name, each.port, each.address, each.note) for name, each in found]
+        console.table(("CLUSTER", "PORT", "ENDPOINT", "NOTE"), rows)
+    else:
+        console.result("No open ports. A task opens them with `resources.ports`, or --ports.")
+
+
+def _address_of(client: Client, cluster: Cluster, port: int) -> str:
+    for endpoint in client.endpoints(cluster.name):
+        low, _, high = endpoint.port.partition("-")
+        if int(low) <= port <= int(high or low):
+            if endpoint.address is None:
+                raise ConflictError(f"Port {port} has no address: {endpoint.note}.")
+            return f"{endpoint.address.rpartition(':')[0]}:{port}" if high else endpoint.address
+    hint = f"Open ports: {', '.join(cluster.ports) or 'none'}. `skybus port-forward` reaches any."
+    raise NotFoundError(f"Cluster {cluster.name} has not opened port {port}.", hint)
+
+
+def _head_address(cluster: Cluster) -> str:
     if cluster.status != "UP" or not (cluster.nodes and cluster.nodes[0].address):
         raise ConflictError(f"Cluster {cluster.name} is {cluster.status}, so it has no address.")
     return cluster.nodes[0].address
@@ -142,11 +182,18 @@ def stop_command(**flags: Any) -> None:
 
 
 @click.command("down")
+@click.option(
+    "-p", "--purge", is_flag=True, help="Forget nodes that cannot be reached to end them."
+)
 @_on_clusters
-def down_command(**flags: Any) -> None:
+def down_command(purge: bool, **flags: Any) -> None:
     """Terminate clusters. Their jobs' logs stay readable."""
     ask = "Terminate {} and delete the files there"
-    _change(lambda client, name: client.down(name, wait=False), "is terminated", ask=ask, **flags)
+
+    def down(client: Client, name: str) -> Request:
+        return client.down(name, purge=purge, wait=False)
+
+    _change(down, "is terminated", ask=ask, **flags)
 
 
 @click.command("start")
@@ -199,36 +246,3 @@ def autostop_command(
 
 def _rule(idle_minutes: float, down: bool, wait_for: WaitFor | None) -> Autostop:
     return Autostop(idle_minutes, down, wait_for or "jobs_and_ssh")
-
-
-@click.command("check")
-@click.argument("names", metavar="[INFRA]...", nargs=-1)
-@session.verbose_option
-@session.output_option
-@session.workspace_option
-def check_command(
-    names: tuple[str, ...], verbose: bool, output: str, workspace: str | None
-) -> None:
-    """Show which providers can be used. Exits with 1 if none can."""
-    providers = session.connect(workspace).check()
-    known = [provider.name for provider in providers]
-    wanted = [name.partition("/")[0].lower() for name in names]
-    if unknown := [name for name in wanted if name not in known]:
-        raise NotFoundError(f"No provider is named {unknown[0]}.", f"Known: {', '.join(known)}.")
-    providers = [provider for provider in providers if not names or provider.name in wanted]
-    if output == "json":
-        console.json(providers)
-    else:
-        rows = [
-            (
-                provider.name,
-                "enabled" if provider.enabled else "disabled",
-                provider.detail,
-                provider.hint,
-                "; ".join(map(cells.hardware, provider.hosts)) if verbose else None,
-            )
-            for provider in providers
-        ]
-        console.table(("INFRA", "STATUS", "DETAILS", "HINT", "HOSTS"), rows)
-    if not any(provider.enabled for provider in providers):
-        sys.exit(ERROR)

@@ -22,7 +22,7 @@ def locate(node: Node, destination: str, is_folder: bool, shared_host: bool) -> 
     path = _expand(node, destination)
     real = path.resolve() if is_folder else path.parent.resolve() / path.name
     home = node.home.resolve()
-    if not shared_host or _within(real, home):
+    if _within(real, home) or (not shared_host and _can_write(real)):
         return real
     real = real.resolve()
     if _within(real, home):  # By way of a link of ours.
@@ -73,6 +73,11 @@ def _expand(node: Node, destination: str) -> Path:
     return node.workdir / destination
 
 
+def _can_write(path: Path) -> bool:
+    """An image's user may not be root."""
+    return os.access(next(each for each in (path, *path.parents) if each.exists()), os.W_OK)
+
+
 def _make_private(node: Node, path: Path, is_folder: bool) -> Path:
     data, mounted = _data(node, path), _mounted(node)
     if any(_within(path, other) for other in mounted):
@@ -96,7 +101,7 @@ def _make_private(node: Node, path: Path, is_folder: bool) -> Path:
         leftovers.make_link(node.home, path, data)
     except OSError as error:
         raise StepFailed(
-            f"cannot put files at {path}: this shared host allows no private mount, and no link "
+            f"cannot put files at {path}: this node allows no private mount, and no link "
             f"can be made there ({error.strerror}). Use a path under ~"
         ) from None
     return data

@@ -27,7 +27,7 @@ from skybus_agent.node import Node
 from skybus_shared.link import relay
 from skybus_shared.link.protocol import HOST_HOME, NOTICE_FILE
 
-LOOK_SECONDS = 1
+LOOK_SECONDS = 0.5
 LAST_WORDS_SECONDS = 20  # Slurm's own SIGKILL comes 30 s after its SIGTERM, by default.
 # The rest describe our one-task step, and would mislead a framework that reads them.
 _KEPT = (b"SLURM_JOB_ID", b"SLURM_JOB_PARTITION", b"SLURM_CONF", b"SLURM_CLUSTER_NAME")

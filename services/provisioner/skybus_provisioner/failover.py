@@ -35,7 +35,11 @@ def try_place(edit: Edit, plan: UsePlan, machine: Machine) -> None:
 
 
 def no_place(edit: Edit, plan: UsePlan, problem: Problem, config: Config) -> None:
-    tried = edit.cluster.effort.tried
+    effort, tried = edit.cluster.effort, edit.cluster.effort.tried
+    if plan.may_free_up and not effort.looks_again:
+        edit.change_effort(looks_again=True, question=effort.question + 1)
+        edit.wake()
+        return
     may_mend = plan.may_free_up or any(shortage.kind != "rejection" for shortage in tried)
     _end_round(edit, _all_failed(edit.cluster) if tried else problem, config, may_mend=may_mend)
 

@@ -75,7 +75,9 @@ class ClusterReconciler:
         try:
             # A mistake in config.yaml stops a new launch, but not one that is under way.
             providers = await self._providers.check(
-                cluster.demand.concerns(), strict=not cluster.effort.question
+                cluster.demand.concerns(),
+                strict=not cluster.effort.question,
+                afresh=cluster.effort.looks_again,
             )
             async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
                 if edit.cluster.machine or edit.cluster.effort != cluster.effort:

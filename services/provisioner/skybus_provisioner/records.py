@@ -39,6 +39,7 @@ class Effort(Model):
     question: int = 0  # The number of the last one that the optimizer was asked.
     is_trying: bool = False  # Its history has an open try.
     tried: list[Shortage] = []  # In this round.
+    looks_again: bool = False  # Nothing fitted, but what we knew of the hosts may have been old.
     rounds: int = 0
     retry_at: datetime | None = None
     why_waiting: str | None = None

@@ -1,8 +1,9 @@
 """Routes that say where work would run, and what there is to run it on."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BeforeValidator, Field
@@ -62,9 +63,9 @@ async def plan(call: Reading, body: PlanBody) -> Plan:
         minimize=body.minimize,
         clouds=[] if body.clouds and "all" in body.clouds else body.clouds,
         for_launch=False,
-        providers=await _providers(call, {each for task in tasks for each in task.concerns()}),
+        providers=[],
     )
-    made = await call.ask(question)
+    made = await _planned(call.ask, question)
     return made.model_copy(update={"warnings": loaded.warnings + made.warnings})
 
 
@@ -78,19 +79,29 @@ async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
     demand = submissions.demand_of(task, body.autostop(task))
     if body.cluster and (cluster := await _reusable(call, body.cluster)):
         return _reuse(cluster, task, warnings, resize=body.resize)
-    check = CheckProviders(**call.caller.ownership(), concerns=demand.concerns())
-    providers = await bus.ask(check, patience=0)
     question = MakePlan(
         **call.caller.ownership(),
         tasks=[TaskDemand(**dict(demand), name=task.name)],
         minimize="cost",
         clouds=None,
         for_launch=True,
-        providers=providers.items,
+        providers=[],
     )
-    made = await bus.ask(question, patience=0)
+    made = await _planned(partial(bus.ask, patience=0), question)
     news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
     return LaunchPlan.model_validate(dict(made) | news)
+
+
+async def _planned(ask: Callable[[Any], Awaitable[Any]], question: MakePlan) -> Plan:
+    """From what was last heard of the team's hosts. If nothing fits, they are asked anew."""
+    concerns = list({each for task in question.tasks for each in task.concerns()})
+    for afresh in False, True:
+        check = CheckProviders(**question.ownership(), concerns=concerns, afresh=afresh)
+        providers: list[ProviderStatus] = (await ask(check)).items
+        made: Plan = await ask(question.model_copy(update={"providers": providers}))
+        if all(task.choice for task in made.tasks) or not any(each.parts for each in providers):
+            break
+    return made
 
 
 async def _reusable(call: Call, name: str) -> Cluster | None:

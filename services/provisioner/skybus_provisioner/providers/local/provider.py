@@ -8,8 +8,8 @@ from typing import Annotated
 import psutil
 from pydantic import BaseModel, ConfigDict, Field
 
-from skybus_provisioner.providers.local import gpus
-from skybus_provisioner.providers.local.gpus import Gpu
+from skybus_provisioner.providers import gpus
+from skybus_provisioner.providers.gpus import Gpu
 from skybus_provisioner.providers.process_nodes import ProcessNodes, address_of, write_durably
 from skybus_provisioner.providers.protocol import (
     INSTALLATION_TAG,
@@ -63,6 +63,7 @@ class LocalProvider:
             cloud="local",
             cpus=os.cpu_count() or 1,
             memory=round(psutil.virtual_memory().total / 2**30, 1),
+            features=["ports"],
         )
         hint = None
         try:
@@ -70,17 +71,6 @@ class LocalProvider:
         except ProviderError as error:
             found, hint = [], f"GPUs are left out: {error}"
         free = await asyncio.to_thread(self._free, found)
-        hosts = [
-            host.model_copy(
-                update={
-                    "accelerators": {model: sum(gpu.model == model for gpu in found)},
-                    "free_gpus": sum(gpu.model == model for gpu in free),
-                    "gpu_memory": memory,
-                    "gpu_vendor": "nvidia" if memory else None,
-                }
-            )
-            for model, memory in {gpu.model: gpu.memory for gpu in found}.items()
-        ]
         gpu_text = f"{len(free)} of {len(found)} GPUs free" if found else "no GPUs"
         return ProviderStatus(
             name="local",
@@ -89,7 +79,7 @@ class LocalProvider:
             hint=hint,
             chosen="last_resort",
             abilities=Abilities(max_nodes=self._settings.max_nodes, stops=True),
-            hosts=hosts or [host],
+            hosts=gpus.one_for_each_model(host, found, free),
         )
 
     async def launch(self, request: NodeRequest) -> Instance:
@@ -158,8 +148,7 @@ class LocalProvider:
     def _gpus(self) -> list[Gpu]:
         if self._settings.gpus is None:
             return gpus.discover(self._nodes.environ)
-        models = [model for model, count in self._settings.gpus.items() for _ in range(count)]
-        return [Gpu(str(device), model) for device, model in enumerate(models)]
+        return gpus.numbered(self._settings.gpus)
 
     def _free(self, found: list[Gpu]) -> list[Gpu]:
         nodes = (listed.instance for listed in self._all()) if found else ()

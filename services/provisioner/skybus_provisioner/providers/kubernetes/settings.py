@@ -1,0 +1,63 @@
+"""The `kubernetes` section of config.yaml."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from skybus_provisioner.providers.kubernetes.merging import Json, merged
+from skybus_provisioner.providers.remote.python import SendsPython
+
+DEFAULT_IMAGE = "python:3.12"
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class NodePool(_Section):
+    """Nodes that an autoscaler adds when a pod asks for them."""
+
+    cpus: Annotated[float, Field(gt=0)]
+    memory: Annotated[float, Field(gt=0)]
+    labels: dict[str, str] = {}  # As its nodes will have them. They name the accelerator.
+    accelerators: Annotated[int, Field(ge=0, le=1024)] = 0  # On each node.
+    max_nodes: Annotated[int, Field(ge=1)] = 1000
+
+
+class Kueue(_Section):
+    local_queue_name: str | None = None
+
+
+class Ingress(_Section):
+    class_name: str | None = "nginx"
+    domain: str | None = None  # Each port gets a name under it, in place of a path.
+    annotations: dict[str, str] = {}
+
+
+class Policy(_Section):
+    """For all contexts, or for one."""
+
+    namespace: str | None = None  # In place of the context's own.
+    image: str = DEFAULT_IMAGE
+    gpu_image: str | None = None
+    image_pull_secrets: list[str] = []
+    pod_config: Json = {}
+    custom_metadata: Json = {}
+    set_pod_resource_limits: bool | Annotated[float, Field(ge=1)] = False
+    provision_timeout: Annotated[int, Field(ge=-1, le=10**9)] | None = None  # -1 waits for ever.
+    autoscaler: Literal["gke", "karpenter", "coreweave", "nebius", "generic"] | None = None
+    node_pools: list[NodePool] = []
+    kueue: Kueue = Kueue()
+    ports: Literal["loadbalancer", "nodeport", "ingress", "podip"] = "loadbalancer"
+    ingress: Ingress = Ingress()
+
+
+class KubernetesSettings(Policy, SendsPython):
+    allowed_contexts: list[str] | Literal["all"] | None = None
+    context_configs: dict[str, Policy] = {}
+
+    def policy_for(self, context: str) -> Policy:
+        usual = self.model_dump(include=set(Policy.model_fields))
+        own = self.context_configs.get(context, Policy()).model_dump(exclude_unset=True)
+        maps = {key: merged(usual[key], own[key]) for key in own if isinstance(own[key], dict)}
+        return Policy.model_validate(usual | own | maps)

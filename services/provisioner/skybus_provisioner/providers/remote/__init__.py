@@ -1,0 +1,1 @@
+"""What the providers share that reach a machine through its shell."""

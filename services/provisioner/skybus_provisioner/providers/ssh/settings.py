@@ -1,0 +1,116 @@
+"""The pools: from config.yaml, and from SkyPilot's file."""
+
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel
+
+from skybus_provisioner.providers.protocol import ProviderContext
+from skybus_provisioner.providers.remote.python import SendsPython
+from skybus_provisioner.providers.remote.ssh_target import HostName, PlaceName, Target, Workdir
+from skybus_shared.runtime.config import LiveFile
+from skybus_shared.spec import load_settings
+
+SKYPILOT_POOLS = "~/.sky/ssh_node_pools.yaml"
+MAX_HOSTS = 1000  # In one pool.
+
+
+def _short_for(key: str) -> BeforeValidator:
+    def expand(value: Any) -> Any:
+        return value if isinstance(value, dict | BaseModel) else {key: value}
+
+    return BeforeValidator(expand)
+
+
+class _Account(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    user: str | None = None
+    identity_file: str | None = None
+
+
+class HostSettings(_Account):
+    host: HostName
+    address: str | None = None  # At which the other hosts reach it.
+    # These stand in for what is discovered. GPUs are numbered from device 0, in this order.
+    cpus: Annotated[float, Field(gt=0, le=10**6)] | None = None
+    memory: Annotated[float, Field(gt=0, le=10**9)] | None = None
+    gpus: dict[str, Annotated[int, Field(ge=0, le=1024)]] | None = None
+
+
+class Pool(_Account):
+    hosts: list[Annotated[HostSettings, _short_for("host")]] = Field(
+        min_length=1, max_length=MAX_HOSTS
+    )
+    ssh_config: str | None = None
+    accept_new_host_keys: bool | None = None
+    workdir: Workdir = "~/.skybus-nodes"
+
+
+class SshSettings(SendsPython):
+    pools: dict[PlaceName, Pool] = {}
+    accept_new_host_keys: bool = False
+
+
+class _SkyAccount(_Account):
+    password: Any = Field(default=None, repr=False)  # For sudo, which nothing here needs.
+
+
+class _SkyHost(_SkyAccount):
+    ip: HostName
+
+
+class _SkyPool(_SkyAccount):
+    hosts: list[Annotated[_SkyHost, _short_for("ip")]] = Field(min_length=1, max_length=MAX_HOSTS)
+
+
+class _SkyPools(RootModel[dict[PlaceName, _SkyPool]]):
+    pass
+
+
+class Member(NamedTuple):
+    pool: str
+    settings: HostSettings
+    target: Target
+    workdir: str
+
+    @property
+    def name(self) -> str:
+        return self.settings.host
+
+
+class Pools:
+    def __init__(self, context: ProviderContext) -> None:
+        self._context = context
+        self._settings: SshSettings = context.settings
+        self.skypilot_file = LiveFile(Path(SKYPILOT_POOLS).expanduser(), _parse_skypilot)
+
+    def members(self) -> list[Member]:
+        """A pool in config.yaml takes the place of SkyPilot's with the same name."""
+        pools = self.skypilot_file.last_good() | self._settings.pools
+        everyone = (
+            self._member(name, pool, host) for name, pool in pools.items() for host in pool.hosts
+        )
+        return list({(member.pool, member.name): member for member in everyone}.values())
+
+    def _member(self, name: str, pool: Pool, host: HostSettings) -> Member:
+        key, accepts = host.identity_file or pool.identity_file, pool.accept_new_host_keys
+        target = Target(
+            host=host.host,
+            user=host.user or pool.user,
+            identity_file=key and str(self._context.path(key)),
+            config=pool.ssh_config and str(self._context.path(pool.ssh_config)),
+            accept_new_key=self._settings.accept_new_host_keys if accepts is None else accepts,
+        )
+        return Member(name, host, target.named(host.host), pool.workdir)
+
+
+def _parse_skypilot(content: bytes) -> dict[str, Pool]:
+    account = set(_Account.model_fields)
+    return {
+        name: Pool(
+            **pool.model_dump(include=account),
+            hosts=[HostSettings(host=h.ip, **h.model_dump(include=account)) for h in pool.hosts],
+        )
+        for name, pool in load_settings(content, _SkyPools, filename=SKYPILOT_POOLS).root.items()
+    }
