@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shlex
 import shutil
@@ -12,21 +11,14 @@ from typing import NoReturn
 from skybus_agent import containers, mounts, shell
 from skybus_agent.node import Node
 
-# As for a job, a prelude comes through a pipe on descriptor 4 and a command through one on 5.
-# A command's own streams wait on 3, 6 and 7 meanwhile, so that start-up files can neither take
-# its input nor add to its output, and a daemon that they start does not hold the session open.
+# As for a job, a prelude comes through a pipe on descriptor 4. A command's own streams wait on 3,
+# 6 and 7 meanwhile, so that start-up files can neither take its input nor add to its output, and a
+# daemon that they start does not hold the session open.
 _ASIDE = "3<&- 6>&- 7>&-"
-_CONNECT = f"exec <&3 >&6 2>&7 {_ASIDE}\n"
-_OPENING = "exec 5<&-; set +m; "
-# Bash is interactive only so that ~/.bashrc does not return early.
-_AS_A_SCRIPT = """\
-trap : TERM; trap - TERM
-set +H +o history
-shopt -u expand_aliases
-unset HISTFILE
-"""
+_CONNECT = f"<&3 >&6 2>&7 {_ASIDE}"
+# An interactive bash ignores these, and would pass that on, so that Ctrl-Z stopped nothing.
+_HEED_STOPS = "trap : TSTP TTIN TTOU\n"
 _BASH_OF_THE_IMAGE = 'exec bash --rcfile "${SKYBUS_HOST_HOME:-$HOME}/.bashrc" -i'
-_FIND_CONDA = shell._BASH[shell._BASH.index("if ! declare -F conda") :]
 
 
 def become(
@@ -45,18 +37,23 @@ def become(
     environment.setdefault(b"SHELL", os.fsencode(program))
     prelude = "exec 4<&-\n" + (_start_up_files(node) if bash else "") + _as_for_jobs(node)
     if command is None and terminal:
-        _place({4: shell.pipe_holding(prelude)})
+        shell.place({4: shell.pipe_holding(prelude + (shell.FIND_CONDA if bash else ""))})
         arguments = ["--rcfile", "/dev/fd/4", "-i"] if bash else ["-c", '. /dev/fd/4; exec "$0" -i']
     else:
-        prelude += (_AS_A_SCRIPT if bash else "") + _CONNECT
-        script = _OPENING + (f"exec {shlex.quote(program)}" if command is None else command)
+        # Bash is interactive only so that ~/.bashrc does not return early. The command gets a
+        # shell of its own, since an interactive one carries on after errors that end a script.
+        words, pipes = [program], {}
+        if command is not None and bash:
+            words += ["--norc", "-c", f". /dev/fd/5; {command}"]
+            pipes[5] = shell.pipe_holding("exec 5<&-" + shell.FIND_CONDA)
+        elif command is not None:
+            words += ["-c", command]
+        pipes[4] = shell.pipe_holding(
+            f"{prelude}{_HEED_STOPS}exec {shlex.join(words)} {_CONNECT}\n"
+        )
         null = os.open(os.devnull, os.O_RDWR)
-        pipes = {4: shell.pipe_holding(prelude), 5: shell.pipe_holding(script)}
-        _place({0: null, 1: null, 2: null, 3: 0, 6: 1, 7: 2, **pipes})
-        if bash:
-            arguments = ["--rcfile", "/dev/fd/4", "-i", "/dev/fd/5"]
-        else:
-            arguments = ["-c", ". /dev/fd/4; . /dev/fd/5"]
+        shell.place({0: null, 1: null, 2: null, 3: 0, 6: 1, 7: 2, **pipes})
+        arguments = ["--rcfile", "/dev/fd/4", "-i"] if bash else ["-c", ". /dev/fd/4"]
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execve(program, [program, *arguments], environment)
 
@@ -73,19 +70,9 @@ def _start_up_files(node: Node) -> str:
     host_home = node.environment.get(b"SKYBUS_HOST_HOME")
     homes = [os.fsdecode(host_home), str(node.home)] if host_home else [str(node.home)]
     source = f"if [ -f ~/.bashrc ]; then . ~/.bashrc {_ASIDE}; fi"
-    return "".join(f"HOME={shlex.quote(home)}\n{source}\n" for home in homes) + _FIND_CONDA
+    return "".join(f"HOME={shlex.quote(home)}\n{source}\n" for home in homes)
 
 
 def _as_for_jobs(node: Node) -> str:
     code = f"export PYTHONUNBUFFERED=1\ncommand cd {shlex.quote(str(node.home))}\n"
-    if node.venv.exists():
-        activate = shlex.quote(str(node.venv / "bin" / "activate"))
-        code += f'if [ -z "${{CONDA_PREFIX:-}}${{VIRTUAL_ENV:-}}" ]; then . {activate}; fi\n'
-    return code
-
-
-def _place(sources: dict[int, int]) -> None:
-    """Gives each descriptor the number that is its key, even if another of them has it now."""
-    spare = {to: fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, 10) for to, source in sources.items()}
-    for target, source in spare.items():
-        os.dup2(source, target)
+    return code + (shell.own_python_activation(node) if node.venv.exists() else "")

@@ -22,7 +22,7 @@ MAX_VARIABLE_BYTES = 128 * 1024  # Linux starts no program with a longer one.
 _CONNECT = "exec >&3 2>&3 3>&-\n"
 # Bash turns job control on after the prelude. No newline, so that line numbers stay true.
 OPENING = "exec 5<&-; set +m; "
-_BASH = r"""
+_BASH_START_UP = r"""
 trap : TERM; trap - TERM  # An interactive shell ignores SIGTERM, until this.
 set +H +o history
 trap : USR1  # The warning that the node will end, for which a script may set a trap.
@@ -32,6 +32,8 @@ fi
 if [ -f ~/.bashrc ]; then . ~/.bashrc </dev/null; fi
 set +H +o history
 unset HISTFILE
+"""
+FIND_CONDA = r"""
 if ! declare -F conda >/dev/null; then
   _skybus=${CONDA_EXE:-}
   if hash conda 2>/dev/null; then _skybus=${BASH_CMDS[conda]:-}; fi
@@ -45,6 +47,7 @@ if ! declare -F conda >/dev/null; then
   unset _skybus
 fi
 """
+_BASH = _BASH_START_UP + FIND_CONDA
 
 
 def become(
@@ -66,16 +69,23 @@ def become(
     prelude += _CONNECT if quiet_start else ""
     prelude += _assignments({"PYTHONUNBUFFERED": "1", **variables}, environment)
     if own_python:
-        activate = shlex.quote(str(node.venv / "bin" / "activate"))
-        prelude += f'if [ -z "${{CONDA_PREFIX:-}}${{VIRTUAL_ENV:-}}" ]; then . {activate}; fi\n'
+        prelude += own_python_activation(node)
     prelude += f"command cd {shlex.quote(str(node.workdir))}\n"
     if bash:
         command = [bash, "--rcfile", "/dev/fd/4", "-i", "/dev/fd/5"]
     else:
         command = ["/bin/sh", "-c", ". /dev/fd/4; . /dev/fd/5"]
-    _arrange_descriptors(pipe_holding(prelude), pipe_holding(OPENING + script))
+    pipes = {4: pipe_holding(prelude), 5: pipe_holding(OPENING + script)}
+    null = os.open(os.devnull, os.O_WRONLY)
+    place({1: null, 2: null, 3: 1, **pipes})
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execve(command[0], command, environment)
+
+
+def own_python_activation(node: Node) -> str:
+    """Shell code that leaves alone an environment which the start-up files chose."""
+    activate = shlex.quote(str(node.venv / "bin" / "activate"))
+    return f'if [ -z "${{CONDA_PREFIX:-}}${{VIRTUAL_ENV:-}}" ]; then . {activate}; fi\n'
 
 
 def prelude_for_any_image(node: Node, variables: dict[str, str]) -> str:
@@ -127,10 +137,8 @@ def pipe_holding(text: str) -> int:
     return reader
 
 
-def _arrange_descriptors(prelude: int, script: int) -> None:
-    null = os.open(os.devnull, os.O_WRONLY)
-    # Copied out of the way first, since they may be sitting on each other's places.
-    sources = (null, null, 1, prelude, script)
-    spare = [fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, 10) for source in sources]
-    for target, source in enumerate(spare, start=1):
+def place(sources: dict[int, int]) -> None:
+    """Gives each descriptor the number that is its key, even if another of them has it now."""
+    spare = {to: fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, 10) for to, source in sources.items()}
+    for target, source in spare.items():
         os.dup2(source, target)
