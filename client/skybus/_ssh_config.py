@@ -6,14 +6,12 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from skybus._client import Client
 from skybus._errors import LocalFileError, SkybusError, from_os_error
-from skybus._resources import Cluster
+from skybus._ssh_hosts import GENERATED, SUFFIX, Host, configured_patterns, hosts_of, is_taken
 from skybus_shared.home import Home, open_private
 
 _QUICK_SECONDS = 2
@@ -30,7 +28,7 @@ class SshFiles:
         self.config = self._home / "ssh" / "config"
         self._known_hosts = self._home / "ssh" / "known_hosts"
         scope = json.dumps({"endpoint": self._endpoint or None, "workspace": workspace})
-        self._heading = f"# Skybus rewrites this file. It is for {scope}\n"
+        self._heading = f"{GENERATED} It is for {scope}\n"
 
     def trust(self, host_key: str) -> str:
         """Returns the key's name in known_hosts, which holds those of all servers ever used."""
@@ -51,10 +49,11 @@ class SshFiles:
             raise from_os_error(error, "write") from None
         return alias
 
-    def settings(self, cluster: str, node: int, key_alias: str) -> list[str]:
+    def settings(self, host: Host, key_alias: str, short_name: str | None = None) -> list[str]:
         proxy = [sys.executable, "-P", "-m", "skybus", "ssh-proxy", f"--home={self._home}"]
         proxy += [f"--endpoint={self._endpoint}", f"--workspace={self._workspace}"]
-        proxy += [f"--node={node}", "--", cluster]
+        proxy += [f"--short-name={short_name}"] if short_name else []
+        proxy += [f"--node={host.node}", "--", host.cluster]
         if unusable := next((word for word in proxy if re.search(r"[\0-\x1f\\]|\$\{", word)), None):
             raise LocalFileError(
                 f"OpenSSH's configuration cannot hold {unusable!r}.",
@@ -66,24 +65,37 @@ class SshFiles:
             f"HostKeyAlias {key_alias}",
             f'UserKnownHostsFile "{known_hosts}"',
             "StrictHostKeyChecking yes",
+            "Ciphers aes128-gcm@openssh.com,aes256-gcm@openssh.com",
             "IdentityFile none",
             "SendEnv LANG",
         ]
 
-    def write(self, client: Client) -> list[str]:
-        """Returns the names of the hosts."""
-        alias = self.trust(client.ssh_host_key())
+    def write(self, client: Client) -> dict[str, bool]:
+        """Returns the nodes' short names, each with whether it was free to use."""
+        alias, taken = self.trust(client.ssh_host_key()), configured_patterns()
         # Looking again after a write keeps a slower command from undoing a quicker one's.
         for _ in range(_MOST_REWRITES):
-            hosts = _hosts(client.status())
+            hosts = hosts_of(client.status())
+            free = {name: not is_taken(name, taken) for name in hosts}
             text = self._heading
             for name, host in hosts.items():
-                settings = self.settings(host.cluster, host.node, alias)
-                text += f"\nHost {name}\n" + "".join(f"  {line}\n" for line in settings)
+                text += _entry(name + SUFFIX, self.settings(host, alias))
+                if free[name]:
+                    text += _entry(name, self.settings(host, alias, name))
             if _content(self.config) == os.fsencode(text):
                 break
             _replace(self.config, os.fsencode(text))
-        return list(hosts)
+        return free
+
+    def give_way(self, short_name: str) -> None:
+        """Raises if the user has made an entry of that name since the file was written."""
+        if is_taken(short_name, configured_patterns()):
+            entry = os.fsencode(rf"\nHost {re.escape(short_name)}\n(  .*\n)*")
+            _replace(self.config, re.sub(entry, b"", _content(self.config)))
+            raise SkybusError(
+                f"Your own SSH configuration now has an entry for {short_name}.",
+                f"Run the command again to use it. The cluster's node is {short_name}{SUFFIX}.",
+            )
 
     def keep_current(self) -> None:
         """Only a file that is there, and is for this workspace. A failure leaves it as it was."""
@@ -100,7 +112,7 @@ class SshFiles:
 
     def include_line(self) -> str:
         # Include takes a glob, and OpenSSH versions differ in what else they expand in it.
-        return 'Include "{}"'.format(re.sub(r'[%$*["]', "?", str(self.config)))
+        return 'Include "{}"'.format(re.sub(r'[%$*["\\\0-\x1f]', "?", str(self.config)))
 
     def install(self, user_config: Path) -> bool:
         """Says whether the line had to be added. Below a Host or Match it would not count."""
@@ -112,19 +124,8 @@ class SshFiles:
         return True
 
 
-class _Host(NamedTuple):
-    cluster: str
-    node: int
-
-
-def _hosts(clusters: Sequence[Cluster]) -> dict[str, _Host]:
-    """A cluster that is itself called `dev-worker1` keeps that name."""
-    plain = [cluster for cluster in clusters if re.fullmatch(r"\w[-.\w]*", cluster.name)]
-    hosts = {cluster.name: _Host(cluster.name, 0) for cluster in plain}
-    for cluster in plain:
-        for node in range(1, cluster.num_nodes):
-            hosts.setdefault(f"{cluster.name}-worker{node}", _Host(cluster.name, node))
-    return dict(sorted(hosts.items()))
+def _entry(name: str, settings: list[str]) -> str:
+    return f"\nHost {name}\n" + "".join(f"  {line}\n" for line in settings)
 
 
 def _content(path: Path) -> bytes:

@@ -1,13 +1,13 @@
 """`ssh`, and what lets OpenSSH's own commands reach clusters."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
 import sys
 import threading
-from contextlib import suppress
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -16,6 +16,7 @@ from skybus._cli import session
 from skybus._cli.console import console
 from skybus._errors import LocalFileError, NotFoundError, SkybusError
 from skybus._ssh_config import SshFiles
+from skybus._ssh_hosts import SUFFIX, Host, config_that_openssh_reads, user_config
 
 if TYPE_CHECKING:
     from skybus._tunnel import Tunnel
@@ -70,16 +71,6 @@ def ssh_command(
 
     This runs OpenSSH, which gets any other flags, such as -L, -N and -t.
     """
-    client = session.connect(workspace)
-    try:
-        client.cluster(cluster)
-    except NotFoundError as error:
-        if cluster in ("up", "down"):
-            error.hint = (
-                f"Skybus has no `ssh {cluster}`: SSH pools need no setting up or taking down. "
-                "List the hosts under `ssh.pools` in config.yaml, and launch with --infra ssh/POOL."
-            )
-        raise
     flags = ctx.meta["ssh_flags"]
     if unknown := [flag for flag in flags if flag.startswith("--")]:
         raise click.NoSuchOption(unknown[0], ctx=ctx)
@@ -88,11 +79,31 @@ def ssh_command(
             "There is no `ssh` on PATH.",
             "Install the OpenSSH client. `skybus exec` and `skybus port-forward` work without it.",
         )
+    client = session.connect(workspace)
+    try:
+        found = client.cluster(cluster)
+    except NotFoundError as error:
+        error.hint = _what_was_meant(cluster) or error.hint
+        raise
+    if found.status != "UP" or node >= found.num_nodes:
+        with client.ssh_tunnel(cluster, node=node):  # Gets the refusal without OpenSSH's noise.
+            pass
     files = SshFiles(client.workspace)
-    settings = files.settings(cluster, node, files.trust(client.ssh_host_key()))
+    settings = files.settings(Host(cluster, node), files.trust(client.ssh_host_key()))
     options = [f"-o{setting}" for setting in settings]
     console.waiting("")
     os.execv(program, ["ssh", "-F", os.devnull, *flags, *options, "--", cluster, *command])
+
+
+def _what_was_meant(name: str) -> str | None:
+    if name in ("up", "down"):
+        return (
+            f"Skybus has no `ssh {name}`: SSH pools need no setting up or taking down. "
+            "List the hosts under `ssh.pools` in config.yaml, and launch with --infra ssh/POOL."
+        )
+    if worker := re.fullmatch(r"(.+)-worker([0-9]+)", name):
+        return f"For a worker: {session.command_line('ssh', worker[1], '--node', worker[2])}"
+    return None
 
 
 @click.command("ssh-config")
@@ -105,16 +116,13 @@ def ssh_config_command(install: bool, workspace: str | None) -> None:
     """
     client = session.connect(workspace)
     files = SshFiles(client.workspace)
-    host = next(iter(files.write(client)), "CLUSTER")
+    names = files.write(client)
     console.result(str(files.config))
+    for name in (name for name, is_free in names.items() if not is_free):
+        console.note(f"{name} may mean another machine, so that node is only {name}{SUFFIX}.")
+    host = next((name if is_free else name + SUFFIX for name, is_free in names.items()), "CLUSTER")
     if install:
-        user_config = Path.home() / ".ssh" / "config"
-        try:
-            is_new = files.install(user_config)
-        except LocalFileError as error:
-            error.hint = f"Make this the first line of {user_config}: {files.include_line()}"
-            raise
-        console.note(f"{user_config} {'now' if is_new else 'already'} includes it.")
+        _install(files)
         console.note(f"To use it: ssh {host}")
     else:
         console.note(f"To use it: {shlex.join(['ssh', '-F', str(files.config), host])}")
@@ -123,22 +131,51 @@ def ssh_config_command(install: bool, workspace: str | None) -> None:
         console.note("The file holds no token, so set SKYBUS_TOKEN wherever ssh runs.")
 
 
+def _install(files: SshFiles) -> None:
+    path, read = user_config(), config_that_openssh_reads()
+    try:
+        is_new = files.install(path)
+    except LocalFileError as error:
+        error.hint = f"Make this the first line of {path}: {files.include_line()}"
+        raise
+    console.note(f"{path} {'now' if is_new else 'already'} includes it.")
+    if os.path.realpath(path) != os.path.realpath(read):
+        console.warn(f"OpenSSH ignores HOME and reads {read}, unless it is given -F.")
+
+
 @click.command("ssh-proxy", hidden=True)
 @session.cluster_argument
 @click.option("--home", help="In place of SKYBUS_HOME.")
 @click.option("--endpoint", help="In place of SKYBUS_ENDPOINT; empty for the standalone server.")
+@click.option("--short-name", help="What ssh was given, if the user's own entries could have it.")
 @session.node_option
 @session.workspace_option
 def ssh_proxy_command(
-    cluster: str, home: str | None, endpoint: str | None, node: int, workspace: str | None
+    cluster: str,
+    home: str | None,
+    endpoint: str | None,
+    short_name: str | None,
+    node: int,
+    workspace: str | None,
 ) -> None:
     """Carry an SSH connection on standard input and output, as OpenSSH's ProxyCommand."""
+    if endpoint:
+        _keep_token_from_other_servers(endpoint)
     for name, value in (("SKYBUS_HOME", home), ("SKYBUS_ENDPOINT", endpoint)):
         if value is not None:
             os.environ[name] = value
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is for ssh to report.
-    with session.connect(workspace).ssh_tunnel(cluster, node=node) as tunnel:
+    client = session.connect(workspace)
+    files = SshFiles(client.workspace)
+    if short_name:
+        files.give_way(short_name)
+    with ExitStack() as stack:
+        try:
+            tunnel = stack.enter_context(client.ssh_tunnel(cluster, node=node))
+        except NotFoundError:
+            files.keep_current()  # It may have taken itself down.
+            raise
         threading.Thread(target=_send_input, args=[tunnel], daemon=True).start()
         with suppress(ConnectionError):
             for data in tunnel:
@@ -146,6 +183,15 @@ def ssh_proxy_command(
                 sys.stdout.buffer.flush()
             return
         os._exit(0)  # ssh is gone, and a polite close would wait behind what it left unread.
+
+
+def _keep_token_from_other_servers(endpoint: str) -> None:
+    current = os.environ.get("SKYBUS_ENDPOINT", "").strip().rstrip("/")
+    if current not in ("", endpoint):
+        raise SkybusError(
+            f"This SSH entry is for {endpoint}, but SKYBUS_ENDPOINT names another server.",
+            "`skybus ssh-config` writes entries for that one.",
+        )
 
 
 def _send_input(tunnel: "Tunnel") -> None:
