@@ -126,6 +126,7 @@ def _http_server(services: list[Service]) -> _Server:
         server_header=False,
         proxy_headers=False,
         ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # A pong waits behind data that the client has not read.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,  # Followers of logs resume where they were.
     )

@@ -77,13 +77,13 @@ class Mirror(Generic[Kept]):
 
     async def _list(self) -> str:
         items: dict[str, Kept] = {}
-        more: dict[str, str] = {}
+        query = {"limit": str(_PAGE), **self._query}
         while True:
-            page = await self._api.call("GET", self._path, limit=_PAGE, **self._query, **more)
+            page = await self._api.call("GET", self._path, None, **query)
             items |= {item["metadata"]["uid"]: self._keep(item) for item in page["items"] or ()}
             if not (token := page["metadata"].get("continue")):
                 break
-            more = {"continue": token}
+            query["continue"] = token
         before, self.items = self.items, items
         for uid, kept in (before | items).items():
             if self._on_change and before.get(uid) != items.get(uid):

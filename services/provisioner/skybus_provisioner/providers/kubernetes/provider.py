@@ -297,7 +297,7 @@ async def _create(place: Place, kind: str, body: Json) -> Json:
 
 async def _delete(place: Place, kind: str, name: str, **query: object) -> None:
     try:
-        await place.call("DELETE", place.path(kind, name), **query)
+        await place.call("DELETE", place.path(kind, name), None, **query)
     except ApiError as error:
         # What we may not delete, other than the pod, we could not have made either.
         if not (error.status == 404 or (error.status == 403 and kind != "pods")):

@@ -41,5 +41,5 @@ class Target(Model):
             user, _, host = written.strip().rpartition("@")
             return self.model_copy(update={"host": host, "user": user or self.user})
         port = int(found[4]) if found[4] else self.port
-        host, user = found["v6"] or found["host"], found["user"] or self.user
-        return self.model_copy(update={"host": host, "user": user, "port": port})
+        names = {"host": found["v6"] or found["host"], "user": found["user"] or self.user}
+        return self.model_copy(update={**names, "port": port})

@@ -62,9 +62,8 @@ class Clusters:
             given = set(Policy.model_fields)
             values = settings.model_dump(include=given)
             values |= own.model_dump(include=given & own.model_fields_set)
-            policy = Policy(
-                **values | {"sbatch_options": settings.sbatch_options | own.sbatch_options}
-            )
+            values["sbatch_options"] = settings.sbatch_options | own.sbatch_options
+            policy = Policy.model_validate(values)
             config = own.ssh_config and str(self._context.path(own.ssh_config))
             if not (own.login or config) and name in theirs:
                 config = str(self._path)
