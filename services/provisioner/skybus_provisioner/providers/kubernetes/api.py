@@ -25,7 +25,7 @@ from skybus_provisioner.providers.remote.shell import Unreachable
 CONNECT_SECONDS = 5
 CALL_SECONDS = 30
 WATCH_SECONDS = 60  # Then it is renewed, which is also how a silent end is noticed.
-_STDIN, _STDOUT, _STDERR, _STATUS = range(4)
+_STDIN, _STATUS = 0, 3  # Each frame begins with the number of its channel.
 
 
 class Api:

@@ -44,6 +44,8 @@ from skybus_shared.contracts.placement import Abilities, Part, ProviderStatus
 
 _ANSWER_SECONDS = 3  # A context that takes longer over a small call is not launched on.
 _LEAVING_SECONDS = 10
+# containerd ends a command's input once its stderr is closed, so a spare descriptor holds that.
+_ENTRY = [*shell.ENTRY[:-1], f"exec 9>&2; {shell.ENTRY[-1]}"]
 _CHECKS = f"{manifests.FIND_HOME}portable={manifests.SCRATCH}/python\n"
 
 
@@ -183,7 +185,7 @@ class KubernetesProvider:
         await watches.pods.current()  # So that we hear why, if the pod is deleted.
 
         def pod_shell() -> AbstractAsyncContextManager[ByteStream]:
-            return watches.api.execute(path, CONTAINER, shell.ENTRY)
+            return watches.api.execute(path, CONTAINER, _ENTRY)
 
         line = f"cd && exec {python.words_of(command)}"
         async with self._pythons.stream(pod_shell, _CHECKS, line) as stream:

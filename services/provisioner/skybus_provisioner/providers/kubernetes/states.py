@@ -59,7 +59,7 @@ def instance_of(
         notice_means="will be deleted by Kubernetes",
         waiting=waiting and _clean(waiting),
         fault=fault and fault.model_copy(update={"reason": _clean(fault.reason)}),
-        remark=f"on {pod['spec'].get('nodeName')}",
+        remark=f"on {pod['spec'].get('nodeName')}, as pod {pod['metadata']['name']}",
         own_python=note.own_python,
     )
 

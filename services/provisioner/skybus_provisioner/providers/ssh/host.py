@@ -45,7 +45,9 @@ echo "kilobytes $(sed -n 's/^MemTotal: *\\([0-9]*\\).*/\\1/p' /proc/meminfo 2>/d
 echo "bytes $(PATH=$PATH:/usr/sbin sysctl -n hw.memsize 2>/dev/null)"
 set -- $SSH_CONNECTION
 echo "addresses $3 $(hostname -I 2>/dev/null)"
-for each in docker podman; do ! command -v $each >/dev/null || echo "engine $each"; done
+! $(command -v timeout >/dev/null && echo timeout 5) docker version >/dev/null 2>&1 </dev/null ||
+  echo "engine docker"
+! command -v podman >/dev/null || echo "engine podman"
 if command -v nvidia-smi >/dev/null; then
   found=$(nvidia-smi {" ".join(gpus.QUERY)} 2>&1 </dev/null)
   echo "smi $?"
@@ -114,7 +116,7 @@ class Ledger(NamedTuple):
             gpus=claim.gpus,
             shared_host=True,
             halt_command=["touch", f"{self.root}/{claim.node.key}/stopped"],
-            remark=f"is on host {claim.hostname}",
+            remark=f"on {claim.hostname}",
             engines=["docker", "podman"],
         )
 
