@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint format bench pins
+.PHONY: install demo test test-infra lint format bench bench-infra pins
 
 install: $(INSTALLED)
 
@@ -25,6 +25,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --ignore tests/infra
 
+# Needs root, on Debian 12. Each testbed has a worker of its own.
+test-infra: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup tests/infra
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -38,6 +42,9 @@ format: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.plans
+
+bench-infra: $(INSTALLED)
+	$(BIN)/python -m benchmarks.infra
 
 # Needs uv.
 pins:

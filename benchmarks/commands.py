@@ -15,13 +15,16 @@ from pathlib import Path
 
 import psutil
 
+from skybus_shared.environment import HOST_VARIABLES, select
+
 SKYBUS = Path(sys.executable).with_name("skybus")
 
 
 class Installation:
-    def __init__(self, home: str) -> None:
-        kept = {k: v for k, v in os.environ.items() if not k.startswith(("SKYBUS_", "OTEL_"))}
-        self._environ = kept | {"SKYBUS_HOME": home}
+    def __init__(self, home: str, **variables: str) -> None:
+        """It knows none of the user's own hosts, contexts or accounts."""
+        own = {"SKYBUS_HOME": home, "HOME": home}
+        self._environ = select(os.environ, HOST_VARIABLES) | own | variables
 
     def run(self, *words: str, prints: str | None = None) -> str:
         done = subprocess.run(

@@ -1,6 +1,19 @@
+import os
 import shutil
 
 import pytest
+
+from skybus_shared.environment import CREDENTIAL_VARIABLES, select
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_infrastructure(tmp_path_factory):
+    """The developer's own hosts, contexts and accounts would be enabled, and then contacted."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in select(os.environ, (*CREDENTIAL_VARIABLES, "SSH_AUTH_SOCK")):
+            patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -166,7 +166,7 @@ async def test_a_job_that_fills_the_disk_still_gets_its_outcome(node):
 
 
 def idle_rule(node, **settings):
-    defaults = {"idle_seconds": 0, "away_seconds": 0, "deadline_seconds": None}
+    defaults = {"idle_seconds": 0, "away_seconds": 0, "owed_seconds": 0, "deadline_seconds": None}
     node.idle_rule = {**defaults, "command": ["touch", "stopped"], **settings}
     return node.home / "stopped"
 

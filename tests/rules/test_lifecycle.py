@@ -250,6 +250,6 @@ async def test_the_wait_for_a_listing_counts_from_the_end_of_a_failed_launch():
             raise TimeoutError
 
     provider, turn = Lagging(), machines.Turn(node("NEW"), Step.LAUNCH)
-    await machines.act(provider, cluster(), cluster().machine, "installation", [turn])
+    await machines.act(provider, cluster(), "installation", [turn], None)
     assert turn.settles_at >= provider.failed_at + timedelta(seconds=30)
     assert machines.longest_unseen(provider) > timedelta(minutes=5)

@@ -104,7 +104,7 @@ class Deployment:
         self.url(name)
         descriptor = self._listeners[name].fileno()
         environ = {
-            **select(os.environ, HOST_VARIABLES),
+            **select(os.environ, (*HOST_VARIABLES, "HOME")),
             **self.backends.environment(),
             **self._extra,
             "PYTHONPATH": str(Path(__file__).parent / "plugin"),

@@ -83,7 +83,7 @@ push_image() (
 # The registry has a host of its own, so that cutting another host leaves it in reach.
 start_registry() {
   need_packages docker-registry apache2-utils skopeo
-  need_images busybox nonroot
+  need_images busybox nonroot python
   add_host "$registry_host" registry
   htpasswd -Bbn "$registry_user" "$registry_password" >"$dir/htpasswd"
   cat >"$dir/registry.yaml" <<END
@@ -96,8 +96,7 @@ END
   wait_for 30 grep -q 'listening on' "$dir/log/registry.log"
   push_image busybox 1
   push_image nonroot 1
-  # This one takes minutes to build, which only `kubernetes up` does.
-  [[ ! -f $cache/python.tar ]] || push_image python 3
+  push_image python 3
 }
 
 boot_registry() {

@@ -1,0 +1,63 @@
+import pytest
+
+from tests.client.shell import Shell
+from tests.infra import beds
+from tests.system.deployment import SERVICES, TOKEN, Deployment
+from tests.waiting import until
+
+OTHERS = [name for name in SERVICES if name != "provisioner"]
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.timeout(300, func_only=True))  # A first start installs a lot.
+
+
+def started(kind):
+    if reason := beds.why_impossible():
+        pytest.skip(reason)
+    with kind() as bed:
+        yield bed
+
+
+@pytest.fixture(scope="session")
+def ssh_bed():
+    yield from started(beds.SshBed)
+
+
+@pytest.fixture(scope="session")
+def slurm_bed():
+    yield from started(beds.SlurmBed)
+
+
+@pytest.fixture(scope="session")
+def kubernetes_bed():
+    yield from started(beds.KubernetesBed)
+
+
+@pytest.fixture(scope="module")
+def _deployment(bed, tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("infra"), **bed.environ) as deployment:
+        deployment.spawn("gateway", OTHERS)
+        yield deployment
+
+
+@pytest.fixture
+def bus(bed, _deployment, tmp_path, monkeypatch):
+    """After each test, `down` must leave no process, pod, allocation or file of ours."""
+    monkeypatch.setenv("SKYBUS_HOME", str(tmp_path / "client-home"))
+    _deployment.configure(**bed.settings())
+    _deployment.start("gateway", "provisioner")
+    yield _deployment
+    _deployment.start("gateway", "provisioner")
+    _deployment.down_all()
+    until(lambda: not bed.leftovers())
+    assert not _deployment.stream("SKYBUS_DEAD_LETTERS")
+    for log in _deployment.folder.glob("*.log"):
+        assert bed.password not in log.read_text()
+
+
+@pytest.fixture
+def skybus(bus, tmp_path):
+    shell = Shell(tmp_path / "client-home", tmp_path)
+    shell.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    return shell

@@ -1,0 +1,329 @@
+"""The `kubernetes` provider, on a real cluster."""
+
+import json
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from skybus_provisioner.providers.contract import Bench, ProviderContract
+from skybus_provisioner.providers.kubernetes import KubernetesProvider, kubeconfig
+from skybus_shared.contracts.placement import Machine
+from tests.infra import scenarios
+from tests.infra.scenarios import begin_launch, builder, output_of, reason_of, refusal, task
+from tests.waiting import until
+
+pytestmark = pytest.mark.xdist_group("kubernetes")
+MACHINE = Machine(cloud="kubernetes", region="testbed", cpus=0.1, memory=0.1)
+SAVING = "trap 'echo saved; exit 0' USR1; echo set; while :; do sleep 0.1; done"
+
+
+@pytest.fixture(scope="module")
+def bed(kubernetes_bed):
+    return kubernetes_bed
+
+
+def pods(bed, namespace="default"):
+    return json.loads(bed.kubectl("get", "pods", "-n", namespace, "-o", "json"))["items"]
+
+
+def pod_config(**spec):
+    return {"kubernetes": {"pod_config": {"spec": spec}}}
+
+
+@contextmanager
+def existing(bed, *objects):
+    manifest = {"apiVersion": "v1", "kind": "List", "items": list(objects)}
+    bed.kubectl("apply", "-f", "-", given=manifest)
+    try:
+        yield
+    finally:
+        bed.kubectl("delete", "--wait=false", "-f", "-", given=manifest)
+
+
+@pytest.fixture(scope="module")
+def team(bed):
+    """A namespace, and the token of an account with just the Role that the manual gives."""
+    manual = (Path(__file__).parents[2] / "docs/kubernetes.md").read_text()
+    role = yaml.safe_load(
+        next(b for b in manual.split("```yaml") if "kind: Role" in b).split("```")[0]
+    )
+    if "namespace/team" not in bed.kubectl("get", "namespaces", "-o", "name"):
+        bed.kubectl("create", "namespace", "team")
+        bed.kubectl("-n", "team", "create", "serviceaccount", "skybus")
+        binding = ["skybus", "--role=skybus", "--serviceaccount=team:skybus"]
+        bed.kubectl("-n", "team", "create", "rolebinding", *binding)
+    bed.kubectl("-n", "team", "apply", "-f", "-", given=role)
+    until(lambda: "/default" in bed.kubectl("-n", "team", "get", "serviceaccounts", "-o", "name"))
+    return bed.kubectl("-n", "team", "create", "token", "skybus").strip()
+
+
+@pytest.fixture
+def contexts(bus, bed, tmp_path):
+    """Gives the server a second kubeconfig, as a user's command would."""
+
+    def use(**entries):
+        file = yaml.safe_load(Path(bed.variables["KUBECONFIG"]).read_text())
+        file |= {"contexts": [], "current-context": next(iter(entries))}
+        for name, entry in entries.items():
+            cluster = file["clusters"][0]["cluster"] | entry.get("cluster", {})
+            file["clusters"].append({"name": name, "cluster": cluster})
+            file["users"].append(
+                {"name": name, "user": entry.get("user", file["users"][0]["user"])}
+            )
+            context = {"cluster": name, "user": name, "namespace": entry.get("namespace")}
+            file["contexts"].append({"name": name, "context": context})
+        (tmp_path / "kubeconfig").write_text(yaml.safe_dump(file))
+        bus.home.environment_file.write_text(
+            json.dumps({"KUBECONFIG": str(tmp_path / "kubeconfig")})
+        )
+
+    yield use
+    bus.home.environment_file.unlink()  # Its clusters are still found, to be taken down.
+
+
+class TestContract(ProviderContract):
+    @pytest.fixture
+    def build(self, bed, tmp_path):
+        return builder(KubernetesProvider, tmp_path, bed.settings(), bed.environ)
+
+    @pytest.fixture
+    def machine(self):
+        return MACHINE
+
+    @pytest.fixture
+    def unobtainable(self, machine):
+        return machine.model_copy(update={"accelerators": {"L4": 1}})
+
+
+class TestScenarios(scenarios.Everywhere):
+    pass
+
+
+@pytest.mark.parametrize("host", ["control", "node2"])
+def test_a_job_outlives_a_link_cut_for_a_minute(bus, bed, host):
+    apart = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "DoNotSchedule",
+    }
+    apart["labelSelector"] = {"matchLabels": {"skybus-cluster": "steady"}}
+    bus.configure(**bed.settings(pod_config={"spec": {"topologySpreadConstraints": [apart]}}))
+    scenarios.survive_a_cut(bus, bed, host)
+    until(lambda: "unreachable" not in bed.kubectl("get", "nodes", "-o", "json"))
+
+
+def test_an_image_with_no_root_home_or_python_works(bus, bed, skybus, tmp_path):
+    (tmp_path / "in.txt").write_text("mounted\n")
+    wanted = {"image_id": "localhost/nonroot:1"}
+    text = task(bed, "id -u; cat ~/in.txt /tmp/a/in.txt", resources=wanted)
+    text += "file_mounts: {~/in.txt: in.txt, /tmp/a/in.txt: in.txt}"
+    (tmp_path / "task.yaml").write_text(text)
+    assert skybus("launch", "-c", "A_long.Name", "task.yaml").out == "1234\nmounted\nmounted\n"
+
+
+def test_the_pod_is_as_the_settings_and_the_task_say(bus, bed):
+    variable = {"name": "FROM", "value": "settings"}
+    usual = {"spec": {"containers": [{"env": [variable, {"name": "KEPT", "value": "yes"}]}]}}
+    bus.configure(**bed.settings(pod_config=usual, custom_metadata={"annotations": {"team": 7}}))
+    own = pod_config(containers=[{"name": "ray-node", "env": [variable | {"value": "task"}]}])
+    wanted = {"labels": {"project": "a"}, "ports": 80, "cpus": 0.25, "memory": 1}
+    job = bus.launch(
+        "a", task(bed, "echo $FROM $KEPT; ls /var/run/secrets", resources=wanted, config=own)
+    )
+    assert bus.finish(job)[1].startswith(b"task yes\nls: cannot access")
+    [pod] = pods(bed)
+    assert pod["metadata"]["labels"]["project"] == "a"
+    assert pod["spec"]["containers"][0]["resources"] == {
+        "requests": {"cpu": "250m", "memory": "1Gi"}
+    }
+    assert not [each for each in pod["spec"]["tolerations"] if "gpu" in each["key"]]
+    service = json.loads(bed.kubectl("get", "service", pod["metadata"]["name"], "-o", "json"))
+    assert service["metadata"]["annotations"] == {"team": "7"}
+
+
+REFUSALS = {
+    "no such image": (
+        {"image_id": "localhost/absent:1"},
+        pod_config(containers=[{"imagePullPolicy": "Never"}]),
+        "ErrImageNeverPull",
+    ),
+    "no shell": ({"image_id": "localhost/pause:1"}, {}, "its image has no `sh`"),
+    "a misspelt pod_config": ({}, pod_config(nodeSelektor={}), 'unknown field "spec.nodeSelektor"'),
+    "a missing secret": (
+        {},
+        pod_config(containers=[{"envFrom": [{"secretRef": {"name": "absent"}}]}]),
+        'secret "absent" not found',
+    ),
+    "refused admission": ({"priority_class": "absent"}, {}, "no PriorityClass with name absent"),
+    "no node fits": (
+        {},
+        {
+            "kubernetes": {
+                "provision_timeout": 0,
+                "pod_config": {"spec": {"nodeSelector": {"a": "b"}}},
+            }
+        },
+        "it is unschedulable: 0/2 nodes are available: 2 node(s) didn't match",
+    ),
+}
+
+
+@pytest.mark.parametrize(("resources", "config", "cause"), REFUSALS.values(), ids=list(REFUSALS))
+def test_a_refusal_names_its_cause(bus, bed, resources, config, cause):
+    assert cause in refusal(bus, task(bed, resources=resources, config=config))
+
+
+def test_a_private_image_needs_a_pull_secret(bus, bed):
+    text = task(bed, "id -u", resources={"image_id": f"{bed.registry}/nonroot:1"})
+    text += yaml.safe_dump({"config": pod_config(containers=[{"imagePullPolicy": "Always"}])})
+    assert "401 Unauthorized" in refusal(bus, text)
+    account = [f"--docker-{key.rpartition('_')[2].lower()}={v}" for key, v in bed.login().items()]
+    secret = bed.kubectl(
+        "create", "secret", "docker-registry", "ours", *account, "--dry-run=client", "-oyaml"
+    )
+    with existing(bed, yaml.safe_load(secret)):
+        bus.configure(**bed.settings(image_pull_secrets=["ours"]))
+        assert output_of(bus, bus.launch("a", text)) == "1234\n"
+
+
+def test_a_launch_fails_over_past_a_dead_context_and_a_full_quota(bus, bed, team, contexts):
+    dead = {"cluster": {"server": "https://127.0.0.1:9"}}
+    contexts(dead=dead, full={"namespace": "team"}, roomy={})
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": 0}}}
+    with existing(bed, quota | {"metadata": {"name": "none", "namespace": "team"}}):
+        until(lambda: "used" in bed.kubectl("-n", "team", "get", "quota", "-o", "yaml"))
+        bus.client.check()
+        output_of(bus, bus.launch("a", task(bed, resources={"infra": "k8s"})))
+    first, second = bus.client.history("a").tries
+    assert (first.machine.region, first.outcome, second.machine.region) == (
+        "full",
+        "quota",
+        "roomy",
+    )
+    assert "exceeded quota: none" in first.reason
+
+
+def test_the_role_in_the_manual_is_enough_through_a_plugin(bus, bed, team, contexts, tmp_path):
+    answer = json.dumps({"kind": "ExecCredential", "status": {"token": team}})
+    plugin = {"command": sys.executable, "args": ["-c", f"print({answer!r})"]}
+    contexts(team={"namespace": "team", "user": {"exec": plugin}})
+    wanted = {"infra": "k8s/team", "ports": 80, "image_id": "busybox:1"}
+    output_of(bus, bus.launch("a", task(bed, resources=wanted, envs=bed.login())))
+    assert len(pods(bed, "team")) == 1
+    assert bus.client.endpoints("a")[0].address
+    assert team not in (bus.folder / "provisioner.log").read_text()
+
+
+def test_check_says_what_is_wrong_with_each_context(bus, team, contexts, skybus):
+    failing = {"command": "/bin/sh", "args": ["-c", "echo session expired >&2; exit 1"]}
+    contexts(
+        limited={"namespace": "team", "user": {"token": team}},
+        barred={"user": {"token": team}},
+        expired={"user": {"token": "not-a-token"}},
+        plugin={"user": {"exec": failing}},
+        uninstalled={"user": {"exec": {"command": "absent-plugin"}}},
+        nowhere={"namespace": "absent"},
+        impostor={"cluster": {"tls-server-name": "other.example"}},
+    )
+    [status] = skybus.json("check", "k8s")
+    said = {
+        part["region"]: f"{part['works']} {part['detail']} {part['hint']}"
+        for part in status["parts"]
+    }
+    expected = {
+        "limited": ("True", "It may not list and watch nodes"),
+        "barred": ("False", "in namespace default, it may not create pods"),
+        "expired": ("False", "it does not accept the context's credentials"),
+        "plugin": ("False", "session expired"),
+        "uninstalled": ("False", "absent-plugin: No such file"),
+        "nowhere": ("False", "kubectl create namespace absent"),
+        "impostor": ("False", "is not trusted"),
+    }
+    for name, (works, words) in expected.items():
+        assert said[name].startswith(works), said[name]
+        assert words in said[name]
+
+
+def test_a_pods_own_credentials_work(bed, team, tmp_path, monkeypatch):
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    (tmp_path / "token").write_text(team)
+    (tmp_path / "namespace").write_text("team")
+    shutil.copy(bed.folder / "ca.crt", tmp_path)
+    [context] = kubeconfig.load(bed.variables["KUBECONFIG"], {}).contexts.values()
+    host, port = context.server.removeprefix("https://").split(":")
+    environ = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": port}
+    build = builder(KubernetesProvider, tmp_path, bed.settings(), environ)
+    bench = Bench(build, MACHINE.model_copy(update={"region": "in-cluster"}))
+    request, instance = bench.launch()
+    try:
+        bench.wait_for_boot(request)
+        assert instance.id.startswith("team/")
+    finally:
+        bench.remove(request)
+
+
+def test_an_eviction_warns_the_job_and_is_named(bus, bed):
+    job = bus.launch("a", task(bed, SAVING))
+    stubborn = bus.submit("a", "echo on; sleep 9999")
+    until(lambda: bus.output(job) and bus.output(stubborn))
+    name = pods(bed)[0]["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    eviction["deleteOptions"] = {"gracePeriodSeconds": 8}
+    path = f"/api/v1/namespaces/default/pods/{name}/eviction"
+    bed.kubectl("create", "--raw", path, "-f", "-", given=eviction)
+    output = output_of(bus, job)
+    assert "Kubernetes deletes this pod in" in output
+    assert output.endswith("saved\n")
+    assert "its pod was evicted: Eviction API" in bus.finish(stubborn)[0].reason
+
+
+def test_a_pod_that_fills_its_disk_is_evicted_for_that(bus, bed):
+    config = pod_config(volumes=[{"name": "skybus", "emptyDir": {"sizeLimit": "1Mi"}}])
+    job = bus.launch(
+        "a", task(bed, "head -c 9000000 /dev/zero >/skybus/big; sleep 9999", config=config)
+    )
+    assert 'evicted: Usage of EmptyDir volume "skybus" exceeds' in bus.finish(job)[0].reason
+
+
+def test_a_pool_that_is_scaled_to_zero_is_waited_for(bus, bed):
+    label = "cloud.google.com/gke-accelerator"
+    bus.configure(**bed.settings(autoscaler="gke"))
+    wanted = {"gpus": "L4:1", "cpus": 0.5, "memory": 1}
+    request = begin_launch(bus, "a", task(bed, resources=wanted))
+    until(lambda: "unschedulable" in reason_of(bus, "a"))
+    bed.kubectl("label", "node", "node2", f"{label}=nvidia-l4")  # As if it had just been added.
+    try:
+        output_of(bus, bus.client.wait(request).job)
+        assert pods(bed)[0]["spec"]["nodeName"] == "node2"
+    finally:
+        bed.kubectl("label", "node", "node2", f"{label}-")
+
+
+def test_pods_that_kueue_would_hold_wait_until_they_are_let_in(bus, bed):
+    config = pod_config(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])
+    config["kubernetes"]["kueue"] = {"local_queue_name": "research"}
+    request = begin_launch(bus, "a", task(bed, config=config, num_nodes=2))
+    until(lambda: "Kueue has not admitted it from queue research" in reason_of(bus, "a"))
+    for pod in until(lambda: len(found := pods(bed)) == 2 and found):
+        assert pod["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"] == "2"
+        bed.kubectl(
+            "patch", "pod", pod["metadata"]["name"], "-p", '{"spec": {"schedulingGates": null}}'
+        )
+    output_of(bus, bus.client.wait(request).job)
+
+
+def test_an_ingress_is_accepted_and_its_address_is_shown(bus, bed):
+    bus.configure(**bed.settings(ports="ingress"))
+    bus.launch("a", task(bed, resources={"ports": "8000-8001"}))
+    assert "no ingress controller" in bus.client.endpoints("a")[0].note
+    name = pods(bed)[0]["metadata"]["name"]
+    status = json.dumps({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example"}]}}})
+    bed.kubectl("patch", "ingress", name, "--subresource=status", "-p", status)
+    addresses = [endpoint.address for endpoint in bus.client.endpoints("a")]
+    assert addresses == [
+        f"http://lb.example/skybus/default/{name}/{port}/" for port in (8000, 8001)
+    ]

@@ -1,0 +1,230 @@
+"""The `ssh` provider, on real sshd hosts."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from skybus import SkybusError, Task
+from skybus_provisioner.providers.contract import Bench, ProviderContract
+from skybus_provisioner.providers.protocol import Rejected, Throttled
+from skybus_provisioner.providers.ssh import SshProvider
+from skybus_shared.contracts.placement import Machine
+from tests.infra import scenarios
+from tests.infra.beds import run
+from tests.infra.scenarios import builder, output_of, refusal, task
+from tests.waiting import until
+
+pytestmark = pytest.mark.xdist_group("ssh")
+MACHINE = Machine(cloud="ssh", region="lab", cpus=1, memory=1)
+SMI = """#!/bin/sh
+echo '0, GPU-aa, NVIDIA A100-SXM4-80GB, 81920'; echo '1, GPU-bb, NVIDIA L4, 23034'
+"""
+
+
+@pytest.fixture(scope="module")
+def bed(ssh_bed):
+    return ssh_bed
+
+
+class TestContract(ProviderContract):
+    @pytest.fixture
+    def build(self, bed, tmp_path):
+        return builder(SshProvider, tmp_path, bed.settings())
+
+    @pytest.fixture
+    def machine(self):
+        return MACHINE
+
+    @pytest.fixture
+    def unobtainable(self, machine):
+        return machine.model_copy(update={"accelerators": {"H100": 3}})
+
+
+class TestScenarios(scenarios.Everywhere, scenarios.InContainers):
+    pass
+
+
+def test_a_job_outlives_a_link_cut_for_a_minute(bus, bed):
+    scenarios.survive_a_cut(bus, bed, "host2")
+
+
+def test_gpus_are_shared_out_once_and_come_back(bus, bed):
+    text = task(bed, "echo $(hostname) $CUDA_VISIBLE_DEVICES", resources={"gpus": "H100:1"})
+    requests = [bus.client.launch(Task.from_yaml(text), f"c{n}", wait=False) for n in range(4)]
+    got = [output_of(bus, bus.client.wait(request).job) for request in requests]
+    assert sorted(got) == ["host1 0\n", "host1 1\n", "host2 0\n", "host2 1\n"]
+    assert "there is room now for 0 of the 1 nodes" in refusal(bus, text)
+    bus.client.stop("c2")
+    assert output_of(bus, bus.launch("next", text)) == got[2]
+    with pytest.raises(SkybusError, match="0 of 2 H100 free"):
+        bus.client.start("c2")
+    bus.client.down("next")
+    assert bus.client.start("c2").cluster.status == "UP"
+
+
+def test_two_installations_never_book_one_gpu(bed, tmp_path):
+    build = builder(SshProvider, tmp_path, bed.settings([{"host": "host3", "gpus": {"L4": 2}}]))
+    bench = Bench(build, MACHINE.model_copy(update={"cpus": 0.1, "accelerators": {"L4": 1}}))
+    requests = [bench.request() for _ in range(6)]
+
+    async def launch(provider, request):
+        try:
+            await provider.survey([None], is_named=True, afresh=True)
+            while True:
+                try:
+                    return (await provider.start(request)).gpus
+                except Throttled:
+                    continue
+        except Rejected:
+            return []
+        finally:
+            await provider.close()
+
+    async def race():
+        return await asyncio.gather(*(launch(build(), request) for request in requests))
+
+    try:
+        assert sorted(gpu for gpus in asyncio.run(race()) for gpu in gpus) == ["0", "1"]
+    finally:
+        for request in requests:
+            bench.remove(request)
+    assert not bed.leftovers()
+
+
+def test_hardware_is_discovered(bus, bed):
+    bus.configure(**bed.settings(["host3"]))
+    bed.script("on", "host3", "install", "/dev/stdin", "/usr/local/bin/nvidia-smi", input=SMI)
+    try:
+        [ssh] = [each for each in bus.client.check("ssh") if each.name == "ssh"]
+        job = bus.launch("a", task(bed, "echo $CUDA_VISIBLE_DEVICES", resources={"gpus": "L4"}))
+    finally:
+        bed.on("host3", "rm /usr/local/bin/nvidia-smi")
+    assert [host.accelerators for host in ssh.hosts] == [{"A100-80GB": 1}, {"L4": 1}]
+    assert ssh.hosts[0].cpus == len(os.sched_getaffinity(0))
+    assert output_of(bus, job) == "1\n"
+
+
+def test_a_dead_host_is_named_and_holds_up_no_other(bus, bed, skybus):
+    bus.configure(**bed.settings(["host1", "host2"]))
+    with bed.cut("host1"):
+        assert output_of(bus, bus.launch("a", task(bed, "hostname"))) == "host2\n"
+        report = until(lambda: (out := skybus("check", "ssh/lab").out) and "fails" in out and out)
+        assert "it did not answer in 5 s" in report
+        assert f"`ssh -F {bed.ssh_config} host1 true` must work" in report
+        assert "host1: it did not answer" in refusal(bus, task(bed, num_nodes=2))
+        bus.client.down("a")
+
+
+def test_a_node_on_a_lost_host_is_kept_until_purged_and_then_swept(bus, bed, skybus):
+    bus.configure(**bed.settings(["host3"]), sweep_seconds=1, stray_grace_seconds=0)
+    bus.launch("a", task(bed))
+    with bed.cut("host3"):
+        bus.client.down("a", wait=False)
+        until(lambda: "retrying after" in scenarios.reason_of(bus, "a"))
+        skybus("down", "-y", "--purge", "a")
+        assert not bus.client.status()
+    until(lambda: not bed.leftovers())
+
+
+def test_a_host_with_no_python_is_sent_one(bus, bed):
+    bus.configure(**bed.settings(["host3"]))
+    with bed.moved_aside("host3", "/usr/bin/python3*"):
+        assert output_of(bus, bus.launch("a", task(bed, "command -v python3 || echo no"))) == "no\n"
+        bus.client.down("a")
+
+
+def test_a_pool_of_skypilots_is_used(bus, bed):
+    home, addresses = Path.home(), bed.variables["TESTBED_SSH_HOSTS"].split()
+    account = {"user": "tester", "identity_file": "~/.ssh/lab", "password": "only for sudo"}
+    pools = {"theirs": {**account, "hosts": [addresses[0], {"ip": addresses[2], **account}]}}
+    try:
+        for folder in ".sky", ".ssh":
+            (home / folder).mkdir(exist_ok=True)
+        shutil.copy(bed.folder / "key", home / ".ssh/lab")
+        shutil.copy(bed.folder / "known_hosts", home / ".ssh")
+        (home / ".sky/ssh_node_pools.yaml").write_text(yaml.safe_dump(pools))
+        job = bus.launch("a", task(bed, "hostname", resources={"infra": "ssh/theirs"}, num_nodes=2))
+        assert {output_of(bus, job, rank=rank) for rank in (0, 1)} == {"host1\n", "host3\n"}
+        (home / ".sky/ssh_node_pools.yaml").unlink()
+        bus.client.down("a")  # It is still found.
+    finally:
+        shutil.rmtree(home / ".sky")
+        shutil.rmtree(home / ".ssh")
+
+
+class TestSigningIn:
+    @pytest.fixture
+    def ask(self, bed, tmp_path):
+        """What `check` says of host3, with these lines in front of the testbed's config."""
+
+        def ask(lines, base=None, environ=(), **pool):
+            (tmp_path / "config").write_text(f"{lines}\n{base or Path(bed.ssh_config).read_text()}")
+            settings = bed.settings(["host3"], ssh_config=str(tmp_path / "config"), **pool)
+
+            async def check(provider):
+                await provider.survey([None], is_named=True, afresh=True)
+                return (await provider.check()).parts[0]
+
+            return Bench(builder(SshProvider, tmp_path, settings, environ), MACHINE).call(check)
+
+        return ask
+
+    def test_jump_hosts_are_gone_through(self, ask, bed):
+        second = bed.variables["TESTBED_SSH_HOSTS"].split()[1]
+        assert ask("Host host3\n ProxyJump host1,tester@host2:22").works
+        log = (bed.folder / "log/host3.log").read_text()
+        assert f"from {second} " in [line for line in log.splitlines() if "Accepted" in line][-1]
+        assert "jump host host1: no connection" in ask("Host host3\n ProxyJump host1:9").detail
+        assert "in a circle" in ask("Host *\n ProxyJump host1").detail
+
+    def test_a_proxy_command_runs_in_a_shell(self, ask, bed):
+        command = f"echo noise >&2; ssh -F {bed.ssh_config} -W %h:%p host1"
+        assert ask(f"Host host3\n ProxyCommand {command}").works
+
+    def test_a_key_with_a_passphrase_works_from_an_agent(self, ask, bed, tmp_path):
+        key, socket = tmp_path / "locked", bed.folder / "agent.sock"
+        shutil.copy(bed.folder / "key", key)
+        shutil.copy(bed.folder / "key.pub", f"{key}.pub")
+        run("ssh-keygen", "-p", "-N", "a passphrase", "-f", key)
+        base = Path(bed.ssh_config).read_text().replace(str(bed.folder / "key"), str(key))
+        part = ask("", base)
+        assert (part.detail, "ssh-add" in part.hint) == (
+            "it accepts none of the keys for user tester",
+            True,
+        )
+        with subprocess.Popen(
+            ["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL
+        ) as agent:
+            try:
+                until(socket.exists)
+                environ = {"SSH_AUTH_SOCK": str(socket)}
+                run("ssh-add", bed.folder / "key", env=os.environ | environ)
+                assert ask("", base, environ).works
+            finally:
+                agent.terminate()
+
+    def test_an_unknown_host_key_is_refused_unless_accepted(self, ask):
+        nothing = "UserKnownHostsFile /dev/null"
+        part = ask(nothing)
+        assert "is not known" in part.detail
+        assert "accept_new_host_keys" in part.hint
+        assert ask(nothing, accept_new_host_keys=True).works
+        assert ask(nothing).works
+
+    def test_a_changed_host_key_is_always_refused(self, ask, bed, tmp_path):
+        (tmp_path / "known").write_text(f"broken\n* {(bed.folder / 'key.pub').read_text()}")
+        part = ask(f"UserKnownHostsFile {tmp_path}/known\nStrictHostKeyChecking no")
+        assert "its host key has changed" in part.detail
+        assert f"{tmp_path}/known" in part.hint
+
+    def test_a_talkative_login_shell_does_no_harm(self, ask, bed):
+        bed.ssh("host3", "echo 'printf Welcome; echo tip >&2' > .bashrc")
+        try:
+            assert ask("RequestTTY force\nRemoteCommand tmux\nIdentityFile ~/absent").works
+        finally:
+            bed.on("host3", "rm /home/tester/.bashrc")
