@@ -5,6 +5,8 @@ import pytest
 
 from skybus_shared.environment import CREDENTIAL_VARIABLES, select
 
+pytest.register_assert_rewrite("tests.infra.beds", "tests.infra.scenarios")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_real_infrastructure(tmp_path_factory):

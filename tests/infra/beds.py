@@ -5,8 +5,10 @@ import os
 import shlex
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from tests.waiting import until
 
 SCRIPTS = Path(__file__).parent / "testbed"
 ENVIRON = dict(os.environ)  # With the user's own HOME, where installers keep their settings.
@@ -84,6 +86,11 @@ class Bed:
         finally:
             self.on(host, f"mv /run/aside/* {Path(pattern).parent} && rmdir /run/aside")
 
+    def assert_clean(self):
+        with suppress(AssertionError):
+            until(lambda: not self.leftovers())
+        assert self.leftovers() == []
+
     def login(self):
         return {
             "SKYPILOT_DOCKER_SERVER": self.registry,
@@ -92,7 +99,8 @@ class Bed:
         }
 
     def _left_on(self, hosts):
-        files = f"find /home /tmp /var/tmp /dev/shm -user {USER} -iname '*sky*' -prune"
+        files = f"find /home /tmp /var/tmp /dev/shm -path {self.folder.parent} -prune -o"
+        files += f" -user {USER} -iname '*sky*' -print -prune"
         line = f"ps -u {USER} -o stat=,args= | grep -v ^Z; {files} 2>/dev/null; true"
         found = [(host, left) for host in hosts for left in self.on(host, line).splitlines()]
         return [(host, left) for host, left in found if not any(w in left for w in _NOT_OURS)]

@@ -3,7 +3,6 @@ import pytest
 from tests.client.shell import Shell
 from tests.infra import beds
 from tests.system.deployment import SERVICES, TOKEN, Deployment
-from tests.waiting import until
 
 OTHERS = [name for name in SERVICES if name != "provisioner"]
 
@@ -50,7 +49,7 @@ def bus(bed, _deployment, tmp_path, monkeypatch):
     yield _deployment
     _deployment.start("gateway", "provisioner")
     _deployment.down_all()
-    until(lambda: not bed.leftovers())
+    bed.assert_clean()
     assert not _deployment.stream("SKYBUS_DEAD_LETTERS")
     for log in _deployment.folder.glob("*.log"):
         assert bed.password not in log.read_text()

@@ -131,7 +131,7 @@ class Everywhere:
         setup = "setsid nohup sleep 9999 >/dev/null 2>&1 &\nmkdir -p ~/a/b; chmod 500 ~/a"
         assert output_of(bus, bus.launch("a", task(bed, "pgrep -cx sleep", setup=setup)))
         bus.client.down("a")
-        until(lambda: not bed.leftovers())
+        bed.assert_clean()
 
     def test_ssh_scp_and_rsync_go_through_the_gateway(self, bus, bed, skybus, tmp_path):
         bus.launch("dev", task(bed, "", num_nodes=2))

@@ -128,7 +128,7 @@ def test_a_node_on_a_lost_host_is_kept_until_purged_and_then_swept(bus, bed, sky
         until(lambda: "retrying after" in scenarios.reason_of(bus, "a"))
         skybus("down", "-y", "--purge", "a")
         assert not bus.client.status()
-    until(lambda: not bed.leftovers())
+    bed.assert_clean()
 
 
 def test_a_host_with_no_python_is_sent_one(bus, bed):

@@ -29,7 +29,7 @@ def environment_of(name, backends, folder):
     """The container's variables, with only the hosts and folders moved to this machine's."""
     volumes = dict(reversed(entry.split(":")[:2]) for entry in SERVICES[name].get("volumes", []))
     socket = urlsplit(backends.admin_database_url).query
-    environ = {"PATH": PATH}
+    environ = {"PATH": PATH, "HOME": str(folder)}
     for key, value in SERVICES[name]["environment"].items():
         if value and value.startswith("/"):
             environ[key] = str(folder / volumes.get(value, f"{name}-container{value}"))

@@ -234,7 +234,7 @@ class Pyxis(Engine):
         home = self.node.home
         return [
             *("srun", "--overlap", "--quiet", "--nodes=1", "--ntasks=1", "--mpi=none"),
-            *("--cpu-bind=none", f"--nodelist={self.environment['SLURMD_NODENAME']}"),
+            f"--nodelist={self.environment['SLURMD_NODENAME']}",
             "--pty" if terminal else "--unbuffered",
             *(f"--container-name={self.spec['name']}", f"--container-mounts={home}:{home}"),
             *("--container-writable", "--container-remap-root"),

@@ -72,13 +72,18 @@ async def _sign_in(
     pipe, arguments = asyncio.subprocess.PIPE, map(str, plugin.get("args") or ())
     try:
         process = await asyncio.create_subprocess_exec(
-            program, *arguments, stdin=pipe, stdout=pipe, stderr=pipe, env=variables
+            program,
+            *arguments,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            env=variables,
         )
     except OSError as error:
         install = last_words(str(plugin.get("installHint") or "")) or hint
         raise Unreachable(f"its sign-in plugin {program}: {error.strerror}", install) from None
     try:
-        output, errors = await asyncio.wait_for(process.communicate(b""), PLUGIN_SECONDS)
+        output, errors = await asyncio.wait_for(process.communicate(), PLUGIN_SECONDS)
     except TimeoutError:
         raise Unreachable(f"{program} gave no answer in {PLUGIN_SECONDS} s", hint) from None
     finally:

@@ -128,9 +128,10 @@ def _credentials(route: Route, environ: Mapping[str, str]) -> dict[str, Any]:
         agent = environ.get("SSH_AUTH_SOCK")
     options = {"client_keys": files, "ignore_encrypted": True, "agent_path": agent or None}
     if command := config.get("ProxyCommand"):
-        # asyncssh would use no shell, and would take the command's errors for SSH packets.
+        # asyncssh would use no shell. It takes stderr for SSH packets, and its end for the line's.
+        script = f"exec 9>&2 2>/dev/null; {command}\nexit"
         ours = [f"{name}={environ[name]}" for name in ("PATH", "SSH_AUTH_SOCK") if name in environ]
-        options["proxy_command"] = ["env", *ours, "sh", "-c", f"exec 2>/dev/null; {command}"]
+        options["proxy_command"] = ["env", *ours, "sh", "-c", script]
     return options
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import shlex
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -106,6 +107,7 @@ class SshLines:
     async def _dial(self, target: Target) -> None:
         jump = None
         try:
+            warnings.filterwarnings("ignore", module="asyncssh")  # Of ciphers that it still knows.
             await asyncio.to_thread(importlib.import_module, f"{__package__}.ssh_dialling")
             from skybus_provisioner.providers.remote import ssh_dialling
 

@@ -23,7 +23,7 @@ from skybus_shared.link import bundle
 from skybus_shared.link.protocol import NOTICE_FILE
 
 _REFUSED = 95
-_STEP = "srun --overlap --nodes=1 --ntasks=1 --mpi=none --cpu-bind=none --export=ALL"
+_STEP = "srun --overlap --nodes=1 --ntasks=1 --mpi=none --export=ALL"
 # One step for each node, so that one can end while the others go on.
 _BATCH = f"""#!/bin/sh
 cd "$1" && [ -f record ] || exit
@@ -39,7 +39,8 @@ for host in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
   [ -d $rank ] || break
   (
     trap : TERM
-    {_STEP} --whole --nodelist="$host" sh "$1/node.sh" "$1" $rank
+    {_STEP} --whole --cpu-bind=none \\
+      --nodelist="$host" sh "$1/node.sh" "$1" $rank
     echo $? >$rank/exit
   ) &
   rank=$((rank + 1))
@@ -62,7 +63,8 @@ look() {
   [ -f "$1/record" ] || return 0
   printf 'record %s\\nfolder %s\\n' "$(cat "$1/record")" "$1"
   [ ! -f "$1/job" ] || printf 'job %s\\n' "$(cat "$1/job")"
-  [ ! -s "$1/slurm.out" ] || tail -n 4 "$1/slurm.out" | sed 's/^/said /'
+  [ ! -s "$1/slurm.out" ] || grep -v 'support for cpu binding' "$1/slurm.out" | tail -n 4 |
+    sed 's/^/said /'
   for node in "$1"/${2:-[0-9]*}/; do
     [ -d "$node" ] || continue
     ls "$node" >/dev/null
@@ -97,10 +99,16 @@ _IS_RUNNING = """
   { echo "the node is not running"; exit 1; }
 """
 _HOST_OF = """host_of() { sed -n 's/.*"host": "\\([^"]*\\)".*/\\1/p' "$1/ready"; }\n"""
+# What srun itself says is held back, as it would fall among the link's bytes.
 _ATTACH = f"""{_HOST_OF}
+attach() {{
+  exec 3>&1
+  said=$({_STEP} --jobid="$(cat "$folder/job")" --nodelist="$(host_of "$node")" \\
+    --unbuffered --job-name=link --chdir=/ \\
+    "$python" -I -S "$folder/agent.pyz" attach "$node" "$@" 2>&1 >&3) || printf '%s\\n' "$said"
+}}
 python=$(cat "$node/interpreter")
-exec {_STEP} --jobid="$(cat "$folder/job")" --nodelist="$(host_of "$node")" --unbuffered \\
-  --quiet --job-name=link --chdir=/ "$python" -I -S "$folder/agent.pyz" attach "$node" """
+attach """
 # Each warden that was told to end first removes what its node has outside the folder.
 _DISMISS = """
 [ ! -d "$node" ] || touch "$node/end" || exit

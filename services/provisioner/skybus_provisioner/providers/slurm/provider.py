@@ -50,6 +50,7 @@ class Site(Model):
     allocation: str
     size: int
     rank: int
+    avoid: list[str] = []  # The hosts that its cluster's other allocations have.
 
 
 class Facts(NamedTuple):
@@ -125,6 +126,7 @@ class SlurmProvider:
             allocation=requests[0].key,
             size=len(requests),
             rank=0,
+            avoid=await self._hosts_of(requests[0], taken),
         )
         return [_at_rank(site, rank) for rank in range(len(requests))]
 
@@ -190,6 +192,15 @@ class SlurmProvider:
         held = Allocation(self._access_for(node).login, site.allocation)
         return held.open_stream(site.rank, command)
 
+    async def _hosts_of(self, node: NodeRef, sites: list[str]) -> list[str]:
+        hosts = []
+        for name, site in {Site.model_validate_json(s).allocation: s for s in sites}.items():
+            login = self._access_for(node.model_copy(update={"site": site})).login
+            hosts += [
+                each.ready["host"] for each in await Allocation(login, name).files() if each.ready
+            ]
+        return hosts
+
     async def _submit(self, request: NodeRequest) -> None:
         site, access, policy = (
             _site(request),
@@ -197,7 +208,7 @@ class SlurmProvider:
             self._member(request).policy,
         )
         options = sbatch.arguments(
-            request, site.size, policy.sbatch_options, policy.warning_seconds
+            request, site.size, site.avoid, policy.sbatch_options, policy.warning_seconds
         )
         patience = policy.provision_timeout
         record = Record(

@@ -57,7 +57,9 @@ def checked(options: Mapping[str, Any]) -> Options:
     return spelt
 
 
-def arguments(request: NodeRequest, nodes: int, usual: Options, warning_seconds: int) -> list[str]:
+def arguments(
+    request: NodeRequest, nodes: int, avoid: list[str], usual: Options, warning_seconds: int
+) -> list[str]:
     machine, config = request.machine, request.config.slurm
     try:
         own = checked(config.sbatch_options) if config else {}
@@ -76,7 +78,8 @@ def arguments(request: NodeRequest, nodes: int, usual: Options, warning_seconds:
         "ntasks-per-node": 1,
         "cpus-per-task": math.ceil(machine.cpus),
         "mem": f"{round(machine.memory * 1024)}M" if machine.memory else None,
-        "gres": ",".join(map(str, filter(None, (gpus, options.get("gres"))))) or None,
+        "gres": _listed(gpus, options.get("gres")),
+        "exclude": _listed(*avoid, options.get("exclude")),
         "no-requeue": True,  # The nodes' state would not survive it.
         "signal": f"B:USR1@{warning_seconds}",
     }
@@ -85,6 +88,10 @@ def arguments(request: NodeRequest, nodes: int, usual: Options, warning_seconds:
         for name, value in options.items()
         if value is not None and value is not False
     ]
+
+
+def _listed(*items: object) -> str | None:
+    return ",".join(str(item) for item in items if item) or None
 
 
 def refusal(output: str) -> ProviderError:
