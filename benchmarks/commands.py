@@ -62,7 +62,7 @@ def report(name: str, values: list[float], target: float | None, unit: str) -> N
     verdict = (
         f"target {target:g} {unit}: {'met' if median <= target else 'MISSED'}" if target else ""
     )
-    print(f"{name:<36}{median:>7.4g} {unit:<4}{spread:<17}{verdict}")
+    print(f"{name:<38}{median:>7.4g} {unit:<4}{spread:<17}{verdict}")
 
 
 def measure(skybus: Installation, runs: int, idle_seconds: float) -> None:

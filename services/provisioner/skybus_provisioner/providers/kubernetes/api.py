@@ -24,6 +24,7 @@ from skybus_provisioner.providers.remote.shell import Unreachable
 
 CONNECT_SECONDS = 5
 CALL_SECONDS = 30
+EXEC_SECONDS = 15
 WATCH_SECONDS = 60  # Then it is renewed, which is also how a silent end is noticed.
 _STDIN, _STATUS = 0, 3  # Each frame begins with the number of its channel.
 
@@ -72,7 +73,7 @@ class Api:
                         server_hostname=client.configuration.tls_server_name,
                         timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
                     ),
-                    CALL_SECONDS,
+                    EXEC_SECONDS,
                 )
 
             async def receive() -> bytes:

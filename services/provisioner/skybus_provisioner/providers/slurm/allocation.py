@@ -99,13 +99,17 @@ _IS_RUNNING = """
   { echo "the node is not running"; exit 1; }
 """
 _HOST_OF = """host_of() { sed -n 's/.*"host": "\\([^"]*\\)".*/\\1/p' "$1/ready"; }\n"""
-# What srun itself says is held back, as it would fall among the link's bytes.
+# What srun itself says is held back, as it would fall among the link's bytes. One that has lost
+# its node may never end, so whichever of srun and our input ends first takes the other along.
 _ATTACH = f"""{_HOST_OF}
-attach() {{
+step() {{
   exec 3>&1
-  said=$({_STEP} --jobid="$(cat "$folder/job")" --nodelist="$(host_of "$node")" \\
-    --unbuffered --job-name=link --chdir=/ \\
+  said=$({_STEP} --jobid="$(cat "$folder/job")" \\
+    --nodelist="$(host_of "$node")" --unbuffered --job-name=link --chdir=/ \\
     "$python" -I -S "$folder/agent.pyz" attach "$node" "$@" 2>&1 >&3) || printf '%s\\n' "$said"
+}}
+attach() {{
+  {{ cat; exec >&-; sleep 2; kill -KILL -$$; }} 2>/dev/null | {{ step "$@"; kill -KILL -$$; }}
 }}
 python=$(cat "$node/interpreter")
 attach """

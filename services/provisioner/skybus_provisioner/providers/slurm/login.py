@@ -70,10 +70,9 @@ async def _start(variables: dict[str, str]) -> AsyncIterator[ByteStream]:
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
-    """It usually ends with its input. Killed outright, `srun` would leave its step behind."""
-    for ending in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), 2)
-            return
+    """It usually ends with its input."""
+    try:
+        await asyncio.wait_for(process.wait(), 3)
+    except TimeoutError:
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, ending)
+            os.killpg(process.pid, signal.SIGKILL)
