@@ -86,3 +86,10 @@ def test_a_full_backlog_takes_no_more_until_some_is_acknowledged(tmp_path, monke
     assert [log.append(data) for data in (b"abcdef", b"efgh", b"i")] == [4, 4, 0]
     log.acknowledge(5, final=False)
     assert (log.append(b"ijkl"), log.read(5, 100), log.size()) == (4, b"fgh", 12)
+
+
+def test_a_node_that_cannot_come_back_waits_longer_to_hand_over_its_output():
+    owing = Standing().updated(
+        {"version": 1, "idle_rule": {**standing().rule, "owed_seconds": 900}}, idle_since=0, now=100
+    )
+    assert [owing.due(100, 100, is_owing=owes)[0] for owes in (False, True)] == [160, 1000]

@@ -152,9 +152,9 @@ def pod(
     if request.resources.priority_class and not policy.kueue.local_queue_name:
         spec["priorityClassName"] = request.resources.priority_class
     draft = merged(draft, {"metadata": policy.custom_metadata})
-    draft = merged(draft, {"metadata": {"labels": request.resources.labels}})
-    draft = merged(draft, policy.pod_config)
     try:
+        draft["metadata"]["labels"] = {**draft["metadata"]["labels"], **request.resources.labels}
+        draft = merged(draft, policy.pod_config)
         spec, own = draft["spec"], draft["spec"]["containers"][0]
         is_queued = f"{_KUEUE}/queue-name" in draft["metadata"]["labels"]
         note = Note(
