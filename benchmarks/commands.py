@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -33,6 +34,12 @@ class Installation:
         if done.returncode or prints not in (None, done.stdout):
             raise SystemExit(f"skybus {' '.join(words)} went wrong:\n{done.stdout}{done.stderr}")
         return done.stdout
+
+    def close(self) -> None:
+        try:
+            self.run("down", "--all", "-y")
+        finally:
+            self.run("api", "stop")
 
     def time(self, *words: str, prints: str | None = None) -> float:
         started = time.perf_counter()
@@ -101,15 +108,11 @@ def main() -> None:
     options = parser.parse_args()
     machine = f"{os.cpu_count()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}"
     print(f"{machine}, Python {platform.python_version()}; medians of {options.runs} runs")
-    with tempfile.TemporaryDirectory(prefix="skybus-bench-") as home:
-        skybus = Installation(home)
-        try:
-            measure(skybus, options.runs, options.idle_seconds)
-        finally:
-            try:
-                skybus.run("down", "--all", "-y")
-            finally:
-                skybus.run("api", "stop")
+    with (
+        tempfile.TemporaryDirectory(prefix="skybus-bench-") as home,
+        closing(Installation(home)) as skybus,
+    ):
+        measure(skybus, options.runs, options.idle_seconds)
 
 
 if __name__ == "__main__":

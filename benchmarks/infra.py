@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -87,14 +88,8 @@ def main() -> None:
         with KINDS[kind][0]() as bed, tempfile.TemporaryDirectory(prefix="skybus-bench-") as home:
             settings = bed.settings() | {"prices": {"refresh_hours": 0}}
             Path(home, "config.yaml").write_text(yaml.safe_dump(settings))
-            skybus = Installation(home, **bed.environ)
-            try:
+            with closing(Installation(home, **bed.environ)) as skybus:
                 measure(kind, bed, skybus, options.runs)
-            finally:
-                try:
-                    skybus.run("down", "--all", "-y")
-                finally:
-                    skybus.run("api", "stop")
 
 
 if __name__ == "__main__":

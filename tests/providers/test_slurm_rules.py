@@ -12,6 +12,7 @@ from skybus_provisioner.providers.protocol import (
     Rejected,
     Throttled,
 )
+from skybus_provisioner.providers.remote import survey
 from skybus_provisioner.providers.slurm import inventory, queue, sbatch, states
 from skybus_provisioner.providers.slurm.allocation import Files, Record
 from skybus_provisioner.providers.slurm.queue import Job
@@ -52,6 +53,15 @@ def test_which_partition_a_task_gets(text, settings, partition):
 def test_what_is_free():
     hosts = inventory.parse(SINFO).hosts("hpc", Policy())
     assert [(h.free_cpus, h.free_gpus) for h in hosts] == [(64, 0), (56, 1), (0, 0), (32, 2)]
+
+
+def test_a_large_busy_cluster_is_told_of_in_few_words():
+    lines = (f"n{n}|p*|up|mixed|0/{n % 65}/0/64|512000|{n * 97}|(null)|gpu:0|" for n in range(5000))
+    hosts = inventory.parse("\n".join(lines)).hosts("hpc", Policy())
+    told = survey.status_of("slurm", "cluster", [], hosts, Abilities()).hosts
+    assert len(told) <= 25
+    assert sum(host.count for host in told) == 5000
+    assert 0 < sum(h.free_cpus * h.count for h in told) <= sum(h.free_cpus * h.count for h in hosts)
 
 
 def test_the_arguments_of_sbatch():

@@ -79,10 +79,7 @@ class KubernetesProvider:
 
     async def check(self) -> ProviderStatus:
         if not self._settings.enabled:
-            mend = "Remove `enabled: false` from the `kubernetes` section of config.yaml."
-            return ProviderStatus(
-                name="kubernetes", enabled=False, detail="switched off", hint=mend
-            )
+            return survey.switched_off("kubernetes")
         config, parts, hosts = self._load(), [], []
         for place in self._allowed(config):
             parts.append(_part(place))

@@ -29,10 +29,11 @@ logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
 
 class _Config(SSHClientConfig):
-    """asyncssh skips this setting, as it always checks."""
+    """asyncssh skips unknown words. After a byte order mark, that would be the first `Host`."""
 
     _handlers = {
         **SSHClientConfig._handlers,
+        "\ufeffhost": SSHClientConfig._handlers["host"],
         "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
     }
 

@@ -15,6 +15,7 @@ Facts = TypeVar("Facts")
 
 ASK_SECONDS = 30
 LIST_SECONDS = 20
+MAX_KINDS = 200  # Of hosts, above which they are told of roughly: all must fit in one message.
 _SLOW_SECONDS = 3  # A failure that took longer was a silence, and is not waited for again.
 
 
@@ -105,6 +106,11 @@ def is_among(region: str, asked: Sequence[str | None]) -> bool:
     return any(fit.is_named(each, region) for each in asked)
 
 
+def switched_off(name: str) -> ProviderStatus:
+    mend = f"Remove `enabled: false` from the `{name}` section of config.yaml."
+    return ProviderStatus(name=name, enabled=False, detail="switched off", hint=mend)
+
+
 def status_of(
     name: str, noun: str, parts: list[Part], hosts: list[Host], abilities: Abilities
 ) -> ProviderStatus:
@@ -114,9 +120,22 @@ def status_of(
         enabled=any(part.works is not False for part in parts),
         detail=f"{working} of {len(parts)} {noun}{'s' * (len(parts) != 1)} working",
         abilities=abilities,
-        hosts=hosts,
+        hosts=hosts if len(hosts) <= MAX_KINDS else _coarsened(hosts),
         parts=parts,
     )
+
+
+def _coarsened(hosts: list[Host]) -> list[Host]:
+    """With what is free rounded down to quarters, most hosts are like many others."""
+    kinds: dict[str, Host] = {}
+    for host in hosts:
+        pairs = {"free_cpus": host.cpus, "free_memory": host.memory}
+        free = {key: has * (4 * getattr(host, key) // (has or 1)) / 4 for key, has in pairs.items()}
+        rough = host.model_copy(update={**free, "name": None})
+        kind = rough.model_dump_json(exclude={"count"})
+        count = host.count + (kinds[kind].count if kind in kinds else 0)
+        kinds[kind] = rough.model_copy(update={"count": count})
+    return list(kinds.values())
 
 
 async def list_all(listings: dict[str, Awaitable[list[Listed]]]) -> list[Listed]:

@@ -99,8 +99,7 @@ class SlurmProvider:
 
     async def check(self) -> ProviderStatus:
         if not self._context.settings.enabled:
-            mend = "Remove `enabled: false` from the `slurm` section of config.yaml."
-            return ProviderStatus(name="slurm", enabled=False, detail="switched off", hint=mend)
+            return survey.switched_off("slurm")
         parts, hosts = [], []
         for member in self._clusters.members():
             probe = self._access_to(member).probe

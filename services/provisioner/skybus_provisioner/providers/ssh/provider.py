@@ -111,8 +111,7 @@ class SshProvider:
 
     async def check(self) -> ProviderStatus:
         if not self._settings.enabled:
-            mend = "Remove `enabled: false` from the `ssh` section of config.yaml."
-            return ProviderStatus(name="ssh", enabled=False, detail="switched off", hint=mend)
+            return survey.switched_off("ssh")
         watched = self._all()
         parts = [self._part(each) for each in watched]
         try:

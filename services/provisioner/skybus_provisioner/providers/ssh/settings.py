@@ -12,7 +12,7 @@ from skybus_shared.runtime.config import LiveFile
 from skybus_shared.spec import load_settings
 
 SKYPILOT_POOLS = "~/.sky/ssh_node_pools.yaml"
-MAX_HOSTS = 1000  # In one pool.
+MAX_HOSTS = 256  # In one pool.
 
 
 def _short_for(key: str) -> BeforeValidator:
