@@ -222,8 +222,8 @@ class TestSigningIn:
         assert "its host key has changed" in part.detail
         assert f"{tmp_path}/known" in part.hint
 
-    def test_a_config_saved_with_a_byte_order_mark_keeps_its_first_host_apart(self, ask):
-        assert ask("\ufeffHost another\n Port 9").works
+    def test_a_config_saved_with_a_byte_order_mark_is_refused(self, ask):
+        assert "byte order mark" in ask("\ufeffHost another\n Port 9").detail
 
     def test_a_talkative_login_shell_does_no_harm(self, ask, bed):
         bed.ssh("host3", "echo 'printf Welcome; echo tip >&2' > .bashrc")

@@ -1,6 +1,7 @@
 """Signs in to one host as OpenSSH would, but never asks a question."""
 
 import asyncio
+import codecs
 import getpass
 import logging
 import os
@@ -29,11 +30,10 @@ logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
 
 class _Config(SSHClientConfig):
-    """asyncssh skips unknown words. After a byte order mark, that would be the first `Host`."""
+    """asyncssh skips this setting, as it always checks."""
 
     _handlers = {
         **SSHClientConfig._handlers,
-        "\ufeffhost": SSHClientConfig._handlers["host"],
         "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
     }
 
@@ -60,6 +60,9 @@ def route_to(target: Target, jumps_left: int = MAX_JUMPS) -> Route:
     paths = [target.config] if target.config else usual
     who = getpass.getuser(), target.user or (), target.host, target.port or ()
     try:
+        for path in paths:  # asyncssh would skip that line, and give its settings to every host.
+            if Path(path).read_bytes().startswith(codecs.BOM_UTF8):
+                raise ValueError(f"{path} begins with a byte order mark, which OpenSSH refuses too")
         config = _Config.load(None, paths, False, False, False, *who)
         if config.has_match_final():
             config = _Config.load(config, paths, True, False, True, *who)
