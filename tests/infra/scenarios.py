@@ -220,6 +220,13 @@ class InContainers:
         self.assert_no_container_runs(bed, host)
         assert output_of(bus, bus.submit("boxed", "echo ${BASH_VERSION:+again}")) == "again\n"
 
+    def test_what_setup_leaves_running_outlives_run(self, bus, bed):
+        wanted = {"image_id": "docker:busybox:1"}
+        text = task(bed, "sleep 7774 &", resources=wanted, envs=bed.login(), setup="sleep 7773 &")
+        output_of(bus, bus.launch("boxed", text))
+        left = output_of(bus, bus.submit("boxed", "ps -o args | grep '^sleep 777'"))
+        assert left == "sleep 7773\n"
+
     def assert_no_container_runs(self, bed, host):
         until(lambda: not bed.on(host, "pgrep -a 'conmon|starter' || true"))
 
@@ -229,5 +236,5 @@ class InContainers:
             bus.launch("a", task(bed, resources={"image_id": f"docker:{image}"}))
         )
         assert job.status == "FAILED_SETUP"
-        assert f"{image} could not be pulled" in job.reason
+        assert f"in starting the container: {image} could not be pulled" in job.reason
         assert b"authentication required" in output

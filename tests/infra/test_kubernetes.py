@@ -125,6 +125,27 @@ def test_an_image_with_no_root_home_or_python_works(bus, bed, skybus, tmp_path):
     assert skybus("launch", "-c", "A_long.Name", "task.yaml").out == "1234\nmounted\nmounted\n"
 
 
+def test_pods_that_share_a_home_keep_their_agents_apart(bus, bed):
+    config = pod_config(
+        nodeSelector={"kubernetes.io/hostname": "node1"},
+        volumes=[
+            {"name": "home", "hostPath": {"path": "/run/shared-home", "type": "DirectoryOrCreate"}}
+        ],
+        containers=[{"volumeMounts": [{"name": "home", "mountPath": "/root"}]}],
+    )
+    job = bus.launch("a", task(bed, "hostname", config=config, num_nodes=2))
+    names = {output_of(bus, job, rank=rank).strip() for rank in range(2)}
+    assert names == {pod["metadata"]["name"] for pod in pods(bed)}
+
+
+def test_a_pod_that_someone_deletes_takes_its_secret_and_service_along(bus, bed):
+    bus.launch("a", task(bed, resources={"image_id": "busybox:1", "ports": 80}, envs=bed.login()))
+    until(lambda: {"pod", "secret", "service"} < {left.split("/")[0] for left in bed.leftovers()})
+    bed.kubectl("delete", "pod", pods(bed)[0]["metadata"]["name"])
+    bed.assert_clean()
+    until(lambda: "its pod was deleted" in reason_of(bus, "a"))
+
+
 def test_the_pod_is_as_the_settings_and_the_task_say(bus, bed):
     variable = {"name": "FROM", "value": "settings"}
     usual = {"spec": {"containers": [{"env": [variable, {"name": "KEPT", "value": "yes"}]}]}}

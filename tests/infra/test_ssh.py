@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,15 @@ echo '0, GPU-aa, NVIDIA A100-SXM4-80GB, 81920'; echo '1, GPU-bb, NVIDIA L4, 2303
 @pytest.fixture(scope="module")
 def bed(ssh_bed):
     return ssh_bed
+
+
+@contextmanager
+def installed(bed, name, script):
+    bed.script("on", "host3", "install", "/dev/stdin", f"/usr/local/bin/{name}", input=script)
+    try:
+        yield
+    finally:
+        bed.on("host3", f"rm /usr/local/bin/{name}")
 
 
 class TestContract(ProviderContract):
@@ -96,14 +106,47 @@ def test_two_installations_never_book_one_gpu(bed, tmp_path):
     assert not bed.leftovers()
 
 
+def test_a_container_is_started_again_only_with_the_gpus_that_it_has(bed, tmp_path):
+    build = builder(SshProvider, tmp_path, bed.settings([{"host": "host3", "gpus": {"L4": 2}}]))
+    boxed = MACHINE.model_copy(update={"accelerators": {"L4": 1}, "image": "any"})
+    bench = Bench(build, boxed)
+    try:
+        first, _ = bench.launch()
+        bench.call(lambda provider: provider.stop(first))
+        second, taker = bench.launch()
+        assert taker.gpus == ["0"]
+        with pytest.raises(Rejected, match="its container has GPU 0"):
+            bench.call(lambda provider: provider.start(first))
+        bench.remove(second)
+        assert bench.call(lambda provider: provider.start(first)).gpus == ["0"]
+    finally:
+        for request in bench.requests:
+            bench.remove(request)
+
+
+def test_a_broken_engine_keeps_no_process_alive(bus, bed):
+    bus.configure(**bed.settings(["host3"]))
+    text = task(bed, resources={"image_id": "busybox:1"}, envs=bed.login())
+    output_of(bus, bus.launch("a", text))
+    with installed(bed, "podman", "#!/bin/sh\necho invalid internal status; exit 125"):
+        bus.client.down("a", wait=False)
+        until(lambda: "invalid internal status" in scenarios.reason_of(bus, "a"))
+        assert "--purge" in scenarios.reason_of(bus, "a")
+        assert bed.on("host3", "pgrep skybus-agent || true") == ""
+
+
+def test_check_warns_that_podman_needs_lingering(bus, bed, skybus):
+    bus.configure(**bed.settings(["host3"]))
+    with installed(bed, "loginctl", "#!/bin/sh\necho Linger=no"):
+        assert "loginctl enable-linger" in skybus("check", "ssh").out
+    assert "linger" not in skybus("check", "ssh").out
+
+
 def test_hardware_is_discovered(bus, bed):
     bus.configure(**bed.settings(["host3"]))
-    bed.script("on", "host3", "install", "/dev/stdin", "/usr/local/bin/nvidia-smi", input=SMI)
-    try:
+    with installed(bed, "nvidia-smi", SMI):
         [ssh] = [each for each in bus.client.check("ssh") if each.name == "ssh"]
         job = bus.launch("a", task(bed, "echo $CUDA_VISIBLE_DEVICES", resources={"gpus": "L4"}))
-    finally:
-        bed.on("host3", "rm /usr/local/bin/nvidia-smi")
     assert [host.accelerators for host in ssh.hosts] == [{"A100-80GB": 1}, {"L4": 1}]
     assert ssh.hosts[0].cpus == len(os.sched_getaffinity(0))
     assert output_of(bus, job) == "1\n"
@@ -118,6 +161,12 @@ def test_a_dead_host_is_named_and_holds_up_no_other(bus, bed, skybus):
         assert f"`ssh -F {bed.ssh_config} host1 true` must work" in report
         assert "host1: it did not answer" in refusal(bus, task(bed, num_nodes=2))
         bus.client.down("a")
+
+
+def test_check_does_not_go_by_what_a_silent_host_said_before(bus, bed, skybus):
+    assert "2 of 2 hosts working" in skybus("check", "ssh").out
+    with bed.cut("host1"):
+        assert "1 of 2 hosts working" in skybus("check", "ssh").out
 
 
 def test_a_node_on_a_lost_host_is_kept_until_purged_and_then_swept(bus, bed, skybus):
@@ -203,8 +252,14 @@ class TestSigningIn:
             try:
                 until(socket.exists)
                 environ = {"SSH_AUTH_SOCK": str(socket)}
+                for number in range(7):  # More than sshd lets anyone try.
+                    run(
+                        "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / f"k{number}"
+                    )
+                    run("ssh-add", tmp_path / f"k{number}", env=os.environ | environ)
                 run("ssh-add", bed.folder / "key", env=os.environ | environ)
                 assert ask("", base, environ).works
+                assert ask("IdentitiesOnly no", base, environ).works
             finally:
                 agent.terminate()
 
@@ -222,8 +277,13 @@ class TestSigningIn:
         assert "its host key has changed" in part.detail
         assert f"{tmp_path}/known" in part.hint
 
-    def test_a_config_saved_with_a_byte_order_mark_is_refused(self, ask):
-        assert "byte order mark" in ask("\ufeffHost another\n Port 9").detail
+    def test_a_config_as_people_write_it_is_read(self, ask, tmp_path):
+        (tmp_path / "more").write_text("Host host3 # the new one\r\n\tConnectTimeout=1m\r\n")
+        lines = (
+            f"\ufeffHost another\n Port 9\n User bob # bob's box\nHost *\n Include {tmp_path}/more"
+        )
+        assert ask(f"{lines}\n ServerAliveInterval 1m\n PubkeyAuthentication unbound").works
+        assert f"{tmp_path}/config line 2: Invalid Port" in ask("\nPort twenty").detail
 
     def test_a_talkative_login_shell_does_no_harm(self, ask, bed):
         bed.ssh("host3", "echo 'printf Welcome; echo tip >&2' > .bashrc")

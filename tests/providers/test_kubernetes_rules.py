@@ -225,6 +225,7 @@ def test_pod_config_adds_and_replaces_but_cannot_unhook_the_pod():
     [
         {"pod_config": {"spec": "text"}},
         {"pod_config": {"spec": {"containers": None}}},
+        {"pod_config": {"spec": {"containers": [{"resources": {"limits": {hardware.NVIDIA: 1}}}]}}},
         {"custom_metadata": {"labels": 3}},
         {"kueue": {"queue": "misnamed"}},
         {"quota": {"account": "slurm's"}},

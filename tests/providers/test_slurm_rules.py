@@ -83,7 +83,8 @@ def test_the_arguments_of_sbatch():
 
 
 @pytest.mark.parametrize(
-    "options", [{"N": 2}, {"wrap": "x"}, {"mem": 1}, {"comment": "a\nb"}, {"a b": 1}]
+    "options",
+    [{"N": 2}, {"wrap": "x"}, {"mem": 1}, {"gres": "tmp:1,gpu:2"}, {"comment": "a\nb"}, {"a b": 1}],
 )
 def test_an_option_that_would_break_the_allocation_is_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):

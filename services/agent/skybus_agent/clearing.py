@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from skybus_agent import containers
@@ -13,7 +14,8 @@ from skybus_shared.link import leftovers, relay
 def clear(node: Node, *, for_good: bool) -> None:
     container = containers.made_on(node)
     if container:
-        container.stop()
+        with suppress(StepFailed):  # Our processes end anyway, and the failure comes up again.
+            container.stop()
     leftovers.end_processes(node.home)
     leftovers.remove_links(node.home)
     # Read again, as a job may have been making it.

@@ -25,7 +25,7 @@ from skybus_shared.link.protocol import HOST_HOME, Container
 # by the same kind of mark that a family has outside, and ends them.
 _ENDING = """\
 marked() {
-  for file in $(grep -l "^Max file locks  *$mark " /proc/[0-9]*/limits 2>/dev/null); do
+  for file in $(grep -lE "^Max file locks +($mark) " /proc/[0-9]*/limits 2>/dev/null); do
     read -r stat 2>/dev/null <"${file%limits}stat" || continue
     set -- ${stat##*) }
     [ "$1" != Z ] && [ "$4" = "${session:-$4}" ] && echo "${stat%% *}"
@@ -126,7 +126,7 @@ def become_step(
     node.workdir.mkdir(exist_ok=True)
     program = _STEP.format(
         ending=_ENDING,
-        mark=_mark_of(family),
+        mark=_marks_of(family)[ends_stragglers],
         tag=os.urandom(16).hex(),
         prelude=shell.prelude_for_any_image(node, variables),
         script=shell.OPENING + script,
@@ -153,7 +153,8 @@ def begin_ending(node: Node, family: str, grace_seconds: float) -> subprocess.Po
     engine = made_on(node)
     if engine is None:
         return None
-    program = f"{_ENDING}mark={_mark_of(family)}; end {round(grace_seconds * 10)}"
+    marks = "|".join(map(str, _marks_of(family)))
+    program = f"{_ENDING}mark='{marks}'; end {round(grace_seconds * 10)}"
     null = subprocess.DEVNULL
     with suppress(OSError):
         command = [*engine.beside(), "sh", "-c", program]
@@ -165,8 +166,8 @@ def begin_ending(node: Node, family: str, grace_seconds: float) -> subprocess.Po
 
 def visible_members(family: str) -> list[Process]:
     """What this family has started inside, if that runs as our own user."""
-    mark = _mark_of(family)
-    return processes.with_descendants(lambda process: processes.mark_of(process) == mark)
+    marks = _marks_of(family)
+    return processes.with_descendants(lambda process: processes.mark_of(process) in marks)
 
 
 def _engine(node: Node) -> Engine:
@@ -187,8 +188,10 @@ def _become(engine: Engine, command: list[str]) -> NoReturn:
     os.execvpe(command[0], command, engine.environment)
 
 
-def _mark_of(family: str) -> int:
-    return 2**52 + int(family[:12], 16)
+def _marks_of(family: str) -> tuple[int, int]:
+    """Of `setup`, whose leftovers live on, and of `run`."""
+    mark = 2**52 + 2 * int(family[:12], 16)
+    return mark, mark + 1
 
 
 @contextmanager

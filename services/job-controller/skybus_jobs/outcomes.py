@@ -9,7 +9,7 @@ from skybus_shared.contracts.clusters import Cluster, ClusterStatus
 from skybus_shared.contracts.jobs import JobStatus
 
 _LAST = datetime.max.replace(tzinfo=UTC)
-_DOING = {Phase.FILES: "copying files", Phase.SETUP: "setup"}
+_DOING = {Phase.IMAGE: "starting the container", Phase.FILES: "copying files", Phase.SETUP: "setup"}
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,9 @@ def _under_way(entry: Entry, attempt: Attempt) -> tuple[JobStatus, str | None]:
     phases = [rank.progress.phase for rank in attempt.ranks]
     if Phase.RUN in phases:
         return JobStatus.RUNNING, None
+    if Phase.IMAGE in phases:
+        status = JobStatus.SETTING_UP if entry.needs.prepares else JobStatus.PENDING
+        return status, _DOING[Phase.IMAGE]
     if not any(phases) or not entry.needs.prepares:
         return JobStatus.PENDING, "being sent to its nodes"
     return JobStatus.SETTING_UP, "copying files" if Phase.FILES in phases else None

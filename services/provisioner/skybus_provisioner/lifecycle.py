@@ -311,7 +311,8 @@ def _on_the_way_down(
         return cluster.wanted, cluster.why_wanted
     status = Status.AUTOSTOPPING if cluster.autostopped else Status.INIT
     doing = f"{verb}: {cluster.why_wanted}" if cluster.why_wanted else verb
-    return status, _with_trouble(doing, cluster)
+    can_purge = cluster.trouble and cluster.wanted is Status.TERMINATED
+    return status, _with_trouble(doing, cluster) + "; `down --purge` gives up" * bool(can_purge)
 
 
 def _may_be_billing(node: NodeRecord) -> bool:

@@ -60,10 +60,11 @@ class AssignAttempt(Command, to="provisioner", name="assign_attempt"):
 
 class Phase(IntEnum):
     ASSIGNED = 0
-    FILES = 1
-    SETUP = 2
-    READY = 3  # Prepared, and waiting for the other nodes.
-    RUN = 4
+    IMAGE = 1
+    FILES = 2
+    SETUP = 3
+    READY = 4  # Prepared, and waiting for the other nodes.
+    RUN = 5
 
 
 class Progress(Model):

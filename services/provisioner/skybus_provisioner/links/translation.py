@@ -21,7 +21,8 @@ Text = Annotated[str, AfterValidator(lambda text: printable(text[:1000].encode()
 Offset = Annotated[int, Field(ge=0, le=2**60)]
 Moment = Annotated[float, Field(ge=0, le=2**35)]
 _PHASES = {
-    **dict.fromkeys(("image", "files", "git"), Phase.FILES),
+    "image": Phase.IMAGE,
+    **dict.fromkeys(("files", "git"), Phase.FILES),
     "setup": Phase.SETUP,
     "run": Phase.RUN,
 }

@@ -81,10 +81,7 @@ def through_ingress(made: Json) -> list[Endpoint]:
 
 
 def _owned(head: NodeRequest, pod: Json, policy: Policy) -> Json:
-    """So that Kubernetes removes it with the pod, whoever deletes that."""
-    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
-    return manifests.metadata(head, name, policy) | {"ownerReferences": [owner]}
+    return manifests.metadata(head, pod["metadata"]["name"], policy) | manifests.owner(pod)
 
 
 def _balancer(made: Json) -> str | None:

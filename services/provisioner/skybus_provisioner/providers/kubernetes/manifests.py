@@ -30,10 +30,12 @@ GRACE_SECONDS = 30
 WAIT_SECONDS, SCALE_UP_SECONDS, KUEUE_SECONDS = 10, 900, 86_400
 _KUEUE = "kueue.x-k8s.io"
 
-# An image's user may have no home, or none that it can write to.
+# An image's user may have no home, or none that it can write to. Or the home is a volume that
+# other pods have too, so the agent's state is elsewhere, behind a link that serves each alike.
 FIND_HOME = f"""
 [ "${{HOME:-/}}" != / ] && [ -d "$HOME" ] && [ -w "$HOME" ] || export HOME={SCRATCH}/home
-mkdir -p "$HOME"
+mkdir -p "$HOME" {SCRATCH}/agent
+[ -e "$HOME/{STATE_FOLDER}" ] || ln -sn {SCRATCH}/agent "$HOME/{STATE_FOLDER}" 2>/dev/null
 """
 HALT = ["sh", "-c", f'read -r pid <{SCRATCH}/pid && kill -USR2 "$pid"']
 # The first process. Told to end, it warns the jobs, and stays for as long as one of them runs.
@@ -156,6 +158,7 @@ def pod(
         draft["metadata"]["labels"] = {**draft["metadata"]["labels"], **request.resources.labels}
         draft = merged(draft, policy.pod_config)
         spec, own = draft["spec"], draft["spec"]["containers"][0]
+        _require_no_hidden_gpus(own, accelerator)
         is_queued = f"{_KUEUE}/queue-name" in draft["metadata"]["labels"]
         note = Note(
             node=NodeRef(key=request.key, region=request.region, site=request.site),
@@ -182,6 +185,20 @@ def pod(
         cause = "pod_config and custom_metadata must have the shape of a pod and of its metadata"
         raise Rejected(cause, scope="region") from None
     return {"apiVersion": "v1", "kind": "Pod", "metadata": head, "spec": spec}
+
+
+def _require_no_hidden_gpus(container: Json, accelerator: Accelerator | None) -> None:
+    """They would be held, and no job would be given them."""
+    asked = {*container["resources"]["requests"], *container["resources"]["limits"]}
+    if accelerator is None and (hidden := asked & set(hardware.RESOURCES)):
+        raise Rejected(f"pod_config asks for {min(hidden)}: set resources.accelerators instead")
+
+
+def owner(pod: Json) -> Json:
+    """Metadata with which Kubernetes removes an object with the pod, whoever deletes that."""
+    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    reference = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
+    return {"name": name, "ownerReferences": [reference]}
 
 
 def _devices(request: NodeRequest, accelerator: Accelerator | None) -> int:

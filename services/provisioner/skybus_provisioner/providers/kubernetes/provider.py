@@ -132,6 +132,10 @@ class KubernetesProvider:
             if secret and refusal is not error:
                 await _delete(place, "secrets", name)
             raise refusal from None
+        if secret:
+            owned = {"apiVersion": "v1", "kind": "Secret", "metadata": manifests.owner(made)}
+            with suppress(ApiError):  # `terminate` removes it all the same.
+                await place.call("PATCH", place.path("secrets", name), owned, fieldManager="skybus")
         if instance := await self._instance(place, made):
             return instance
         raise ProviderError(f"pod {name} is not ours")

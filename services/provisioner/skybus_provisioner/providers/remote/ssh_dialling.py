@@ -1,26 +1,20 @@
 """Signs in to one host as OpenSSH would, but never asks a question."""
 
 import asyncio
-import codecs
-import getpass
 import logging
 import os
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import asyncssh
-from asyncssh.config import SSHClientConfig
+from asyncssh.public_key import load_default_identities, load_default_keypairs
 
 from skybus_provisioner.providers.remote.shell import Unreachable
-from skybus_provisioner.providers.remote.ssh_target import Target
+from skybus_provisioner.providers.remote.ssh_routes import Route
 
-CONNECT_SECONDS = 10
-MAX_JUMPS = 8
 _KEEPALIVE_SECONDS = 5  # Three unanswered ones end the connection.
-_USUAL_CONFIGS = ("~/.ssh/config", "/etc/ssh/ssh_config")
 _KNOWN_HOSTS = {
     "UserKnownHostsFile": ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"],
     "GlobalKnownHostsFile": ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"],
@@ -29,89 +23,41 @@ _KNOWN_HOSTS = {
 logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
 
-class _Config(SSHClientConfig):
-    """asyncssh skips this setting, as it always checks."""
-
-    _handlers = {
-        **SSHClientConfig._handlers,
-        "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
-    }
-
-
-@dataclass
-class Route:
-    target: Target
-    paths: list[str]
-    config: SSHClientConfig
-    jump: Target | None
-
-    @property
-    def command(self) -> str:
-        """What the user can try for themselves."""
-        target = self.target
-        flags = {"-F": target.config, "-i": target.identity_file, "-p": target.port}
-        words = [f"{flag} {value}" for flag, value in flags.items() if value]
-        return " ".join(["ssh", *words, "@".join(filter(None, (target.user, target.host)))])
-
-
-def route_to(target: Target, jumps_left: int = MAX_JUMPS) -> Route:
-    """Reads files, and may run a `Match exec` command."""
-    usual = [path for path in map(os.path.expanduser, _USUAL_CONFIGS) if os.access(path, os.R_OK)]
-    paths = [target.config] if target.config else usual
-    who = getpass.getuser(), target.user or (), target.host, target.port or ()
-    try:
-        for path in paths:  # asyncssh would skip that line, and give its settings to every host.
-            if Path(path).read_bytes().startswith(codecs.BOM_UTF8):
-                raise ValueError(f"{path} begins with a byte order mark, which OpenSSH refuses too")
-        config = _Config.load(None, paths, False, False, False, *who)
-        if config.has_match_final():
-            config = _Config.load(config, paths, True, False, True, *who)
-    except (OSError, ValueError) as error:
-        raise Unreachable(f"the SSH config cannot be read: {error}", "Mend that file.") from None
-    jump = None
-    if jumps := target.jumps or cast(str, config.get("ProxyJump")):
-        if not jumps_left:
-            hint = "Give the jump host itself `ProxyJump none`."
-            raise Unreachable(f"it is over {MAX_JUMPS} jumps away, or they go in a circle", hint)
-        before, _, last = jumps.rpartition(",")
-        shared = target.model_dump(include={"config", "accept_new_key"})
-        jump = Target(host=last, jumps=before or None, **shared).named(last)
-        route_to(jump, jumps_left - 1)
-    return Route(target, paths, cast(SSHClientConfig, config), jump)
-
-
 async def dial(
     route: Route,
     through: asyncssh.SSHClientConnection | None,
     environ: Mapping[str, str],
     own_known_hosts: Path,
 ) -> asyncssh.SSHClientConnection:
-    target, config = route.target, route.config
-    seconds = cast(int, config.get("ConnectTimeout")) or CONNECT_SECONDS
-    keys = await asyncio.to_thread(_HostKeys, route, own_known_hosts)
+    config, seconds = route.config, route.connect_seconds
+    host_keys = await asyncio.to_thread(_HostKeys, route, own_known_hosts)
+    source = config.get("BindAddress")
     try_it = f"`{route.command} true` must work for the server's user with no prompt."
     try:
-        return await asyncssh.connect(
-            target.host,
-            target.port or (),
-            username=target.user or (),
-            config=route.paths,
-            tunnel=through,
-            client_factory=lambda: keys,
-            known_hosts=keys.known,
-            connect_timeout=seconds,
-            keepalive_interval=_KEEPALIVE_SECONDS,
-            keepalive_count_max=3,
-            agent_forwarding=False,
-            x509_trusted_certs=None,
-            **await asyncio.to_thread(_credentials, route, environ),
-        )
+        async with asyncio.timeout(seconds), _user_keys(route, environ) as user_keys:
+            return await asyncssh.connect(
+                str(config.get("Hostname", route.target.host)),
+                cast(int, config.get("Port", 22)),
+                config=None,
+                tunnel=through,
+                proxy_command=_proxy_command(route, environ),
+                local_addr=(str(source), 0) if source else (),
+                username=route.user,
+                client_keys=user_keys or None,
+                agent_path=None,
+                client_factory=lambda: host_keys,
+                known_hosts=host_keys.known,
+                host_key_alias=config.get("HostKeyAlias"),
+                x509_trusted_certs=None,
+                keepalive_interval=_KEEPALIVE_SECONDS,
+                keepalive_count_max=3,
+            )
     except asyncssh.HostKeyNotVerifiable:
-        raise keys.refusal or Unreachable("its host key is revoked or not valid", try_it) from None
+        refusal = host_keys.refusal or Unreachable("its host key is revoked or not valid", try_it)
+        raise refusal from None
     except asyncssh.PermissionDenied:
-        user = config.get("User") or getpass.getuser()
         hint = f"{try_it} A key with a passphrase must be in an agent: run ssh-add."
-        raise Unreachable(f"it accepts none of the keys for user {user}", hint) from None
+        raise Unreachable(f"it accepts none of the keys for user {route.user}", hint) from None
     except TimeoutError:
         hint = f"See that it is on and in reach. {try_it}"
         raise Unreachable(f"it did not answer in {seconds} s", hint) from None
@@ -121,22 +67,46 @@ async def dial(
         raise Unreachable(f"no connection: {cause}", try_it) from None
 
 
-def _credentials(route: Route, environ: Mapping[str, str]) -> dict[str, Any]:
-    config, given = route.config, route.target.identity_file
+def _proxy_command(route: Route, environ: Mapping[str, str]) -> list[str] | None:
+    if not (command := route.config.get("ProxyCommand")):
+        return None
+    # asyncssh would use no shell. It takes stderr for SSH packets, and its end for the line's.
+    script = f"exec 9>&2 2>/dev/null; {command}\nexit"
+    ours = [f"{name}={environ[name]}" for name in ("PATH", "SSH_AUTH_SOCK") if name in environ]
+    return ["env", *ours, "sh", "-c", script]
+
+
+@asynccontextmanager
+async def _user_keys(
+    route: Route, environ: Mapping[str, str]
+) -> AsyncIterator[list[asyncssh.SSHKeyPair]]:
+    """Those that are named go first, since a host allows only a few tries."""
+    from_files, named = await asyncio.to_thread(_identities, route)
+    socket = route.agent(environ)
+    async with AsyncExitStack() as stack:
+        held: Sequence[asyncssh.SSHKeyPair] = ()
+        with suppress(OSError, ValueError):  # A shell may name an agent that has gone.
+            if socket:
+                agent = await stack.enter_async_context(asyncssh.connect_agent(socket))
+                held = await agent.get_keys()
+        keys = [*from_files, *(key for key in held if key.key_public_data in named)]
+        keys += [] if route.config.get("IdentitiesOnly") else held
+        yield list({key.public_data: key for key in keys}.values())
+
+
+def _identities(route: Route) -> tuple[Sequence[asyncssh.SSHKeyPair], set[bytes]]:
+    """The keys that can be read, and the public halves of all that are named."""
+    given = route.target.identity_file
     if given and not os.path.isfile(given):
         raise Unreachable(f"there is no key at {given}", "Mend identity_file.")
-    listed = map(os.path.expanduser, cast(list[str], config.get("IdentityFile", [])))
-    files = [path for path in (given, *listed) if path and os.path.isfile(path)]
-    agent = cast(str | None, config.get("IdentityAgent", "SSH_AUTH_SOCK"))
-    if agent and agent.lstrip("$") == "SSH_AUTH_SOCK":
-        agent = environ.get("SSH_AUTH_SOCK")
-    options = {"client_keys": files, "ignore_encrypted": True, "agent_path": agent or None}
-    if command := config.get("ProxyCommand"):
-        # asyncssh would use no shell. It takes stderr for SSH packets, and its end for the line's.
-        script = f"exec 9>&2 2>/dev/null; {command}\nexit"
-        ours = [f"{name}={environ[name]}" for name in ("PATH", "SSH_AUTH_SOCK") if name in environ]
-        options["proxy_command"] = ["env", *ours, "sh", "-c", script]
-    return options
+    certificates = route.files("CertificateFile")
+    if not (files := [*filter(None, [given]), *route.files("IdentityFile")]):
+        return load_default_keypairs(None, certificates), set(load_default_identities())
+    named = set()
+    for path in (*files, *(f"{path}.pub" for path in files)):
+        with suppress(OSError, ValueError):
+            named.add(asyncssh.read_public_key(path).public_data)
+    return asyncssh.load_keypairs(files, None, certificates, skip_public=True), named
 
 
 class _HostKeys(asyncssh.SSHClient):

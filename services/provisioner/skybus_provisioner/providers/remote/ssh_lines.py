@@ -109,9 +109,9 @@ class SshLines:
         try:
             warnings.filterwarnings("ignore", module="asyncssh")  # Of ciphers that it still knows.
             await asyncio.to_thread(importlib.import_module, f"{__package__}.ssh_dialling")
-            from skybus_provisioner.providers.remote import ssh_dialling
+            from skybus_provisioner.providers.remote import ssh_dialling, ssh_routes
 
-            route = await asyncio.to_thread(ssh_dialling.route_to, target)
+            route = await asyncio.to_thread(ssh_routes.route_to, target)
             if route.jump:
                 jump = await self._jump(route.jump)
             environ, known_hosts = self._context.environ, self._context.folder / "known_hosts"

@@ -87,8 +87,14 @@ async def hear_from(probes: Sequence[Probe[Any]], *, is_named: bool, afresh: boo
             if not task.done()
         }
         if (longest := max(left.values(), default=0)) <= 0:
-            return
+            break
         await asyncio.wait(left, timeout=longest, return_when=asyncio.FIRST_COMPLETED)
+    for probe, task in asking.items():
+        if afresh and not (task.done() or probe.was_silent):  # What it said before will not do.
+            waited = time.monotonic() - probe.asked_at
+            hint = "See that it is on and in reach. If it is only slow, check again."
+            probe.fail(Unreachable(f"it has not answered in {waited:.0f} s", hint))
+            probe.was_silent = True
 
 
 def _patience(probe: Probe[Any], is_named: bool, afresh: bool, any_works: bool) -> float:

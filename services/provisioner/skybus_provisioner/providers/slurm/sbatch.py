@@ -51,6 +51,8 @@ def checked(options: Mapping[str, Any]) -> Options:
         for setting, names in _FROM_THE_TASK.items():
             if name in names:
                 raise ValueError(f"{name} comes from the task: set {setting}")
+        if name == "gres" and re.search(r"(^|[,/])gpu\b", str(value)):
+            raise ValueError("a gres of GPUs comes from the task: set resources.accelerators")
         if name in _OURS:
             raise ValueError(f"{name} cannot be changed, as Skybus depends on it")
         spelt[name] = value

@@ -48,6 +48,9 @@ echo "addresses $3 $(hostname -I 2>/dev/null)"
 ! $(command -v timeout >/dev/null && echo timeout 5) docker version >/dev/null 2>&1 </dev/null ||
   echo "engine docker"
 ! command -v podman >/dev/null || echo "engine podman"
+echo "lingers $(loginctl show-user "$(id -u)" --property=Linger 2>/dev/null </dev/null)"
+echo "kills $(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \\
+  org.freedesktop.login1.Manager KillUserProcesses 2>/dev/null </dev/null)"
 if command -v nvidia-smi >/dev/null; then
   found=$(nvidia-smi {" ".join(gpus.QUERY)} 2>&1 </dev/null)
   echo "smi $?"
@@ -210,4 +213,18 @@ def _hardware_in(said: dict[str, list[str]]) -> Hardware:
         gpus=[] if status else gpus.parse(listing, None),
         engines=said.get("engine", []),
         gpu_trouble=f"nvidia-smi failed: {shell.last_words(listing)}" if has_failed else None,
+        warnings=_logout_warnings(said),
     )
+
+
+def _logout_warnings(said: dict[str, list[str]]) -> list[str]:
+    """To systemd, a link that drops is a user who logs out."""
+    if said["identity"][0].startswith("root@"):
+        return []
+    if said["kills"] == ["b true"]:
+        return [
+            "Jobs would be killed if the link dropped: add the user to logind's KillExcludeUsers."
+        ]
+    if said.get("engine") == ["podman"] and said["lingers"] == ["Linger=no"]:
+        return ["Podman's containers would stop if the link dropped: run `loginctl enable-linger`."]
+    return []

@@ -219,7 +219,10 @@ class SshProvider:
     async def _claim(self, watched: Watched, request: NodeRequest) -> Instance | None:
         """None if what we knew of the host was out of date."""
         machine, probe = request.machine, watched.probe
-        if probe.facts is None or _room(probe.facts).devices_for(machine) is None:
+        is_start = probe.facts and any(
+            c.node.key == request.key for c in probe.facts.ledger.stopped
+        )
+        if is_start or probe.facts is None or _room(probe.facts).devices_for(machine) is None:
             await probe.refresh(afresh=True)
         if (facts := probe.facts) is None:
             raise Rejected(f"{watched.member.name}: {probe.error}", scope="zone")
@@ -229,6 +232,8 @@ class SshProvider:
             return None
         if (devices := _room(facts).devices_for(machine)) is None:
             raise NoCapacity(f"{watched.member.name} has {_describe(facts)}")
+        if machine.image:
+            devices = _same_devices(facts, request.key) or devices
         claim = Claim(
             node=NodeRef.model_validate(request.model_dump(include=set(NodeRef.model_fields))),
             tags=request.tags,
@@ -282,8 +287,10 @@ class SshProvider:
 
     def _part(self, watched: Watched) -> Part:
         part = watched.probe.part(watched.member.pool, watched.member.name, _describe)
-        if (facts := watched.probe.facts) and (trouble := facts.hardware.gpu_trouble):
-            return part.model_copy(update={"hint": f"GPUs are left out: {trouble}"})
+        if facts := watched.probe.facts:
+            trouble = facts.hardware.gpu_trouble
+            hints = [f"GPUs are left out: {trouble}."] * bool(trouble) + facts.hardware.warnings
+            return part.model_copy(update={"hint": " ".join(hints) or None})
         return part
 
 
@@ -293,6 +300,14 @@ def _site(node: NodeRef) -> Site:
 
 def _room(facts: Facts) -> Room:
     return sharing.room_on(facts.hardware, facts.ledger.running)
+
+
+def _same_devices(facts: Facts, key: str) -> list[str]:
+    """A container keeps the GPUs that it was made with."""
+    had = next((claim.gpus for claim in facts.ledger.stopped if claim.node.key == key), [])
+    if taken := set(had) - {gpu.device for gpu in _room(facts).gpus}:
+        raise NoCapacity(f"its container has GPU {min(taken)}, which another node is using")
+    return had
 
 
 def _one_of_each(everyone: list[Watched]) -> list[tuple[Watched, Facts]]:

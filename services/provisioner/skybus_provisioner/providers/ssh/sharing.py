@@ -19,6 +19,7 @@ class Hardware(NamedTuple):
     gpus: list[Gpu]
     engines: list[str]
     gpu_trouble: str | None = None
+    warnings: list[str] = []
 
     @property
     def hostname(self) -> str:
