@@ -29,7 +29,8 @@ async def test_a_command_ends_as_a_script_would(node):
     for command, status in {
         "set -u; echo $unset\necho survived": 127,
         "kill -TERM $$; echo survived": -signal.SIGTERM,
-        "grep -v 'SigIgn:.0*$' /proc/self/status | grep SigIgn": 1,
+        # Of signals 1 to 31. Under make, glibc leaves its own two ignored in every child.
+        "grep -v 'SigIgn:.*[08]0000000$' /proc/self/status | grep SigIgn": 1,
         "": 0,
     }.items():
         session = await Session.shell(node, command)

@@ -141,7 +141,7 @@ resources:
   any_of: [{infra: aws}, {infra: local}]
   use_spot: true
   disk_size: 1.5TB
-  ports: 8080
+  labels: {team: a}
   spot_recovery: FAILOVER
 event_callback: echo changed
 config: {kubernetes: {provision_timeout: 5}}
@@ -151,7 +151,12 @@ run: echo ran
     request = bus.client.launch(Task.from_yaml(text), "warned")
     named = {warning.split()[0] for warning in request.warnings}
     assert named >= {
-        *("resources.use_spot", "resources.disk_size", "resources.ports", "resources.job_recovery"),
+        *(
+            "resources.use_spot",
+            "resources.disk_size",
+            "resources.labels",
+            "resources.job_recovery",
+        ),
         *("event_callback", "config.kubernetes.provision_timeout", "envs.CUDA_VISIBLE_DEVICES"),
     }
     assert bus.finish(request.jobs[0])[1] == b"ran\n"
