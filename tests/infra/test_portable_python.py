@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -15,10 +14,8 @@ from skybus_provisioner.providers.portable_python import files_for
 from skybus_provisioner.providers.protocol import ProviderError
 from tests.agent.stand_in import StandIn, read_all
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or os.geteuid() != 0 or not shutil.which("busybox"),
-    reason="needs Linux, root and busybox-static",
-)
+# That testbed installs busybox.
+pytestmark = [pytest.mark.xdist_group("ssh"), pytest.mark.usefixtures("ssh_bed")]
 
 MACHINE = platform.machine()
 UID = 1234  # In no /etc/passwd.
