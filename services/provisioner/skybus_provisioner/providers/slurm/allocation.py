@@ -89,7 +89,9 @@ if [ ! -f "$folder/record" ]; then
   echo "${{job%%;*}}" >job
 fi
 cd "$folder" || exit
-for try in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30; do
+# Slurm looks at batch jobs once a second, so an idle cluster answers within this.
+tries=50
+while [ $((tries -= 1)) -gt 0 ]; do
   for rank in $ranks; do [ -f $rank/ready ] || {{ sleep 0.04; continue 2; }}; done
   break
 done
