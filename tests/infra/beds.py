@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.waiting import until
@@ -87,9 +87,11 @@ class Bed:
             self.on(host, f"mv /run/aside/* {Path(pattern).parent} && rmdir /run/aside")
 
     def assert_clean(self):
-        with suppress(AssertionError):
+        """One clean look is enough: the next might catch a sweep's command in passing."""
+        try:
             until(lambda: not self.leftovers())
-        assert self.leftovers() == []
+        except AssertionError:
+            raise AssertionError(f"left behind: {self.leftovers()}") from None
 
     def login(self):
         return {

@@ -103,7 +103,7 @@ def test_two_installations_never_book_one_gpu(bed, tmp_path):
     finally:
         for request in requests:
             bench.remove(request)
-    assert not bed.leftovers()
+    bed.assert_clean()
 
 
 def test_a_container_is_started_again_only_with_the_gpus_that_it_has(bed, tmp_path):

@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from abc import ABC, abstractmethod
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterator, Sequence
@@ -21,7 +22,7 @@ _IDLE = "trap exit TERM; while :; do sleep 86400 & wait $!; done"
 _SECONDS = 60  # For any command but one that fetches an image.
 
 
-class Engine:
+class Engine(ABC):
     keeps_changes = True  # What a script writes outside the home is there for the next one.
 
     def __init__(self, node: Node, spec: Container) -> None:
@@ -30,16 +31,16 @@ class Engine:
         self.environment = {os.fsdecode(k): os.fsdecode(v) for k, v in node.environment.items()}
         self.environment["HOME"] = self.environment.pop(HOST_HOME, str(node.home))
 
-    def why_unusable(self) -> str | None:
-        raise NotImplementedError
+    @abstractmethod
+    def why_unusable(self) -> str | None: ...
 
+    @abstractmethod
     def start(self, login: Login | None) -> None:
         """Also makes the container, if there is none."""
-        raise NotImplementedError
 
+    @abstractmethod
     def command(self, mounts: dict[Path, Path], *, terminal: bool = False) -> list[str]:
         """What goes before a command, to run it inside on our input and output."""
-        raise NotImplementedError
 
     def beside(self) -> list[str]:
         """What goes before a command that must see the container's processes."""
@@ -50,10 +51,10 @@ class Engine:
         return gpus
 
     def stop(self) -> None:
-        pass
+        return  # Where each command is a container of its own, none is left running.
 
     def remove(self) -> None:
-        pass
+        return  # What it keeps is in the node's home.
 
     def call(
         self, *command: str, shown: bool = False, variables: dict[str, str] | None = None
@@ -290,7 +291,12 @@ class Apptainer(Engine):
         return image if image.startswith("/") else str(self.node.state / "image.sif")
 
 
-ENGINES = {"docker": Docker, "podman": Podman, "pyxis": Pyxis, "apptainer": Apptainer}
+ENGINES: dict[str, type[Engine]] = {
+    "docker": Docker,
+    "podman": Podman,
+    "pyxis": Pyxis,
+    "apptainer": Apptainer,
+}
 
 
 def first_usable(node: Node, spec: Container, names: Sequence[str]) -> str:
