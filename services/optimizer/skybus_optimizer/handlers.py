@@ -3,7 +3,7 @@
 import asyncio
 from datetime import timedelta
 
-from skybus_optimizer import explaining, nearest, searching, store
+from skybus_optimizer import explaining, nearest, searching, steering, store
 from skybus_optimizer.markets import Markets
 from skybus_optimizer.options import what_happened
 from skybus_optimizer.searching import Reach
@@ -24,13 +24,16 @@ async def place_cluster(markets: Markets, tx: Transaction, command: PlaceCluster
         may_free_up=findings.may_free_up,
     )
     if findings.options:
-        best = min(findings.options, key=lambda option: option.rank("cost"))
-        notes = best.notes()
+        best = steering.best(findings.options, demand.steer)
+        notes, machine = best.notes(), best.machine()
+        if demand.compares and machine.use_spot:
+            price = await asyncio.to_thread(steering.on_demand_price, demand, market)
+            machine = machine.model_copy(update={"on_demand_price": price})
         passed = min(findings.options, key=lambda option: option.rank("cost")[1:])
         if passed.mark and passed.is_avoided:
             place = f"{passed.shape.instance_type} in {fit.spell_place(passed.machine())}"
             notes.append(f"Passing over {place}, which {what_happened(passed.mark)}.")
-        news = {"machine": best.machine(), "resources": best.need.wanted, "notes": notes}
+        news = {"machine": machine, "resources": best.need.wanted, "notes": notes}
         tx.send(answer.model_copy(update=news))
         return
     near = []

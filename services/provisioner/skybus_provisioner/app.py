@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_provisioner import assignments, handlers, ports, queries
+from skybus_provisioner import assignments, handlers, managed, ports, queries
 from skybus_provisioner.links.keeper import LinkKeeper
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.reconciler import ClusterReconciler, wake_on_news
@@ -26,6 +26,7 @@ def build_app(settings: Settings) -> Service:
     objects = ObjectStore(settings.object_store)
 
     service.handle(clusters.LaunchCluster, partial(handlers.launch_cluster, providers))
+    service.handle(clusters.KeepCluster, managed.keep_cluster)
     service.handle(clusters.StartCluster, handlers.start_cluster)
     service.handle(clusters.StopCluster, handlers.stop_cluster)
     service.handle(clusters.TerminateCluster, handlers.terminate_cluster)

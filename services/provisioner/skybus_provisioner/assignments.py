@@ -14,6 +14,7 @@ from skybus_shared.link.protocol import Outcome
 from skybus_shared.runtime import telemetry
 from skybus_shared.runtime.transaction import Transaction
 
+_MAY_CHANGE = "version", "run_allowed", "cancel", "notice", "peers"
 _NEW_VERSION = (
     sa.update(clusters)
     .filter_by(id=sa.bindparam("cluster"))
@@ -56,7 +57,7 @@ async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
             else:
                 tx.wake(LINK, share.node_id)
         elif attempt.version > row.version:
-            news = attempt.model_dump(include={"version", "run_allowed", "cancel"})
+            news = {name: getattr(attempt, name) for name in _MAY_CHANGE}
             await tx.db.execute(_CHANGE, {"attempt": attempt.id, "node": share.node_id, **news})
             tx.wake(LINK, share.node_id)
         else:  # The job-controller is making sure that it has missed nothing.
@@ -88,7 +89,12 @@ async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
     """An outcome that cannot be learnt any more is reported as that."""
     on_node = _OPEN.filter_by(node_id=node.id)
     for row in (await tx.db.execute(on_node, {"cluster": node.cluster_id})).all():
-        await _end(tx, from_row(row), _ended("lost", reason), None)
+        outcome: Outcome = "failed" if node.fault and node.fault.by_job else "lost"
+        ending = {"outcome": outcome, "reason": reason, "ended_at": now()}
+        last_known = (
+            row.progress if row.progress.outcome else row.progress.model_copy(update=ending)
+        )
+        await _end(tx, from_row(row), last_known, None)
 
 
 async def nodes_with_open(db: AsyncConnection, cluster_id: str) -> set[str]:
@@ -140,6 +146,9 @@ def _new(attempt: AssignAttempt, share: Share, *, in_container: bool) -> Assignm
         setup_env=attempt.setup_env | share.setup_env,
         run_env=attempt.run_env | (share.run_env or {}),
         secrets_id=program.secrets_id,
+        secret_names=program.secret_names,
+        max_seconds=program.max_seconds,
+        keeping=None if share.run_env is None else program.keeping,
     )
     return Assignment(
         **attempt.ownership(),
@@ -156,4 +165,6 @@ def _new(attempt: AssignAttempt, share: Share, *, in_container: bool) -> Assignm
         progress=Progress(),
         done=False,
         traceparent=telemetry.traceparent(),
+        notice=attempt.notice,
+        peers=attempt.peers,
     )

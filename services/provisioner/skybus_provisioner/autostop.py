@@ -38,7 +38,8 @@ def apply(edit: Edit, *, has_jobs: bool) -> float | None:
 
 def shut_down(edit: Edit, why: str) -> None:
     rule = edit.cluster.autostop
-    status = ClusterStatus.TERMINATED if rule and rule.down else ClusterStatus.STOPPED
+    is_for_good = edit.cluster.managed_by or (rule and rule.down)
+    status = ClusterStatus.TERMINATED if is_for_good else ClusterStatus.STOPPED
     edit.want(status, why, autostop=True)
 
 

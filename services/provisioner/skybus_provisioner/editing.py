@@ -116,6 +116,8 @@ class Edit:
             waiter.model_copy(update={"problem": problem, "status": back})
             for waiter in self.cluster.waiters
         ]
+        if back is Status.TERMINATED:
+            self.cluster.problem = problem
         self.want(back, problem.detail.rstrip("."))
 
     def answer_at(
@@ -235,6 +237,9 @@ class Edit:
             autostop=cluster.autostop,
             stops=cluster.stops,
             created_at=cluster.created_at,
+            managed_by=cluster.managed_by,
+            problem=cluster.problem,
+            cost=round(cluster.cost, 8),
         )
         if current != before:
             current = cluster.published = current.model_copy(

@@ -2,9 +2,7 @@
 
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
-from skybus_provisioner import assignments, failover, lifecycle, ports, store
+from skybus_provisioner import assignments, failover, lifecycle, managed, ports, store
 from skybus_provisioner.editing import Edit, editing
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import ClusterRecord, Effort, NodeState
@@ -28,14 +26,13 @@ from skybus_shared.runtime.transaction import Transaction
 
 # A cluster that stops the moment it is idle would otherwise be gone again before it could be used.
 _TIME_TO_SUBMIT = timedelta(minutes=1)
-_LOCK_NAME = sa.text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
 
 
 async def launch_cluster(providers: Providers, tx: Transaction, command: LaunchCluster) -> None:
-    # There may be no row to lock yet, and two replicas must not both create one.
-    await tx.db.execute(_LOCK_NAME, {"name": f"cluster {command.workspace} {command.name}"})
+    await store.lock_name(tx.db, command.workspace, command.name)
     found = await store.latest_named(tx.db, command.workspace, command.name)
     if found and found.wanted is not Status.TERMINATED:
+        managed.refuse_users(found)
         cluster_id = found.id
         async with editing(tx, cluster_id) as edit:
             await _reuse(providers, edit, command)
@@ -59,6 +56,7 @@ def _new_cluster(command: LaunchCluster) -> ClusterRecord:
         demand=command.demand,
         effort=Effort(retry_until_up=command.retry_until_up, free_only=command.free_only),
         registry=command.registry,
+        hooks=command.hooks,
         autostop=command.autostop or None,
         idle_since=now(),
     )
@@ -81,6 +79,7 @@ async def _reuse(providers: Providers, edit: Edit, command: LaunchCluster) -> No
             detail = f"This would switch on machines of {cluster.name}, which cost money."
             raise Refusal("conflict", detail, "No price was agreed to; -y agrees.")
     cluster.registry = command.registry or cluster.registry
+    cluster.hooks = command.hooks or cluster.hooks
     if command.autostop is not None:
         _set_autostop(edit, command.autostop or None)
     edit.note(f"Reusing {cluster.name}")
@@ -153,6 +152,7 @@ async def use_plan(providers: Providers, tx: Transaction, plan: UsePlan) -> None
 
 async def start_cluster(tx: Transaction, command: StartCluster) -> None:
     found = await store.existing(tx.db, command.workspace, command.name)
+    managed.refuse_users(found)
     async with editing(tx, found.id) as edit:
         _require_whole(edit)
         if command.autostop:
@@ -167,6 +167,7 @@ async def start_cluster(tx: Transaction, command: StartCluster) -> None:
 
 async def stop_cluster(tx: Transaction, command: StopCluster) -> None:
     found = await store.existing(tx.db, command.workspace, command.name)
+    managed.refuse_users(found)
     async with editing(tx, found.id) as edit:
         _require_stoppable(edit.cluster, f"Use `skybus down {found.name}`.")
         edit.want(Status.STOPPED)
@@ -185,6 +186,7 @@ async def terminate_cluster(tx: Transaction, command: TerminateCluster) -> None:
 
 async def set_autostop(tx: Transaction, command: SetAutostop) -> None:
     found = await store.existing(tx.db, command.workspace, command.name)
+    managed.refuse_users(found)
     async with editing(tx, found.id) as edit:
         _set_autostop(edit, command.autostop)
     if command.request_id:
@@ -211,7 +213,7 @@ def _set_autostop(edit: Edit, rule: AutostopRule | None) -> None:
 async def withdraw_launch(tx: Transaction, command: WithdrawLaunch) -> None:
     await tx.ignore(command.command_id)
     found = await store.latest_named(tx.db, command.workspace, command.name)
-    if found is None:
+    if found is None or found.managed_by:
         return
     async with editing(tx, found.id) as edit:
         waiters = edit.cluster.waiters

@@ -29,11 +29,13 @@ async def begin_usage(tx: Transaction, interval: Usage) -> None:
     tx.send(UsageEvent.of(interval))
 
 
-async def end_usage(tx: Transaction, usage_id: str, moment: datetime, ended_by: str) -> None:
+async def end_usage(tx: Transaction, usage_id: str, moment: datetime, ended_by: str) -> float:
+    """Returns what the interval cost."""
     ending = sa.update(usage).filter_by(id=usage_id).returning(usage)
     ended_at = sa.func.greatest(usage.c.started_at, moment)
     row = (await tx.db.execute(ending.values(ended_at=ended_at, ended_by=ended_by))).one()
     tx.send(UsageEvent.of(Usage.model_validate(row._mapping)))
+    return float((row.ended_at - row.started_at).total_seconds() * row.machine.hourly_price / 3600)
 
 
 async def read(db: AsyncConnection, cluster: Cluster) -> History:

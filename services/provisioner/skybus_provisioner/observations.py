@@ -42,7 +42,8 @@ async def meter(edit: Edit, node: NodeRecord, seen: Instance) -> None:
         )
         await history.begin_usage(edit.tx, interval)
     elif not seen.running and node.usage_id:
-        await history.end_usage(edit.tx, node.usage_id, min(seen.since or now(), now()), "stop")
+        stopped_at = min(seen.since or now(), now())
+        cluster.cost += await history.end_usage(edit.tx, node.usage_id, stopped_at, "stop")
         node.usage_id = None
 
 
@@ -91,5 +92,6 @@ async def _record_end(edit: Edit, node: NodeRecord) -> None:
         node.reclaim_at = None
     if node.usage_id:
         cause = "preemption" if node.reclaim_at else "loss" if was_taken else "termination"
-        await history.end_usage(edit.tx, node.usage_id, node.reclaim_at or now(), cause)
+        ended_at = node.reclaim_at or now()
+        edit.cluster.cost += await history.end_usage(edit.tx, node.usage_id, ended_at, cause)
         node.usage_id = None

@@ -8,6 +8,7 @@ from skybus_provisioner import (
     failover,
     lifecycle,
     machines,
+    managed,
     observations,
     ports,
     store,
@@ -52,9 +53,14 @@ class ClusterReconciler:
             if before.autostop and before.wanted is Status.UP:
                 await autostop.resync_jobs(self._service, lease, before)
             async with lease.transaction() as tx, editing(tx, before.id) as edit:
-                await _record(edit, turns, self._providers.config.last_good())
+                config = self._providers.config.last_good()
+                await _record(edit, turns, config)
+                ends_in = managed.end_if_silent(edit, turns, config.jobs.silence_seconds)
                 has_jobs = bool(edit.cluster.autostop and await store.open_jobs(tx.db, before.id))
                 idle_in = autostop.apply(edit, has_jobs=has_jobs)
+            if edit.cluster.status is Status.TERMINATED and turns and _frees_room(before):
+                async with self._service.transaction() as tx:
+                    await managed.call_waiting(tx)
             are_open = await ports.open_missing(self._service, self._providers, lease, edit)
         asked = (turn.error.retry_after for turn in turns if isinstance(turn.error, Throttled))
         if pause := max(asked, default=0):
@@ -64,7 +70,7 @@ class ClusterReconciler:
                 lease.failures = 0  # It is getting somewhere, so the pauses start short again.
             raise Retry(edit.cluster.trouble)
         ports_in = None if are_open else ports.RETRY_SECONDS
-        delays = idle_in, ports_in, lifecycle.next_look(edit.cluster, edit.nodes, now())
+        delays = idle_in, ends_in, ports_in, lifecycle.next_look(edit.cluster, edit.nodes, now())
         return min((delay for delay in delays if delay is not None), default=None)
 
     async def _ask_for_plan(self, lease: Lease, cluster: ClusterRecord) -> float | None:
@@ -76,7 +82,7 @@ class ClusterReconciler:
             # A mistake in config.yaml stops a new launch, but not one that is under way.
             providers = await self._providers.check(
                 cluster.demand.concerns(),
-                strict=not cluster.effort.question,
+                strict=not (cluster.effort.question or cluster.managed_by),
                 afresh=cluster.effort.looks_again,
             )
             async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
@@ -159,6 +165,10 @@ async def wake_on_news(service: Service, providers: Providers) -> None:
     async with service.transaction() as tx:
         for cluster_id in await store.clusters_of(tx.db, keys):
             tx.wake(CLUSTER, cluster_id)
+
+
+def _frees_room(cluster: ClusterRecord) -> bool:
+    return cluster.was_up and cluster.machine is not None and not cluster.machine.rented
 
 
 def _save_intent(edit: Edit, provider: Provider, turn: Turn) -> None:

@@ -5,9 +5,15 @@ from datetime import datetime
 from enum import StrEnum
 
 from skybus_provisioner.providers.protocol import Fault, Instance, NodeRef
-from skybus_shared.contracts.attempts import Checkout, Progress, Upload
+from skybus_shared.contracts.attempts import Checkout, Keeping, Notice, Progress, Upload
 from skybus_shared.contracts.base import Model, Owned, Ownership, Problem, now
-from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus, RegistryAccount
+from skybus_shared.contracts.clusters import (
+    AutostopRule,
+    Cluster,
+    ClusterStatus,
+    Hooks,
+    RegistryAccount,
+)
 from skybus_shared.contracts.placement import Demand, Machine, Shortage
 from skybus_shared.spec import Resources
 
@@ -45,6 +51,7 @@ class Effort(Model):
     why_waiting: str | None = None
     resting: bool = False  # Until then its nodes are kept stopped, as not all of them would start.
     purge: bool = False  # Nodes that cannot be terminated are forgotten.
+    silence: tuple[datetime, datetime] | None = None  # First and last seen running with no link.
 
 
 class Waiter(Owned):
@@ -122,6 +129,11 @@ class ClusterRecord:
     stops: int = 0
     desired_version: int = 1  # Of the state that its agents are sent.
     waiters: list[Waiter] = field(default_factory=list)
+    managed_by: str | None = None
+    hooks: Hooks | None = None
+    hook_runs: int = 0
+    problem: Problem | None = None  # Why its launch was given up.
+    cost: float = 0
     published: Cluster | None = None  # What others were last told.
 
     def ownership(self) -> Ownership:
@@ -140,6 +152,9 @@ class Script(Model):
     setup_env: dict[str, str]
     run_env: dict[str, str]
     secrets_id: str | None
+    secret_names: list[str] | None = None
+    max_seconds: float | None = None
+    keeping: Keeping | None = None
 
 
 @dataclass
@@ -159,6 +174,9 @@ class Assignment:
     progress: Progress
     done: bool  # Its outcome and its output are delivered. The row stays, to outlive repeats.
     traceparent: str | None
+    notice: Notice | None = None
+    peers: dict[str, str] = field(default_factory=dict)
+    is_hook: bool = False  # Ours, and not a job's. It runs on while its cluster shuts down.
 
     def ownership(self) -> Ownership:
         return {"owner": self.owner, "workspace": self.workspace}

@@ -25,6 +25,13 @@ _LATEST = (
     .order_by((clusters.c.wanted == ClusterStatus.TERMINATED), clusters.c.created_at.desc())
     .limit(1)
 )
+_LOCK_NAME = sa.text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
+_EXISTS = sa.select(clusters.c.id).filter_by(id=sa.bindparam("id"))
+_PAUSED = sa.select(clusters).where(
+    sa.text("wanted <> 'TERMINATED' AND effort ->> 'retry_at' IS NOT NULL"),
+    clusters.c.managed_by.is_not(None),
+    clusters.c.machine.is_(None),
+)
 _new_job = insert(known_jobs)
 _KNOW_JOB = _new_job.on_conflict_do_update(
     index_elements=list(known_jobs.primary_key),
@@ -40,6 +47,20 @@ async def load(
     row = (await db.execute(_LOCK_CLUSTER if lock else _CLUSTER, {"id": cluster_id})).one()
     node_rows = await db.execute(_NODES, {"id": cluster_id})
     return ClusterRecord(**row._mapping), [NodeRecord(**node._mapping) for node in node_rows]
+
+
+async def lock_name(db: AsyncConnection, workspace: str, name: str) -> None:
+    """There may be no row to lock yet, and two replicas must not both create one."""
+    await db.execute(_LOCK_NAME, {"name": f"cluster {workspace} {name}"})
+
+
+async def exists(db: AsyncConnection, cluster_id: str) -> bool:
+    return await db.scalar(_EXISTS, {"id": cluster_id}) is not None
+
+
+async def paused(db: AsyncConnection) -> list[ClusterRecord]:
+    """Managed clusters that found no room, and will try again."""
+    return [ClusterRecord(**row._mapping) for row in await db.execute(_PAUSED)]
 
 
 async def latest_named(db: AsyncConnection, workspace: str, name: str) -> Cluster | None:

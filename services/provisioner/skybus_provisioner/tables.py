@@ -4,8 +4,15 @@ import sqlalchemy as sa
 
 from skybus_provisioner.providers.protocol import Instance
 from skybus_provisioner.records import Effort, NodeState, Ports, Role, Script, Waiter
-from skybus_shared.contracts.attempts import Progress
-from skybus_shared.contracts.clusters import AutostopRule, Cluster, ClusterStatus, RegistryAccount
+from skybus_shared.contracts.attempts import Notice, Progress
+from skybus_shared.contracts.base import Problem
+from skybus_shared.contracts.clusters import (
+    AutostopRule,
+    Cluster,
+    ClusterStatus,
+    Hooks,
+    RegistryAccount,
+)
 from skybus_shared.contracts.placement import Demand, Machine
 from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
 from skybus_shared.spec import Resources
@@ -46,6 +53,11 @@ clusters = sa.Table(
     sa.Column("idle_since", TIME, nullable=False),
     sa.Column("desired_version", sa.BigInteger, nullable=False),
     sa.Column("waiters", Json(list[Waiter]), nullable=False),
+    sa.Column("managed_by", sa.Text),
+    sa.Column("hooks", Json(Hooks)),
+    sa.Column("hook_runs", sa.Integer, nullable=False),
+    sa.Column("problem", Json(Problem)),
+    sa.Column("cost", sa.Double, nullable=False),
     sa.Column("published", Json(Cluster)),
     sa.Index("ix_clusters_name", "workspace", "name", "created_at"),
     # A name is free again as soon as its cluster is on the way out.
@@ -127,7 +139,25 @@ assignments = sa.Table(
     sa.Column("progress", Json(Progress), nullable=False),
     sa.Column("done", sa.Boolean, nullable=False),
     sa.Column("traceparent", sa.Text),
+    sa.Column("notice", Json(Notice)),
+    sa.Column("peers", Json(dict[str, str]), nullable=False),
+    sa.Column("is_hook", sa.Boolean, nullable=False),
     sa.Index("ix_assignments_open", "cluster_id", "node_id", postgresql_where=sa.text("NOT done")),
+)
+
+# The last whole checkpoint, and the artifacts, of each rank of a managed task.
+saves = sa.Table(
+    "saves",
+    metadata,
+    sa.Column("job_uid", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("rank", sa.Integer, primary_key=True),
+    *owner_columns(),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("manifest", sa.Text, nullable=False),
+    sa.Column("files", sa.Integer, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("saved_at", TIME, nullable=False),
 )
 
 tries = sa.Table(

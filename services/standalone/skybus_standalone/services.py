@@ -48,6 +48,7 @@ class Services:
             *("-m", "skybus_standalone", "run", *services),
         ]
         self._environ = {
+            "SKYBUS_SHARED": "false",
             **environ,
             "SKYBUS_HOME": str(home.root),
             "SKYBUS_INSTANCE": name,

@@ -6,6 +6,8 @@ from enum import IntEnum
 from skybus_shared.contracts.base import Command, Model
 from skybus_shared.link.protocol import Outcome
 
+_ENDED = 2**31 - 1
+
 
 class Upload(Model):
     manifest: str
@@ -18,6 +20,21 @@ class Checkout(Model):
     destination: str
 
 
+class Input(Model):
+    """The artifacts of a task that has ended."""
+
+    job_uid: str
+    folder: str  # Where they go, under SKYBUS_INPUTS_DIR.
+
+
+class Keeping(Model):
+    """What outlives a managed task's nodes."""
+
+    checkpoint_seconds: float  # Between timed saves.
+    artifacts: list[str] = []
+    inputs: list[Input] = []
+
+
 class Program(Model):
     """What a job does on a node, in order: files, `setup`, `run`."""
 
@@ -26,6 +43,9 @@ class Program(Model):
     run: str | None
     envs: dict[str, str]
     secrets_id: str | None  # The values stay with the gateway until a node needs them.
+    secret_names: list[str] | None = None  # Those of them that it gets, if not all.
+    max_seconds: float | None = None  # The node ends it after this long.
+    keeping: Keeping | None = None
 
     @property
     def prepares(self) -> bool:
@@ -39,6 +59,13 @@ class Share(Model):
     rank: int
     setup_env: dict[str, str]
     run_env: dict[str, str] | None  # None on a node that only gets the files and `setup`.
+
+
+class Notice(Model):
+    """The attempt will be ended, and should checkpoint."""
+
+    why: str
+    at: datetime
 
 
 class AssignAttempt(Command, to="provisioner", name="assign_attempt"):
@@ -56,6 +83,8 @@ class AssignAttempt(Command, to="provisioner", name="assign_attempt"):
     shares: list[Share]
     run_allowed: bool
     cancel: bool
+    notice: Notice | None = None
+    peers: dict[str, str] = {}  # Host names that its scripts can resolve, and their addresses.
 
 
 class Phase(IntEnum):
@@ -65,18 +94,29 @@ class Phase(IntEnum):
     SETUP = 3
     READY = 4  # Prepared, and waiting for the other nodes.
     RUN = 5
+    SAVE = 6  # Its scripts are over, and its checkpoint and artifacts are on their way.
 
 
 class Progress(Model):
     phase: Phase = Phase.ASSIGNED
     outcome: Outcome | None = None
-    exit_code: int | None = None
+    exit_code: int | None = None  # Known from SAVE on, unless it was interrupted.
     reason: str | None = None
     started_at: datetime | None = None
+    ran_at: datetime | None = None  # When `run` began.
     ended_at: datetime | None = None
+    saves: int = 0  # How many checkpoints this attempt has stored...
+    saved_at: datetime | None = None  # ...and when the job wrote the last of them.
+    warned: bool = False  # It was given a notice.
+    timed_out: bool = False  # It failed by reaching `max_seconds`.
+
+    @property
+    def stage(self) -> int:
+        """Grows with each piece of news."""
+        return _ENDED if self.outcome else self.phase + self.saves + self.warned
 
     def is_news_to(self, known: "Progress") -> bool:
-        return known.outcome is None and (self.outcome is not None or self.phase > known.phase)
+        return self.stage > known.stage
 
 
 class RecordProgress(Command, to="job-controller", name="record_progress"):

@@ -73,6 +73,11 @@ class Refusal(Exception):
         return cls("not-found", f"There is no cluster named {name}.", "`skybus status` lists them.")
 
     @classmethod
+    def managed(cls, name: str, keeper: str) -> "Refusal":
+        hint = "Use `skybus jobs`, or another cluster."
+        return cls("conflict", f"Cluster {name} belongs to {keeper}.", hint)
+
+    @classmethod
     def no_job(cls, cluster: str, job_id: int | None) -> "Refusal":
         detail = f"Cluster {cluster} has no {'jobs' if job_id is None else f'job {job_id}'}."
         return cls("job-not-found", detail, f"`skybus queue {cluster}` lists its jobs.")
@@ -145,6 +150,14 @@ class Event(Message):
     def __init_subclass__(cls, *, noun: str) -> None:
         super().__init_subclass__()
         cls.route = f"skybus.evt.{noun}.*"
+
+    @classmethod
+    def about(cls, subject: str, version: int, data: Owned, source: ServiceName, kind: str) -> Self:
+        """`kind` is NOUN.VERB."""
+        head = {"source": f"/skybus/{source}", "type": f"skybus.{kind}", "subject": subject}
+        return cls.model_validate(
+            head | data.ownership() | {"entityversion": version, "data": data}
+        )
 
     def bus_subject(self) -> str:
         return self.type.replace("skybus.", "skybus.evt.", 1)

@@ -6,8 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Query, Refusal
+from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Problem, Query, Refusal
 from skybus_shared.contracts.placement import Demand, Machine
+from skybus_shared.spec import Hook
 
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 CLUSTER_SIGNAL = "cluster"  # Keyed by a workspace: a provisioning log in it has grown.
@@ -53,6 +54,9 @@ class Cluster(Owned):
     autostop: AutostopRule | None
     stops: int = Field(description="How many times it has been told to stop.")
     created_at: datetime
+    managed_by: str | None = Field(default=None, description="The managed job or the pool.")
+    problem: Problem | None = Field(default=None, description="Why its launch was given up.")
+    cost: float = Field(default=0, description="Dollars, for its nodes' time that has ended.")
 
     def added_nodes(self, num_nodes: int, *, resize: bool) -> int:
         """How many machines a launch of this size would switch on."""
@@ -70,14 +74,7 @@ class ClusterEvent(Event, noun="cluster"):
 
     @classmethod
     def of(cls, verb: str, cluster: Cluster) -> Self:
-        return cls(
-            source="/skybus/provisioner",
-            type=f"skybus.cluster.{verb}",
-            subject=cluster.id,
-            entityversion=cluster.version,
-            **cluster.ownership(),
-            data=cluster,
-        )
+        return cls.about(cluster.id, cluster.version, cluster, "provisioner", f"cluster.{verb}")
 
 
 class RegistryAccount(Model):
@@ -85,6 +82,15 @@ class RegistryAccount(Model):
 
     envs: dict[str, str]
     secrets_id: str
+
+
+class Hooks(Model):
+    """Scripts for a cluster's nodes to run before they stop, are preempted or are taken down."""
+
+    scripts: list[Hook]
+    envs: dict[str, str]
+    secrets_id: str | None
+    secret_names: list[str]
 
 
 class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
@@ -97,7 +103,22 @@ class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
     free_only: bool = False  # Nobody has agreed to a price.
     autostop: AutostopRule | Literal[False] | None  # None keeps the rule that it has.
     registry: RegistryAccount | None = None
+    hooks: Hooks | None = None  # None keeps those that it has.
     job_uid: str | None  # The job that will follow. The cluster is not idle until it ends.
+
+
+class KeepCluster(Command, to="provisioner", name="keep_cluster"):
+    """The whole wanted state of a managed job's or a pool's cluster. It may come again, or late."""
+
+    id: str
+    name: str
+    managed_by: str
+    demand: Demand
+    retry_until_up: bool
+    free_only: bool
+    registry: RegistryAccount | None
+    hooks: Hooks | None = None
+    released: str | None = None  # Why it is no longer wanted. That is never taken back.
 
 
 class StartCluster(Command, to="provisioner", name="start_cluster"):

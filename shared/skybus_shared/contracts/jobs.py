@@ -58,14 +58,7 @@ class JobEvent(Event, noun="job"):
 
     @classmethod
     def of(cls, verb: str, job: Job) -> Self:
-        return cls(
-            source="/skybus/job-controller",
-            type=f"skybus.job.{verb}",
-            subject=job.uid,
-            entityversion=job.version,
-            **job.ownership(),
-            data=job,
-        )
+        return cls.about(job.uid, job.version, job, "job-controller", f"job.{verb}")
 
 
 class SubmitJob(Command, to="job-controller", name="submit_job"):

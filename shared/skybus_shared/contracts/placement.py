@@ -22,6 +22,9 @@ class Machine(Model):
     use_spot: bool = False
     hourly_price: float = Field(default=0, description="Dollars, for one node with its GPUs.")
     disk_hourly_price: float | None = Field(default=None, description="For its boot disk.")
+    on_demand_price: float | None = Field(
+        default=None, description="For a managed spot node: the cheapest that fits on demand."
+    )
     rented: bool = Field(default=False, description="Someone sends a bill for it.")
     cpus: float
     memory: float = Field(description="Gigabytes.")
@@ -128,6 +131,14 @@ class CheckProviders(Query[Page[ProviderStatus]], to="provisioner", name="check_
     afresh: bool = False  # Ask each of those places now, and wait also for the slow ones.
 
 
+class Steer(Model):
+    """A region to try first, or last."""
+
+    cloud: str
+    region: str | None
+    towards: bool
+
+
 class Demand(Model):
     """All that the choice of a task's place depends on."""
 
@@ -139,6 +150,12 @@ class Demand(Model):
     inputs: dict[str, float] = {}  # Gigabytes, by URL.
     outputs: dict[str, float] = {}
     config: TaskConfig | None = None
+    steer: Steer | None = None
+    compares: bool = False  # A spot machine is to come with its `on_demand_price`.
+
+    def buying(self, *, spot: bool) -> Self:
+        alike = [each.model_copy(update={"use_spot": spot}) for each in self.resources]
+        return self.model_copy(update={"resources": alike})
 
     def concerns(self) -> list[Concern]:
         return list({Concern(cloud=each.cloud, region=each.region) for each in self.resources})

@@ -5,6 +5,8 @@ from typing import Any, Self
 from skybus_shared.contracts.base import Command, Model, Owned, Problem, Query
 from skybus_shared.contracts.clusters import Cluster, Note
 from skybus_shared.contracts.jobs import Job
+from skybus_shared.contracts.managed import ManagedJob
+from skybus_shared.contracts.pools import Pool
 
 
 class AnswerRequest(Command, to="gateway", name="answer_request"):
@@ -17,10 +19,16 @@ class AnswerRequest(Command, to="gateway", name="answer_request"):
     warnings: list[str] = []
     cluster: Cluster | None = None
     jobs: list[Job] = []
+    managed_jobs: list[ManagedJob] = []
+    pool: Pool | None = None
 
     @classmethod
     def to(cls, asker: Owned, request_id: str, *, done: bool, **news: Any) -> Self:
         return cls(**asker.ownership(), answered_request=request_id, done=done, **news)
+
+
+class ForgetSecrets(Command, to="gateway", name="forget_secrets"):
+    secrets_id: str
 
 
 class SealedSecrets(Model):

@@ -21,6 +21,17 @@ class Workspace(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class ManagedJobs(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    checkpoint_seconds: float = Field(default=60, ge=0.1, le=86_400)
+    max_save_gb: float = Field(default=100, gt=0, le=100_000)
+    max_clusters: int = Field(default=100, ge=1, le=10_000)
+    silence_seconds: float = Field(default=900, ge=1, le=365 * 86_400)
+    idle_seconds: float = Field(default=600, ge=1, le=365 * 86_400)
+    keep_days: float = Field(default=7, ge=0, le=3650)
+
+
 class Config(BaseModel):
     """config.yaml, but for the providers' sections. The provisioner adds and checks those."""
 
@@ -32,6 +43,7 @@ class Config(BaseModel):
     retry_until_up_seconds: float = Field(default=30, ge=0.1, le=3600)
     sweep_seconds: float = Field(default=60, ge=1, le=86_400)
     stray_grace_seconds: float = Field(default=600, ge=0, le=365 * 86_400)
+    jobs: ManagedJobs = ManagedJobs()
     prices: Prices = Prices()
     shortages: Shortages = Shortages()
 

@@ -32,6 +32,11 @@ class Settings:
     def object_store(self) -> Path:
         return Path(self.environ.get("SKYBUS_OBJECT_STORE") or self.home.objects)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether others than the account that it runs under may send it work."""
+        return self.environ.get("SKYBUS_SHARED", "").lower() not in ("0", "false", "no")
+
     def database_url(self, service: ServiceName) -> str:
         own = f"SKYBUS_{service.upper().replace('-', '_')}_DATABASE_URL"
         url = self._require(own, "SKYBUS_DATABASE_URL")

@@ -46,6 +46,11 @@ def upgrade() -> None:
         sa.Column("idle_since", TIME, nullable=False),
         sa.Column("desired_version", sa.BigInteger, nullable=False),
         sa.Column("waiters", JSONB, nullable=False),
+        sa.Column("managed_by", sa.Text),
+        sa.Column("hooks", JSONB),
+        sa.Column("hook_runs", sa.Integer, nullable=False),
+        sa.Column("problem", JSONB),
+        sa.Column("cost", sa.Double, nullable=False),
         sa.Column("published", JSONB),
     )
     op.create_index("ix_clusters_name", "clusters", ["workspace", "name", "created_at"])
@@ -124,12 +129,28 @@ def upgrade() -> None:
         sa.Column("progress", JSONB, nullable=False),
         sa.Column("done", sa.Boolean, nullable=False),
         sa.Column("traceparent", sa.Text),
+        sa.Column("notice", JSONB),
+        sa.Column("peers", JSONB, nullable=False),
+        sa.Column("is_hook", sa.Boolean, nullable=False),
     )
     op.create_index(
         "ix_assignments_open",
         "assignments",
         ["cluster_id", "node_id"],
         postgresql_where=sa.text("NOT done"),
+    )
+    op.create_table(
+        "saves",
+        sa.Column("job_uid", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("rank", sa.Integer, primary_key=True),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("manifest", sa.Text, nullable=False),
+        sa.Column("files", sa.Integer, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("saved_at", TIME, nullable=False),
     )
     op.create_table(
         "tries",

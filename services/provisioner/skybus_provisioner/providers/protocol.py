@@ -108,6 +108,7 @@ class Fault(Model):
     reason: str
     kind: Literal["capacity", "quota", "rejection", "failure"] = "failure"
     scope: Scope = "zone"  # With `kind`, what a launch that meets it should try next.
+    by_job: bool = False  # As when memory ran out. A job that meets it has failed, and is not lost.
 
 
 class Instance(Model):

@@ -74,7 +74,8 @@ def _end(pod: Json, is_gone: bool) -> Fault | None:
         resources = pod["spec"]["containers"][0].get("resources", {})
         limit = resources.get("limits", {}).get("memory")
         return Fault(
-            reason="its pod ran out of memory" + f", at its limit of {limit}" * bool(limit)
+            reason="its pod ran out of memory" + f", at its limit of {limit}" * bool(limit),
+            by_job=True,
         )
     if status.get("reason") == "Evicted":
         return Fault(reason=f"its pod was evicted: {status.get('message')}", kind="capacity")

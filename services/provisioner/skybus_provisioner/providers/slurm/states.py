@@ -87,7 +87,8 @@ def _progress(
     files: Files, job: Job | None, name: str, now: float
 ) -> tuple[str | None, Fault | None]:
     if job is None or job.has_ended or job.state == "COMPLETING" or files.has_left:
-        return None, Fault(reason=_end_of(files, job, name))
+        end = _end_of(files, job, name)
+        return None, Fault(reason=end, by_job=end.endswith(_ENDS["OUT_OF_MEMORY"]))
     if job.state == "PENDING":
         code = re.split(r"[, ]", job.reason)[0]
         if why := _never(code):

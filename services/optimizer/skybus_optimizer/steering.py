@@ -1,0 +1,31 @@
+"""What a managed job asks of a placement, beyond the lowest price. Pure."""
+
+from collections.abc import Sequence
+
+from skybus_optimizer import searching
+from skybus_optimizer.market import Market
+from skybus_optimizer.options import Option
+from skybus_shared.contracts.placement import Demand, Steer
+
+
+def best(options: Sequence[Option], steer: Steer | None) -> Option:
+    """A region is shunned only for machines of the same sort, so never spot for on-demand."""
+    ranked = sorted(options, key=lambda option: option.rank("cost"))
+    if steer is None:
+        return ranked[0]
+
+    def sort_of(option: Option) -> tuple[object, ...]:
+        return option.standing(), option.need.wanted.use_spot, option.host is None
+
+    for option in ranked:
+        is_there = (option.seller.name, option.place.region) == (steer.cloud, steer.region)
+        if is_there == steer.towards and (is_there or sort_of(option) == sort_of(ranked[0])):
+            return option
+    return ranked[0]
+
+
+def on_demand_price(demand: Demand, market: Market) -> float | None:
+    found = searching.find(demand.buying(spot=False), market, searching.Reach())
+    return min(
+        (round(option.price, 6) for option in found.options if not option.host), default=None
+    )
