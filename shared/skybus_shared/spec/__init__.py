@@ -16,14 +16,16 @@ from skybus_shared.spec.resources import (
 from skybus_shared.spec.serving import Pool, ReadinessProbe, ReplicaPolicy, Service
 from skybus_shared.spec.settings import load_settings
 from skybus_shared.spec.storage import Bucket, GitWorkdir, Volume, VolumeFile
-from skybus_shared.spec.task import ManagedSecret, Task, Workload
+from skybus_shared.spec.task import MAX_SWEEP, ManagedSecret, Task, Workload
 from skybus_shared.spec.task_config import Hook, TaskConfig
+from skybus_shared.spec.timing import Schedule
 from skybus_shared.spec.values import is_url
 from skybus_shared.spec.variables import fill_secrets
 
 __all__ = [
     "CLOUDS",
     "MAX_FILE_BYTES",
+    "MAX_SWEEP",
     "Autostop",
     "Bucket",
     "GitWorkdir",
@@ -38,6 +40,7 @@ __all__ = [
     "ReadinessProbe",
     "ReplicaPolicy",
     "Resources",
+    "Schedule",
     "Service",
     "SpecError",
     "Task",

@@ -1,5 +1,6 @@
 """A workload as plain JSON, with defaults filled in and no secret's value."""
 
+from datetime import datetime
 from typing import Any
 
 from skybus_shared.spec.task import Task, Workload
@@ -7,7 +8,12 @@ from skybus_shared.spec.values import Section
 
 
 def describe(workload: Workload) -> dict[str, Any]:
-    described = {"kind": workload.kind, "name": workload.name}
+    described = {
+        "kind": workload.kind,
+        "name": workload.name,
+        "max_parallel": workload.max_parallel,
+        "schedule": _filled(workload.schedule),
+    }
     if workload.kind != "job_group":
         return {**described, "tasks": [_task(task) for task in workload.tasks]}
     return {
@@ -31,6 +37,8 @@ def _task(task: Task) -> dict[str, Any]:
 def _filled(value: object) -> Any:
     if isinstance(value, Section):
         return {key: _filled(item) for key, item in value.with_defaults()}
+    if isinstance(value, datetime):
+        return value.isoformat()
     if isinstance(value, dict):
         return {key: _filled(item) for key, item in value.items()}
     return [_filled(item) for item in value] if isinstance(value, list) else value

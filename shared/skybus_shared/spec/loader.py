@@ -1,18 +1,17 @@
 """From a file's bytes and the flags to a checked workload."""
 
-import re
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 from typing import Annotated
 
 from pydantic import SecretStr
 
 from skybus_shared.spec.alternatives import expand
 from skybus_shared.spec.checking import check
-from skybus_shared.spec.errors import did_you_mean, quote
+from skybus_shared.spec.errors import quote
 from skybus_shared.spec.legacy import modernise
 from skybus_shared.spec.overrides import (
     Overrides,
+    apply_to_header,
     apply_to_task,
     flag,
     require_text,
@@ -25,11 +24,11 @@ from skybus_shared.spec.task import Header, Task, Workload
 from skybus_shared.spec.tree import Map, Mark
 from skybus_shared.spec.values import one_of
 from skybus_shared.spec.variables import Variables, read_variables
+from skybus_shared.spec.wholes import GROUP_KEYS, check_whole
 
 MAX_TASKS = 512
 
 _SUBSTITUTED = ("file_mounts", "workdir", "volumes", "service", "pool")
-_GROUP_KEYS = ("primary_tasks", "termination_delay", "inter_connection")
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ def _load(documents: list[Map], overrides: Overrides, report: Report) -> Loaded:
     first, documents = _split_header(documents, report)
     if len(documents) > MAX_TASKS:
         report.abort(documents[MAX_TASKS].mark, f"the file has more than {MAX_TASKS} tasks")
-    if overrides.name is not None:
-        first.put("name", overrides.name, flag("name"))
+    _lift_schedule(first, documents, report)
+    apply_to_header(first, overrides, report)
     header = check(_FirstDocument, first, report)
     if header is None:
         raise report.error()
@@ -87,15 +86,9 @@ def _load(documents: list[Map], overrides: Overrides, report: Report) -> Loaded:
         kind="task" if alone else "job_group" if parallel else "pipeline",
         name=header.name or (tasks[0].name if alone else None),
         tasks=tasks,
-        **header.model_dump(include=set(_GROUP_KEYS)),
+        **{key: getattr(header, key) for key in Header.model_fields if key != "name"},
     )
-    if parallel:
-        _check_group(workload, first, documents, report)
-    else:
-        for key in (key for key in _GROUP_KEYS if first.get(key) is not None):
-            hint = "Add 'execution: parallel'."
-            report.refuse(first.marks[key], f"{key}: only a job group has this", hint, key)
-    _check_dependencies(workload, documents, report)
+    check_whole(workload, first, documents, report)
     if report.problems:
         raise report.error()
     return Loaded(workload, secrets, [note.render(report.filename) for note in report.warnings])
@@ -103,12 +96,26 @@ def _load(documents: list[Map], overrides: Overrides, report: Report) -> Loaded:
 
 def _split_header(documents: list[Map], report: Report) -> tuple[Map, list[Map]]:
     first, *rest = documents
-    if first.keys() & {"execution", *_GROUP_KEYS} or (rest and first.keys() == {"name"}):
+    only_header_keys = bool(first) and first.keys() <= Header.model_fields.keys()
+    if first.keys() & {"execution", *GROUP_KEYS} or (rest and only_header_keys):
         if not rest:
             hint = "Keep it to its own document, and start each task with a '---' line."
             report.abort(first.mark, "no task follows this header of a pipeline or group", hint)
         return first.overlaid(), [document.overlaid() for document in rest]
     return Map(first.mark), [document.overlaid() for document in documents]
+
+
+def _lift_schedule(header: Map, documents: list[Map], report: Report) -> None:
+    """A schedule is the whole job's, but a lone task needs no header for it."""
+    for document in (document for document in documents if "schedule" in document):
+        schedule, mark = document.pop("schedule"), document.marks["schedule"]
+        if schedule is None:
+            continue
+        if len(documents) == 1 and header.get("schedule") is None:
+            header.put("schedule", schedule, mark)
+        else:
+            hint = "Write it once, in a first document that holds no task, above a '---' line."
+            report.refuse(mark, "schedule: this belongs to the whole job", hint, "schedule")
 
 
 def _read_task(
@@ -122,6 +129,9 @@ def _read_task(
             cause = f"secrets.{name} has another value in an earlier task"
             report.refuse(document.marks["secrets"], cause, "Give one of them another name.")
     for key in (key for key in _SUBSTITUTED if key in document):
+        for name in variables.swept_in(document[key]):
+            cause = f"{key}: {name} differs across the matrix, but this is filled in only once"
+            report.refuse(document.marks[key], cause, "Use it in 'setup' or 'run'.", key)
         document[key] = variables.substitute(document[key], document.marks[key], report)
     _fill_empty_paths(document, report)
     for key in document.keys() & set(Task.derived_keys):
@@ -136,6 +146,8 @@ def _read_task(
     }
     for key, setting in derived.items():
         document.put(key, setting, document.mark)
+    document["matrix"] = variables.matrix
+    document.marks.setdefault("matrix", document.mark)
     return check(Task, document, report)
 
 
@@ -163,45 +175,3 @@ def _fill_empty_paths(document: Map, report: Report) -> None:
             section[key] = "."
             cause = f"the path for {quote(key)} is empty, which means the current folder"
             report.warn(section.marks[key], cause)
-
-
-def _check_group(group: Workload, header: Map, documents: list[Map], report: Report) -> None:
-    if not group.name:
-        report.refuse(header.mark, "a job group needs a name", "Add 'name: NAME'.", "name")
-    names: list[str] = []
-    for task, document in zip(group.tasks, documents, strict=True):
-        if not task.name or task.name in names or not re.fullmatch(r"[\w-]+", task.name):
-            report.refuse(
-                document.marks.get("name", document.mark),
-                "each task of a job group needs a name of its own",
-                "It becomes a host name: use letters, digits, '-' and '_'.",
-                "name",
-            )
-        names.append(task.name or "")
-    delays = group.termination_delay if isinstance(group.termination_delay, dict) else {}
-    delayed = [name for name in delays if name != "default"]
-    for key, named in (("primary_tasks", group.primary_tasks), ("termination_delay", delayed)):
-        for name in (name for name in dict.fromkeys(named) if name not in names):
-            cause = f"{key}: no task is named {quote(name)}"
-            report.refuse(header.marks[key], cause, did_you_mean(name, names), key)
-
-
-def _check_dependencies(workload: Workload, documents: list[Map], report: Report) -> None:
-    names = [workload.task_name(index) or "" for index in range(len(documents))]
-    for task, document in zip(workload.tasks, documents, strict=True):
-        for name in task.depends_on or ():
-            if workload.kind == "job_group":
-                cause, hint = "a job group's tasks start together", "Remove 'execution: parallel'."
-            elif not name or name not in names:
-                cause, hint = f"no task is named {quote(name)}", did_you_mean(name, names) or ""
-            elif names.count(name) > 1:
-                cause, hint = f"several tasks are named {quote(name)}", "Give each its own name."
-            else:
-                continue
-            report.abort(document.marks["depends_on"], f"depends_on: {cause}", hint or None)
-    try:
-        TopologicalSorter(dict(enumerate(workload.dependencies()))).prepare()
-    except CycleError as error:
-        cycle = error.args[1]
-        cause = f"depends_on: a task waits for itself: {' > '.join(names[i] for i in cycle[:12])}"
-        report.abort(documents[cycle[0]].marks["depends_on"], cause)

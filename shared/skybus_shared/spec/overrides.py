@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
@@ -15,10 +16,11 @@ _RESOURCE_FLAGS = (
     *("disk_tier", "network_tier", "local_disk", "use_spot", "image_id", "ports", "priority"),
     "job_recovery",
 )
+_TIME_FLAGS = ("max_duration", "deadline", "estimated_duration")
 
 
 class Overrides(BaseModel):
-    """Settings that replace the file's, in every task. `none` clears a resource setting."""
+    """Settings that replace the file's, in every task. `none` clears a limit or a resource."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -66,6 +68,24 @@ class Overrides(BaseModel):
         default=None, description="From -1000 to 1000; higher runs first."
     )
     job_recovery: str | None = Field(default=None, description="FAILOVER or EAGER_NEXT_REGION.")
+    max_duration: float | str | None = Field(
+        default=None, description="End the task once it has run this long, such as 2h."
+    )
+    deadline: float | str | datetime | None = Field(
+        default=None, description="Finish within this time, as in 12h, or by an ISO 8601 moment."
+    )
+    estimated_duration: float | str | None = Field(
+        default=None, description="How long the task takes when nothing interrupts it."
+    )
+    max_parallel: int | str | None = Field(
+        default=None, description="The most tasks of the job that run at once."
+    )
+    schedule: str | None = Field(
+        default=None, description="Run at these times: five cron fields, or @daily and the like."
+    )
+    time_zone: str | None = Field(
+        default=None, description="The schedule's time zone, such as Europe/Berlin. Default UTC."
+    )
     env: dict[str, str] = Field(default={}, description="Environment variables to set.")
     secrets: dict[str, SecretStr] = Field(
         default={}, description="Variables whose values stay hidden."
@@ -101,16 +121,46 @@ def resource_layer(overrides: Overrides) -> Map:
     for field in _RESOURCE_FLAGS:
         value = getattr(overrides, field)
         if value not in (None, []):
-            text = ",".join(value) if isinstance(value, list) else str(value)
-            layer.put(field, None if text.lower() == "none" else text, flag(field))
+            layer.put(field, _as_written(value), flag(field))
+    if overrides.estimated_duration is not None:  # The task's own then holds on every alternative.
+        layer.put("estimated_duration", None, flag("estimated_duration"))
     return layer
 
 
+def _as_written(value: object) -> str | None:
+    text = ",".join(value) if isinstance(value, list) else str(value)
+    return None if text.lower() == "none" else text
+
+
+def apply_to_header(header: Map, overrides: Overrides, report: Report) -> None:
+    """Apply the flags that are about the whole job."""
+    if overrides.name is not None:
+        header.put("name", overrides.name, flag("name"))
+    if overrides.max_parallel is not None:
+        header.put("max_parallel", _as_written(overrides.max_parallel), flag("max_parallel"))
+    if overrides.schedule is None and overrides.time_zone is None:
+        return
+    written, mark = header.get("schedule"), header.marks.get("schedule", flag("schedule"))
+    schedule = written.overlaid() if isinstance(written, Map) else Map(mark)
+    if overrides.schedule is not None:
+        schedule.put("cron", _as_written(overrides.schedule), flag("schedule"))
+    elif not isinstance(written, Map):
+        schedule.put("cron", written, mark)
+    if overrides.time_zone is not None:
+        schedule.put("time_zone", overrides.time_zone, flag("time_zone"))
+        if schedule.get("cron") is None:
+            report.refuse(flag("time_zone"), "there is no schedule", "Add --schedule.")
+    header.put("schedule", None if schedule.get("cron") is None else schedule, mark)
+
+
 def apply_to_task(document: Map, overrides: Overrides, report: Report) -> None:
-    """Apply every flag but the name, the resources and the variables."""
+    """Apply every flag but the whole job's, the resources and the variables."""
     report.spend(weigh(overrides.model_dump(exclude_defaults=True)), Mark())  # Once a task.
     if overrides.num_nodes is not None:
         document.put("num_nodes", str(overrides.num_nodes), flag("num_nodes"))
+    for field in _TIME_FLAGS:
+        if (value := getattr(overrides, field)) is not None:
+            document.put(field, _as_written(value), flag(field))
     _apply_workdir(document, overrides, report)
     for setting in overrides.config:
         _apply_config(document, setting, report)

@@ -18,6 +18,8 @@ from skybus_shared.spec.values import (
     one_of,
 )
 
+MAX_WORKERS = 1000
+
 _DELAYS = {"upscale_delay_seconds": 300, "downscale_delay_seconds": 1200}
 _BY_INSTANCE = "instance_aware_least_load"
 
@@ -134,13 +136,17 @@ class Service(Section):
         return super().with_defaults().model_copy(update=filled)
 
 
+Workers = Annotated[int, Field(ge=0, le=MAX_WORKERS)]
+
+
 class Pool(Section):
-    workers: Count | None = None
-    min_workers: Count | None = None
-    max_workers: Count | None = None
+    workers: Workers | None = None
+    min_workers: Workers | None = None
+    max_workers: Workers | None = None
     queue_length_threshold: Count | None = None
     upscale_delay_seconds: Seconds | None = None
     downscale_delay_seconds: Seconds | None = None
+    preemption_grace_seconds: Seconds | None = None  # None: a job never gives way to another.
 
     @model_validator(mode="after")
     def _can_scale(self) -> Self:
@@ -160,4 +166,5 @@ class Pool(Section):
         if self.max_workers is None:
             return self.model_copy(update={"workers": self.fewest_workers})
         scaling = {"min_workers": self.fewest_workers, "queue_length_threshold": 1, **_DELAYS}
+        scaling["upscale_delay_seconds"] = 0
         return self.model_copy(update=scaling | self.model_dump(exclude_none=True))

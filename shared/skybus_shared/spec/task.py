@@ -1,14 +1,16 @@
 """A task, and the workload that one file describes."""
 
+import math
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from skybus_shared.spec.errors import Invalid
+from skybus_shared.spec.errors import Invalid, quote
 from skybus_shared.spec.resources import Resources
 from skybus_shared.spec.serving import Pool, Service
 from skybus_shared.spec.storage import Bucket, GitWorkdir, Volume
 from skybus_shared.spec.task_config import TaskConfig
+from skybus_shared.spec.timing import Deadline, Schedule
 from skybus_shared.spec.values import (
     BY_SHAPE,
     IF_MAP,
@@ -21,14 +23,35 @@ from skybus_shared.spec.values import (
     Seconds,
     Section,
     is_url,
+    plain,
 )
 
 MAX_NODES = 10_000
+MAX_SWEEP = 10_000  # Tasks in one job, counting each combination of a matrix.
+MAX_ARTIFACTS = 100
+
+
+def _interval(seconds: float) -> float:
+    if seconds < 0.1:
+        raise Invalid("must be at least 0.1 seconds")
+    return seconds
+
+
+def _artifact(path: str) -> str:
+    if is_url(path) or not path.strip():
+        hint = "Write a file, a folder or a glob, such as out/*.pt."
+        raise Invalid(f"{quote(path)} is not a path on the node", hint)
+    return path
+
 
 Workdir = Annotated[Annotated[GitWorkdir, IF_MAP] | Annotated[str, OTHERWISE], BY_SHAPE]
 Mount = Annotated[Annotated[Bucket, IF_MAP] | Annotated[str, OTHERWISE], BY_SHAPE]
 Delay = Annotated[Annotated[dict[str, Seconds], IF_MAP] | Annotated[Seconds, OTHERWISE], BY_SHAPE]
 Transfer = Annotated[dict[str, Amount], Field(max_length=1)]
+Artifacts = Annotated[
+    list[Annotated[str, AfterValidator(_artifact)]], Field(max_length=MAX_ARTIFACTS), ONE_OR_MANY
+]
+Parallelism = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
 class ManagedSecret(Section):
@@ -41,6 +64,7 @@ class ManagedSecret(Section):
 
 class Task(Section):
     defaults: ClassVar = {"api_server_access": True}
+    other_keys = ("schedule",)
     derived_keys = ("resources_ordered",)
 
     name: Name | None = None
@@ -64,6 +88,12 @@ class Task(Section):
     api_server_access: bool | None = None
     depends_on: Annotated[list[str], ONE_OR_MANY] | None = None
     estimated_duration: Duration | None = None
+    deadline: Deadline | None = None  # A moment, or seconds from the submission.
+    max_duration: Duration | None = None
+    checkpoint_interval: Annotated[Duration, AfterValidator(_interval)] | None = None
+    artifacts: Artifacts = Field(default_factory=list)
+    matrix: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    max_parallel: Parallelism | None = None  # Of this task's copies.
     inputs: Transfer = Field(default_factory=dict)
     outputs: Transfer = Field(default_factory=dict)
     volume_mounts: list[FreeMap] = Field(default_factory=list)
@@ -98,6 +128,27 @@ class Task(Section):
                 raise Invalid("works only on Slurm", at=("volumes", path, "host_path"))
         return self
 
+    @model_validator(mode="after")
+    def _can_meet_its_deadline(self) -> Self:
+        if self.deadline is None:
+            return self
+        estimates = [r.estimated_duration or self.estimated_duration or 0 for r in self.resources]
+        if not all(estimates):
+            hint = "Say how long the task takes when nothing interrupts it."
+            raise Invalid("needs 'estimated_duration' too", hint, ("deadline",))
+        if isinstance(self.deadline, int | float) and self.deadline < min(estimates):
+            raise Invalid(
+                f"{plain(self.deadline)}s is less than the estimated {plain(min(estimates))}s",
+                "Allow more time: the rest is what makes room for spot machines.",
+                ("deadline",),
+            )
+        return self
+
+    @property
+    def copies(self) -> int:
+        """How many times it runs: once for each combination of the matrix."""
+        return math.prod(map(len, self.matrix.values()))
+
     def local_paths(self) -> list[str]:
         """The caller's files and folders that are copied to the nodes, each once, as written."""
         sources = (self.workdir, *self.file_mounts.values())
@@ -111,6 +162,8 @@ class Header(Section):
     primary_tasks: Annotated[list[str], ONE_OR_MANY] = Field(default_factory=list)
     termination_delay: Delay | None = None  # In seconds; a map has task names and `default`.
     inter_connection: bool | None = None
+    max_parallel: Parallelism | None = None  # Of all its tasks together.
+    schedule: Schedule | None = None
 
 
 class Workload(Header):

@@ -1,4 +1,4 @@
-"""A task's `envs` and `secrets`, and their substitution into other values.
+"""A task's `envs`, `matrix` and `secrets`, and their substitution into other values.
 
 No message here quotes anything under `secrets` but a valid name: a slip such as `TOKEN=value`
 puts the secret where the name should be.
@@ -32,6 +32,7 @@ def fill_secrets(text: str, secrets: Mapping[str, str]) -> str:
 @dataclass(repr=False)
 class Variables:
     envs: dict[str, str] = field(default_factory=dict)
+    matrix: dict[str, list[str]] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
     stored: dict[str, ManagedSecret] = field(default_factory=dict)
 
@@ -39,11 +40,12 @@ class Variables:
         return name in self.secrets or name in self.stored
 
     def is_used_in(self, value: object) -> bool:
-        if isinstance(value, dict | list):
-            items = [*value, *value.values()] if isinstance(value, dict) else value
-            return any(map(self.is_used_in, items))
-        names = (use[1] or use[2] for use in _USE.finditer(str(value)))
-        return any(name in self.envs or self.is_secret(name) for name in names)
+        known = {*self.envs, *self.matrix, *self.secrets, *self.stored}
+        return not known.isdisjoint(_names_in(value))
+
+    def swept_in(self, value: object) -> list[str]:
+        """The matrix's variables that a value uses."""
+        return sorted(self.matrix.keys() & _names_in(value)) if self.matrix else []
 
     def substitute(self, value: object, mark: Mark, report: Report) -> Any:
         """A copy with envs filled in, in keys and values, and each secret as `${NAME}`."""
@@ -74,13 +76,24 @@ class Variables:
         return _USE.sub(fill, value)
 
 
+def _names_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _names_in(item)
+    else:
+        yield from (use[1] or use[2] for use in _USE.finditer(str(value)))
+
+
 def read_variables(document: Map, overrides: Overrides, report: Report) -> Variables:
     found = Variables()
     _read_secrets(document, overrides, found, report)
+    _read_matrix(document, overrides, found, report)
     envs = _section(document, "envs", report)
     for name, given in overrides.env.items():
         envs.put(name, given, flag("env"))
     for name, value, mark in _entries(envs, "envs", report):
+        if name in found.matrix:
+            continue
         if found.is_secret(name):
             if value is not None and mark.flag and name not in overrides.secrets:
                 found.secrets[name] = value
@@ -95,10 +108,28 @@ def read_variables(document: Map, overrides: Overrides, report: Report) -> Varia
     for name in found.secrets:  # A value given for this launch stands in for the stored one.
         if name in found.stored and not found.stored[name].mount_path:
             del found.stored[name]
-    missing = _REGISTRY_LOGIN - {*found.envs, *found.secrets, *found.stored}
+    missing = _REGISTRY_LOGIN - {*found.envs, *found.matrix, *found.secrets, *found.stored}
     if missing and missing != _REGISTRY_LOGIN:
         report.warn(document.mark, f"a registry login also needs {' and '.join(sorted(missing))}")
     return found
+
+
+def _read_matrix(document: Map, overrides: Overrides, found: Variables, report: Report) -> None:
+    matrix = _section(document, "matrix", report)
+    for name, written, mark in _named(matrix, "matrix", report):
+        key = f"matrix.{name}"
+        given = overrides.env.get(name, written)
+        values = given if isinstance(given, Seq) else Seq([] if given is None else [(given, mark)])
+        if found.is_secret(name):
+            report.refuse(mark, f"{key}: this is a secret's name", "Rename one of them.", key)
+            continue
+        if not values:
+            report.refuse(mark, f"{key} has no values", "Write, say, [1, 2, 4].", key)
+        for value, at in zip(values, values.marks, strict=True):
+            if not isinstance(value, str):
+                hint = "Put it in quotes to pass it as text."
+                report.refuse(at, f"{key}: expected one value, found {quote(value)}", hint, key)
+        found.matrix[name] = [str(value) for value in values if isinstance(value, str)] or [""]
 
 
 def _read_secrets(document: Map, overrides: Overrides, found: Variables, report: Report) -> None:
@@ -154,14 +185,19 @@ def _section(document: Map, key: str, report: Report) -> Map:
     return Map(document.mark)
 
 
-def _entries(section: Map, key: str, report: Report) -> Iterator[tuple[str, str | None, Mark]]:
+def _named(section: Map, key: str, report: Report) -> Iterator[tuple[str, object, Mark]]:
     for name, value in section.items():
         mark = section.marks[name]
         if len(name) > 255 or not re.fullmatch(_NAME, name):
-            subject = f"{dotted((name,))!r} is" if key == "envs" else "this is"
+            subject = f"{dotted((name,))!r} is" if key != "secrets" else "this is"
             place = "" if mark.flag else f"{key}: "
             report.refuse(mark, f"{place}{subject} not a variable's name", _NAME_HINT, key)
-            continue
+        else:
+            yield name, value, mark
+
+
+def _entries(section: Map, key: str, report: Report) -> Iterator[tuple[str, str | None, Mark]]:
+    for name, value, mark in _named(section, key, report):
         if isinstance(value, Map | Seq):
             report.warn(mark, f"{key}.{name} is a list or a map, and is passed as text")
             value = spelling(value)
