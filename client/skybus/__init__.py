@@ -19,16 +19,24 @@ __all__ = [
     "InvalidTaskError",
     "Job",
     "JobNotFoundError",
+    "JobPlan",
     "LaunchPlan",
     "LocalFileError",
     "LogChunk",
     "LogStream",
     "Machine",
+    "ManagedJob",
+    "ManagedJobs",
+    "ManagedTask",
     "Node",
     "NotFoundError",
     "Overrides",
     "PassedOver",
     "Plan",
+    "Pool",
+    "PoolPlan",
+    "PoolScaling",
+    "Pools",
     "PriceList",
     "PriceReport",
     "PriceSource",
@@ -38,12 +46,18 @@ __all__ = [
     "ProvisionError",
     "Request",
     "RequestCancelledError",
+    "SavedFile",
+    "Schedule",
     "ServerInfo",
     "Sim",
     "SimInstance",
     "SkybusError",
     "Stray",
     "Task",
+    "TaskAttempt",
+    "TaskCounts",
+    "TaskHistory",
+    "TaskLogStream",
     "TaskPlan",
     "Try",
     "Tunnel",
@@ -51,6 +65,7 @@ __all__ = [
     "Usage",
     "Validation",
     "WaitTimeoutError",
+    "Worker",
     "validate",
 ]
 
@@ -72,8 +87,33 @@ if TYPE_CHECKING:
         WaitTimeoutError,
     )
     from skybus._inventory import History, Sim, SimInstance, Stray, Try, Usage
-    from skybus._logs import LogChunk, LogStream
-    from skybus._plans import Candidate, Gpus, LaunchPlan, PassedOver, Plan, PriceSource, TaskPlan
+    from skybus._logs import LogStream
+    from skybus._managed import (
+        ManagedJob,
+        ManagedTask,
+        Pool,
+        PoolScaling,
+        SavedFile,
+        Schedule,
+        TaskAttempt,
+        TaskCounts,
+        TaskHistory,
+        Worker,
+    )
+    from skybus._managed_jobs import ManagedJobs
+    from skybus._plans import (
+        Candidate,
+        Gpus,
+        JobPlan,
+        LaunchPlan,
+        PassedOver,
+        Plan,
+        PoolPlan,
+        PriceSource,
+        TaskPlan,
+    )
+    from skybus._pools import Pools
+    from skybus._requests import Request
     from skybus._resources import (
         Autostop,
         Cluster,
@@ -85,15 +125,17 @@ if TYPE_CHECKING:
         Progress,
         Provider,
         ProviderPart,
-        Request,
         ServerInfo,
     )
+    from skybus._streams import LogChunk
     from skybus._task import Overrides, Task
+    from skybus._task_logs import TaskLogStream
     from skybus._tunnel import Tunnel
     from skybus._validation import Validation, validate
 else:
     _MODULES = (
-        *("_errors", "_resources", "_task", "_logs", "_client"),
+        *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
+        *("_client", "_task_logs", "_managed_jobs", "_pools"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
     )
 

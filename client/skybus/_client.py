@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from skybus import _resources
-from skybus._errors import (
-    RequestCancelledError,
-    SkybusError,
-    UnavailableError,
-    WaitTimeoutError,
-    from_problem,
-)
+from skybus._calls import PLAN_SECONDS, POLL_SECONDS, Calls
 from skybus._logs import LogStream, job_path
+from skybus._requests import Request
 from skybus._resources import (
     Autostop,
     Cluster,
@@ -26,25 +19,23 @@ from skybus._resources import (
     Job,
     Progress,
     Provider,
-    Request,
     ServerInfo,
     WaitFor,
     parse,
 )
-from skybus._task import Task, request_body
-from skybus._transport import Gateway, ServerAway, Transport, remote_gateway, segment
+from skybus._streams import read_text
+from skybus._task import Task
+from skybus._transport import Gateway, Transport, remote_gateway, segment
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from skybus._catalog import Catalog
     from skybus._inventory import History, Sim, Stray
+    from skybus._managed_jobs import ManagedJobs
     from skybus._plans import Gpus, LaunchPlan, Plan
+    from skybus._pools import Pools
     from skybus._tunnel import Tunnel
-
-PLAN_SECONDS = 60
-POLL_SECONDS = 30
-QUIET_PROVISION_SECONDS = 3600
 
 
 class Client:
@@ -84,6 +75,7 @@ class Client:
             report=self._report,
             was_stopped_since=self._local.was_stopped_since if self._local else lambda _: False,
         )
+        self._calls = Calls(self._transport, self._report, self._hand_over_environment)
 
     def __enter__(self) -> Self:
         return self
@@ -111,12 +103,12 @@ class Client:
     ) -> Request:
         """Creates or reuses the cluster, and queues the task on it. It asks about no price."""
         self._hand_over_environment()
-        body = self._with_uploads(task, only_workdir=False)
+        body = self._calls.with_uploads(task, only_workdir=False)
         body |= {"cluster": cluster, "no_setup": no_setup, "fast": fast, "down": down}
         body |= {"idle_minutes": idle_minutes, "wait_for": wait_for}
         body |= {"retry_until_up": retry_until_up, "resize": resize, "free_only": free_only}
         body = {key: value for key, value in body.items() if value is not None}
-        return self._write("POST", "/clusters", body, wait)
+        return self._calls.write("POST", "/clusters", body, wait)
 
     def plan_launch(
         self,
@@ -131,7 +123,7 @@ class Client:
         from skybus._plans import LaunchPlan
 
         options = {"cluster": cluster, "idle_minutes": idle_minutes, "down": down, "resize": resize}
-        return parse(LaunchPlan, self._ask_about("/plan/launch", task, options))
+        return parse(LaunchPlan, self._calls.ask_about("/plan/launch", task, options))
 
     def plan(
         self,
@@ -144,7 +136,9 @@ class Client:
         from skybus._plans import Plan
 
         names = clouds if clouds is None or isinstance(clouds, str) else list(clouds)
-        return parse(Plan, self._ask_about("/plan", task, {"clouds": names, "minimize": minimize}))
+        return parse(
+            Plan, self._calls.ask_about("/plan", task, {"clouds": names, "minimize": minimize})
+        )
 
     def gpus(
         self, name: str | None = None, *, infra: str | None = None, all_regions: bool = False
@@ -156,6 +150,18 @@ class Client:
         query = {"name": name, "infra": infra, "all_regions": all_regions}
         answer = self._transport.call("GET", "/gpus", query, wait=PLAN_SECONDS)
         return [parse(Gpus, item) for item in answer["items"]]
+
+    @property
+    def jobs(self) -> ManagedJobs:
+        from skybus._managed_jobs import ManagedJobs
+
+        return ManagedJobs(self._calls)
+
+    @property
+    def pools(self) -> Pools:
+        from skybus._pools import Pools
+
+        return Pools(self._calls)
 
     @property
     def catalog(self) -> Catalog:
@@ -172,7 +178,9 @@ class Client:
     def exec(self, task: Task, cluster: str, *, wait: bool = True) -> Request:
         """Sends the task's `workdir` and queues its `run`, without mounts or setup."""
         path = f"{_cluster_path(cluster)}/jobs"
-        return self._write("POST", path, self._with_uploads(task, only_workdir=True), wait)
+        return self._calls.write(
+            "POST", path, self._calls.with_uploads(task, only_workdir=True), wait
+        )
 
     def start(
         self,
@@ -184,19 +192,19 @@ class Client:
     ) -> Request:
         self._hand_over_environment()
         body = {"autostop": autostop and asdict(autostop), "retry_until_up": retry_until_up}
-        return self._write("POST", f"{_cluster_path(cluster)}/start", body, wait)
+        return self._calls.write("POST", f"{_cluster_path(cluster)}/start", body, wait)
 
     def stop(self, cluster: str, *, wait: bool = True) -> Request:
-        return self._write("POST", f"{_cluster_path(cluster)}/stop", None, wait)
+        return self._calls.write("POST", f"{_cluster_path(cluster)}/stop", None, wait)
 
     def down(self, cluster: str, *, purge: bool = False, wait: bool = True) -> Request:
         """With `purge`, nodes that cannot be terminated are forgotten."""
-        return self._write("DELETE", _cluster_path(cluster), None, wait, purge=purge or None)
+        return self._calls.write("DELETE", _cluster_path(cluster), None, wait, purge=purge or None)
 
     def autostop(self, cluster: str, rule: Autostop | None, *, wait: bool = True) -> Request:
         """Sets the cluster's rule; None removes it."""
         method, body = ("PUT", asdict(rule)) if rule else ("DELETE", None)
-        return self._write(method, f"{_cluster_path(cluster)}/autostop", body, wait)
+        return self._calls.write(method, f"{_cluster_path(cluster)}/autostop", body, wait)
 
     def cancel(
         self,
@@ -211,7 +219,7 @@ class Client:
         body = {"ids": list(job_ids or ()), "all": all_jobs, "all_users": all_users}
         if job_ids is not None and not any(body.values()):
             raise ValueError("job_ids is empty; leave it out to cancel the latest job")
-        return self._write("POST", f"{_cluster_path(cluster)}/cancel", body, wait)
+        return self._calls.write("POST", f"{_cluster_path(cluster)}/cancel", body, wait)
 
     def status(self, *, all_users: bool = False) -> list[Cluster]:
         items = self._transport.pages("/clusters", {"all_users": all_users})
@@ -290,23 +298,15 @@ class Client:
         self, cluster: str, *, node: int | None = None, follow: bool = True
     ) -> Iterator[bytes]:
         """How the cluster was brought up. Node 0 is the head; None is all of them."""
-        path, query = f"{_cluster_path(cluster)}/provision-log", {"node": node, "follow": follow}
-        patience, shown = self._transport.patience(), 0
-        while True:
-            try:
-                position = 0
-                with self._transport.open(
-                    "GET", path, query, timeout=QUIET_PROVISION_SECONDS if follow else None
-                ) as reply:
-                    while block := reply.body.read1():
-                        position += len(block)
-                        if position > shown:  # After a break, the log comes from its start.
-                            patience.recovered()
-                            yield block[shown - position :]
-                            shown = position
-                return
-            except ServerAway as away:
-                patience.wait(away)
+        query = {"node": node, "follow": follow}
+        return read_text(self._transport, f"{_cluster_path(cluster)}/provision-log", query)
+
+    def hook_log(
+        self, cluster: str, *, follow: bool = True, tail: int | None = None
+    ) -> Iterator[bytes]:
+        """What its lifecycle hooks wrote."""
+        query = {"follow": follow, "tail": tail}
+        return read_text(self._transport, f"{_cluster_path(cluster)}/hook-log", query)
 
     def tunnel(
         self, cluster: str, *, port: int | None = None, command: str | None = None, node: int = 0
@@ -356,31 +356,8 @@ class Client:
 
     def wait(self, request: Request | str, *, timeout: float | None = None) -> Request:
         """Reports the request's progress until it succeeds, or raises its error."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         request = self.request(request) if isinstance(request, str) else request
-        steps = warnings = 0
-        try:
-            while True:
-                for warning in request.warnings[warnings:]:
-                    self._report(Progress("warning", warning))
-                for step in request.progress[steps:]:
-                    self._report(Progress("step", step["text"]))
-                steps, warnings = len(request.progress), len(request.warnings)
-                reason = request.reason or f"Waiting for the {request.kind} to finish"
-                self._report(Progress("waiting", "" if request.finished else reason))
-                if request.finished:
-                    return _succeeded(request)
-                seconds = round(min(deadline - time.monotonic(), POLL_SECONDS), 3)
-                if seconds <= 0:
-                    raise WaitTimeoutError(f"The {request.kind} has not finished yet: {reason}")
-                query = {"after": request.version, "wait": seconds}
-                answer = self._transport.call("GET", f"/requests/{request.id}", query, wait=seconds)
-                request = parse(Request, answer)
-        except SkybusError as error:
-            error.request_id = request.id
-            if isinstance(error, UnavailableError) and not request.finished:
-                error.hint = f"The request goes on. Follow it: skybus api logs {request.id}"
-            raise
+        return self._calls.wait(request, timeout)
 
     def info(self) -> ServerInfo:
         self._transport.close()  # The processes may have changed since the server was found.
@@ -400,47 +377,9 @@ class Client:
         if self._local:
             self._local.hand_over_environment()
 
-    def _ask_about(self, path: str, task: Task, options: dict[str, Any]) -> _resources.Json:
-        self._hand_over_environment()
-        return self._transport.call("POST", path, body=_body(task) | options, wait=PLAN_SECONDS)
-
-    def _with_uploads(self, task: Task, *, only_workdir: bool) -> dict[str, Any]:
-        body = _body(task)
-        if task.source is None and not task.overrides.get("workdir"):
-            return body
-        checked = self._transport.call("POST", "/validate", body=body)
-        paths = [checked["workdir"]] if only_workdir else checked["local_paths"]
-        if not any(paths):
-            return body
-        from skybus._scan import scan_for
-        from skybus._uploads import upload
-
-        scan = partial(scan_for, task, checked)
-        digests = {path: upload(self._transport, path, scan, self._report) for path in paths}
-        return body | {"uploads": digests}
-
-    def _write(self, method: str, path: str, body: object, wait: bool, **query: object) -> Request:
-        # The server is not asked to wait: the id comes back at once, and progress after it.
-        request = parse(Request, self._transport.call(method, path, {"wait": 0, **query}, body))
-        return self.wait(request) if wait else request
-
-
-def _body(task: Task) -> dict[str, Any]:
-    if not isinstance(task, Task):
-        raise TypeError("task must be a Task: use Task.from_file, from_yaml or from_command")
-    return request_body(task)
-
 
 def _cluster_path(name: str) -> str:
     return f"/clusters/{segment(name)}"
-
-
-def _succeeded(request: Request) -> Request:
-    if request.status == "CANCELLED":
-        raise RequestCancelledError(f"The {request.kind} on {request.cluster_name} was cancelled.")
-    if request.error:
-        raise from_problem(request.error)
-    return request
 
 
 def _log_warning(progress: Progress) -> None:

@@ -65,6 +65,21 @@ class LaunchPlan(Plan):
 
 
 @dataclass(frozen=True)
+class JobPlan(Plan):
+    """A job for a pool has no `tasks`. One with a deadline is priced on demand."""
+
+    copies: list[int]  # How many times each task runs.
+    at_once: int  # The most clusters that it has at a time.
+
+
+@dataclass(frozen=True)
+class PoolPlan(Plan):
+    """For one worker."""
+
+    workers: int  # The most that it may have.
+
+
+@dataclass(frozen=True)
 class Gpus:
     """In one place: for rent, on the team's own machines, or on a cluster that is up."""
 

@@ -1,4 +1,4 @@
-"""What the server tells about clusters, jobs and requests.
+"""What the server tells about clusters and their jobs.
 
 Unknown fields are dropped and statuses are plain strings, so a newer server can add to both.
 """
@@ -39,6 +39,7 @@ class Machine:
     instance_type: str | None
     use_spot: bool
     hourly_price: float  # Dollars, for one node.
+    on_demand_price: float | None  # For a spot machine: the same one's, on demand.
     disk_hourly_price: float | None  # For its boot disk, where that is known.
     rented: bool  # Someone sends a bill for it.
     cpus: float
@@ -81,14 +82,29 @@ class Cluster:
     nodes: list[Node]
     ports: list[str]  # Of its head node, as 80 or 8000-8010.
     autostop: Autostop | None
+    managed_by: str | None  # Such as `job 12` or `pool p`, which alone may change it.
     created_at: datetime
     id: str
     owner: str
     workspace: str
 
 
+class Outcome:
+    """What the status of a job or a task means."""
+
+    status: str
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("SUCCEEDED", "CANCELLED") or self.status.startswith("FAILED")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "SUCCEEDED"
+
+
 @dataclass(frozen=True)
-class Job:
+class Job(Outcome):
     id: int  # Its number on the cluster.
     name: str | None
     cluster: str
@@ -110,47 +126,6 @@ class Job:
     request_id: str | None
     owner: str
     workspace: str
-
-    @property
-    def finished(self) -> bool:
-        return self.status in ("SUCCEEDED", "CANCELLED") or self.status.startswith("FAILED")
-
-    @property
-    def succeeded(self) -> bool:
-        return self.status == "SUCCEEDED"
-
-
-@dataclass(frozen=True)
-class Request:
-    """One write call. The server carries it out even if the caller goes away."""
-
-    id: str
-    kind: str  # launch, exec, start, stop, down, autostop or cancel
-    status: str  # PENDING, RUNNING, SUCCEEDED, FAILED or CANCELLED
-    cluster_name: str
-    reason: str | None  # What it waits for now.
-    progress: list[dict[str, str]]  # Each has `time` and `text`.
-    warnings: list[str]
-    cluster: Cluster | None
-    jobs: list[Job]  # The submitted job, or the cancelled ones.
-    error: dict[str, str | None] | None  # `code`, `detail` and `hint`
-    created_at: datetime
-    finished_at: datetime | None
-    version: int
-    trace_id: str | None
-    owner: str
-    workspace: str
-
-    @property
-    def finished(self) -> bool:
-        return self.status in ("SUCCEEDED", "FAILED", "CANCELLED")
-
-    @property
-    def job(self) -> Job:
-        """The job that a launch or an exec submitted."""
-        if self.kind not in ("launch", "exec") or not self.jobs:
-            raise LookupError(f"Request {self.id} ({self.status}) has submitted no job.")
-        return self.jobs[0]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import base64
 import os
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any, Self, TypedDict, Unpack
 
 from skybus._errors import InvalidTaskError, from_os_error
@@ -35,6 +36,12 @@ class Overrides(TypedDict, total=False):
     ports: list[str]
     priority: int
     job_recovery: str
+    max_duration: str | float | timedelta
+    deadline: str | float | timedelta | datetime
+    estimated_duration: str | float | timedelta
+    max_parallel: int
+    schedule: str
+    time_zone: str
     env: dict[str, str]
     secrets: dict[str, str]
     config: list[str]
@@ -76,10 +83,15 @@ class Task:
 
 def plain_overrides(task: Task) -> dict[str, Any]:
     """The overrides as JSON values."""
-    values: dict[str, Any] = {k: v for k, v in task.overrides.items() if v is not None}
-    if "workdir" in values:
-        values["workdir"] = os.fspath(values["workdir"])
-    return values
+    return {key: _plain(value) for key, value in task.overrides.items() if value is not None}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def request_body(task: Task) -> dict[str, Any]:

@@ -22,6 +22,9 @@ def test_the_public_names():
         *("WaitTimeoutError", "Host", "Plan", "LaunchPlan", "TaskPlan", "Candidate", "PassedOver"),
         *("Gpus", "Catalog", "PriceList", "PriceSource", "PriceReport", "BadRow"),
         *("History", "Try", "Usage", "Stray", "Sim", "SimInstance"),
+        *("ManagedJobs", "ManagedJob", "ManagedTask", "TaskAttempt", "TaskCounts", "TaskHistory"),
+        *("TaskLogStream", "SavedFile", "Schedule", "JobPlan"),
+        *("Pools", "Pool", "PoolScaling", "Worker", "PoolPlan"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__
     assert not hasattr(skybus, "Transport")

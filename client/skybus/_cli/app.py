@@ -17,6 +17,7 @@ COMMANDS = {
     "status": "clusters",
     **dict.fromkeys(("queue", "logs", "cancel"), "jobs"),
     **dict.fromkeys(("stop", "start", "down", "autostop"), "clusters"),
+    "jobs": "managed.group",
     "check": "check",
     **dict.fromkeys(("ssh", "ssh-config", "ssh-proxy"), "ssh"),
     "port-forward": "forwarding",

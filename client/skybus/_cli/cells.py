@@ -2,9 +2,22 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Protocol
 
-from skybus._resources import Autostop, Job, Machine
+from skybus._resources import Autostop, Machine
 from skybus._words import duration
+
+
+class Timed(Protocol):
+    @property
+    def started_at(self) -> datetime | None: ...
+
+    @property
+    def ended_at(self) -> datetime | None: ...
+
+
+def clock(moment: datetime | None) -> str | None:
+    return None if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def ago(moment: datetime | None) -> str | None:
@@ -13,10 +26,10 @@ def ago(moment: datetime | None) -> str | None:
     return f"{duration((datetime.now(UTC) - moment).total_seconds()).split()[0]} ago"
 
 
-def run_time(job: Job) -> str | None:
-    if job.started_at is None:
+def run_time(work: Timed) -> str | None:
+    if work.started_at is None:
         return None
-    return duration(((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds())
+    return duration(((work.ended_at or datetime.now(UTC)) - work.started_at).total_seconds())
 
 
 def gpus(accelerators: Mapping[str, float] | None) -> list[str]:

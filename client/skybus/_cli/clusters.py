@@ -8,9 +8,11 @@ import click
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
+from skybus._cli.managed.overview import show_overview
 from skybus._client import Client
 from skybus._errors import ConflictError, NotFoundError
-from skybus._resources import Autostop, Cluster, Request, WaitFor
+from skybus._requests import Request
+from skybus._resources import Autostop, Cluster, WaitFor
 from skybus._ssh_config import SshFiles
 from skybus._words import count, duration
 
@@ -29,6 +31,12 @@ DEFAULT_IDLE_MINUTES = 5
     help="Print only where this port of one cluster is reached.",
 )
 @click.option("-r", "--refresh", is_flag=True, expose_value=False, help="Status is always live.")
+@click.option(
+    "--show-managed-jobs/--no-show-managed-jobs",
+    default=True,
+    help="Whether to list unfinished managed jobs too.",
+)
+@click.option("--show-pools/--no-show-pools", default=True, help="Whether to list pools too.")
 @session.all_users_option
 @session.verbose_option
 @session.output_option
@@ -38,12 +46,14 @@ def status_command(
     ip: bool,
     endpoints: bool,
     port: int | None,
+    show_managed_jobs: bool,
+    show_pools: bool,
     all_users: bool,
     verbose: bool,
     output: str,
     workspace: str | None,
 ) -> None:
-    """List clusters. A name may be a glob."""
+    """List clusters, and unfinished managed jobs and pools. A name may be a glob."""
     if ip + endpoints + bool(port) > 1:
         raise click.UsageError("Give only one of --ip, --endpoints and --endpoint.")
     if (ip or port) and len(names) != 1:
@@ -65,9 +75,13 @@ def status_command(
     elif clusters:
         header = "NAME", "USER", "STATUS", "INFRA", "RESOURCES", "AUTOSTOP", "LAUNCHED"
         rows = [_row(cluster, all_users or verbose, verbose) for cluster in clusters]
-        console.table((*header, "HEAD_IP", "$/HOUR", "DETAILS"), rows)
+        console.table((*header, "HEAD_IP", "$/HOUR", "MANAGED_BY", "DETAILS"), rows)
     elif not names:
         console.result("No clusters. To make one: skybus launch -c NAME TASK_FILE")
+    if output == "table" and not (names or endpoints) and (show_managed_jobs or show_pools):
+        show_overview(
+            client.workspace, jobs=show_managed_jobs, pools=show_pools, all_users=all_users
+        )
     if not names and (strays := client.strays()):
         console.warn(
             f"No record knows {count(len(strays), 'machine')} of ours. See `skybus strays`."
@@ -87,6 +101,7 @@ def _row(cluster: Cluster, with_user: bool, verbose: bool) -> Sequence[object]:
         cells.ago(cluster.created_at),
         cluster.nodes[0].address if verbose and cluster.nodes else None,
         f"{price:.2f}" if machine and (verbose or price) else None,
+        cluster.managed_by,
         cluster.reason,
     )
 
@@ -158,8 +173,8 @@ def _change(
     client = session.connect(workspace)
     if names:
         chosen = session.expand(client, names, all_users=all_users)
-    elif not (chosen := [cluster.name for cluster in client.status(all_users=all_users)]):
-        console.note("There are no clusters.")
+    elif not (chosen := session.own_clusters(client, all_users=all_users)):
+        console.note("There are no clusters, other than any of managed jobs and pools.")
     if ask and chosen:
         named = bool(names) and not any(map(session.is_glob, names))
         session.confirm(ask.format(", ".join(chosen)), yes=yes, named=named)

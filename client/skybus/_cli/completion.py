@@ -1,12 +1,26 @@
 """Shell completion."""
 
+from collections.abc import Callable, Sequence
+
 import click
 
 from skybus._client import Client
 from skybus._errors import SkybusError
+from skybus._managed import Pool
+from skybus._resources import Cluster
 
 
 def cluster_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    return _names(ctx, incomplete, Client.status)
+
+
+def pool_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    return _names(ctx, incomplete, lambda client: client.pools.status())
+
+
+def _names(
+    ctx: click.Context, incomplete: str, listing: Callable[[Client], Sequence[Cluster | Pool]]
+) -> list[str]:
     """A key press must neither start a server nor hang."""
     workspace = ctx.params.get("workspace")
     try:
@@ -17,7 +31,7 @@ def cluster_names(ctx: click.Context, param: click.Parameter, incomplete: str) -
             retry_for=0,
             start_server=False,
         ) as client:
-            return [each.name for each in client.status() if each.name.startswith(incomplete)]
+            return [each.name for each in listing(client) if each.name.startswith(incomplete)]
     except SkybusError:
         return []
 

@@ -24,9 +24,11 @@ PLAIN_AFTER_SECONDS = 1.0
 PLAIN_EVERY_SECONDS = 2.0
 ERASE_LINE = "\r\x1b[K"
 STATUS_COLORS = {
-    **dict.fromkeys(("UP", "SUCCEEDED", "enabled"), "green"),
+    **dict.fromkeys(("UP", "READY", "SUCCEEDED", "enabled"), "green"),
     **dict.fromkeys(("INIT", "PENDING", "SETTING_UP", "AUTOSTOPPING"), "yellow"),
     **dict.fromkeys(("UNREACHABLE", "FAILED", "FAILED_SETUP", "FAILED_DRIVER"), "red"),
+    **dict.fromkeys(("STARTING", "RECOVERING", "CANCELLING", "PROVISIONING"), "yellow"),
+    **dict.fromkeys(("FAILED_PRECHECKS", "FAILED_NO_RESOURCE", "FAILED_CONTROLLER"), "red"),
     "RUNNING": "cyan",
 }
 

@@ -35,7 +35,7 @@ def history_command(cluster: str, output: str, workspace: str | None) -> None:
 
 def _try(each: Try) -> Sequence[object]:
     return (
-        _clock(each.started_at),
+        cells.clock(each.started_at),
         each.purpose,
         cells.infra(each.machine),
         f"{each.num_nodes}x({cells.hardware(each.machine)})",
@@ -50,7 +50,7 @@ def _usage(each: Usage) -> Sequence[object]:
         str(each.node_index),
         cells.infra(each.machine),
         each.instance_id,
-        _clock(each.started_at),
+        cells.clock(each.started_at),
         duration(((each.ended_at or datetime.now(UTC)) - each.started_at).total_seconds()),
         dollars(each.machine.hourly_price)[1:],
         each.ended_by or "still running",
@@ -71,8 +71,8 @@ def strays_command(removed: bool, output: str) -> None:
                 stray.instance_id,
                 "/".join(filter(None, (stray.cloud, stray.region, stray.zone))),
                 stray.cluster_name,
-                _clock(stray.found_at),
-                _clock(stray.removed_at) or f"due {_clock(stray.remove_at)}",
+                cells.clock(stray.found_at),
+                cells.clock(stray.removed_at) or f"due {cells.clock(stray.remove_at)}",
                 stray.error,
             )
             for stray in strays
@@ -107,7 +107,7 @@ def instances_command(ended: bool, output: str) -> None:
 def _instance(each: SimInstance) -> Sequence[object]:
     kind = each.instance_type + " (spot)" * each.use_spot
     money = dollars(each.hourly_price)[1:], dollars(each.cost)
-    return each.id, each.name, each.status, each.zone, kind, *money, _clock(each.reclaim_at)
+    return each.id, each.name, each.status, each.zone, kind, *money, cells.clock(each.reclaim_at)
 
 
 @sim_command.command("preempt")
@@ -126,7 +126,3 @@ def preempt_command(names: tuple[str, ...], everything: bool, notice: float, out
         console.result(f"{count(len(taken), 'machine')} will be preempted in {notice:g} seconds.")
     else:
         console.result(f"Preempted {count(len(taken), 'machine')}.")
-
-
-def _clock(moment: datetime | None) -> str | None:
-    return None if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,7 +1,7 @@
 """`queue`, `logs` and `cancel`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
@@ -10,10 +10,20 @@ from skybus._cli import cells, exits, session
 from skybus._cli.console import console
 from skybus._cli.following import outcome, show_logs
 from skybus._client import Client
-from skybus._resources import Job, Request
+from skybus._requests import Request
+from skybus._resources import Job
 
 JOB_ID = click.IntRange(min=1, max=2**31 - 1)
 JOB_ID.name = "job id"
+
+log_folder_option = click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="~/sky_logs",
+    show_default=True,
+    help="Where --sync-down makes its folders.",
+)
 
 
 @click.command("queue")
@@ -36,7 +46,7 @@ def queue_command(
     if names:
         clusters = session.expand(client, names, all_users=all_users)
     else:
-        clusters = [cluster.name for cluster in client.status(all_users=all_users)]
+        clusters = session.own_clusters(client, all_users=all_users)
     jobs = [
         job
         for name in clusters
@@ -70,23 +80,15 @@ def queue_command(
 @click.command("logs")
 @session.cluster_argument
 @click.argument("job_ids", metavar="[JOB_ID]...", nargs=-1)
-@click.option("--follow/--no-follow", default=True, help="Whether to wait for more output.")
-@click.option(
-    "--tail", type=click.IntRange(min=0), metavar="N", help="Start N lines from the end (0: all)."
-)
+@session.follow_option
+@session.tail_option
 @click.option("--rank", type=click.IntRange(min=0), metavar="N", help="One rank's bytes, unmarked.")
 @click.option("--status", is_flag=True, help="Only print the job's status and exit with its code.")
 @click.option(
     "-s", "--sync-down", "--download", is_flag=True, help="Save a file for each rank, in --dir."
 )
-@click.option(
-    "--dir",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="~/sky_logs",
-    show_default=True,
-    help="Where --sync-down makes a folder for each job.",
-)
+@log_folder_option
+@click.option("--hook", is_flag=True, help="Show the output of its lifecycle hooks.")
 @click.option("--provision", is_flag=True, help="Show how the cluster was brought up.")
 @click.option(
     "-w",
@@ -105,6 +107,7 @@ def logs_command(
     status: bool,
     sync_down: bool,
     folder: Path,
+    hook: bool,
     provision: bool,
     worker: int | None,
     workspace: str | None,
@@ -114,8 +117,10 @@ def logs_command(
     The exit code is the job's: 0 succeeded, 100 failed, 102 not found, 103 cancelled, and with
     --status 101 not finished.
     """
-    if status + sync_down + provision > 1:
-        raise click.UsageError("Give only one of --status, --sync-down and --provision.")
+    if status + sync_down + provision + hook > 1:
+        raise click.UsageError("Give only one of --status, --sync-down, --provision and --hook.")
+    if hook and (job_ids or rank is not None):
+        raise click.UsageError("--hook takes no job id or --rank.")
     if provision and (job_ids or tail or rank is not None):
         raise click.UsageError("--provision takes no job id, --tail or --rank. For a node, use -w.")
     if worker is not None and not provision:
@@ -125,8 +130,12 @@ def logs_command(
         raise click.UsageError("Several jobs can only be given with --sync-down.")
     client = session.connect(workspace)
     console.on_interrupt = f"Interrupted. To go back: {session.same_command()}"
-    if provision:
-        for data in client.provision_log(cluster, node=worker, follow=follow):
+    if provision or hook:
+        if hook:
+            log = client.hook_log(cluster, follow=follow, tail=tail or None)
+        else:
+            log = client.provision_log(cluster, node=worker, follow=follow)
+        for data in log:
             console.output(data)
         return
     if "*" in job_ids:
@@ -150,14 +159,19 @@ def _download(client: Client, job: Job, parent: Path, tail: int | None, only: in
     console.waiting(f"Downloading the logs of job {job.id}")
     for rank in range(job.ranks) if only is None else [only]:
         stream = client.logs(job.cluster, job.id, follow=False, tail=tail, rank=rank)
-        blocks = iter(stream)
-        first = next(blocks, b"")  # A rank that is refused must leave no file.
-        with open(folder / f"rank-{rank}.log", "wb") as file:
-            file.write(first)
-            file.writelines(blocks)
+        save_log(stream, folder / f"rank-{rank}.log")
     if not job.finished:
         console.note(f"Job {job.id} is {job.status}, so its logs are not complete yet.")
     console.result(str(folder))
+
+
+def save_log(log: Iterable[bytes], path: Path) -> None:
+    blocks = iter(log)
+    first = next(blocks, b"")  # A log that is refused must leave no file.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(first)
+        file.writelines(blocks)
 
 
 @click.command("cancel")
@@ -184,7 +198,7 @@ def cancel_command(
     if not (names := session.expand(client, [cluster], all_users=all_users)):
         return
     if job_ids:
-        what = _numbered(job_ids)
+        what = numbered(job_ids)
     elif all_jobs or all_users:
         what = "everyone's jobs" if all_users else "all your jobs"
     else:
@@ -201,7 +215,7 @@ def cancel_command(
 
 def _cancelled(request: Request) -> str:
     ids = sorted(job.id for job in request.jobs if job.status == "CANCELLED")
-    lines = [f"Cancelled {_numbered(ids)} on {request.cluster_name}."] if ids else []
+    lines = [f"Cancelled {numbered(ids)} on {request.cluster_name}."] if ids else []
     lines += [
         f"Job {job.id} had already ended: {job.status}."
         for job in request.jobs
@@ -210,5 +224,5 @@ def _cancelled(request: Request) -> str:
     return "\n".join(lines) or f"No job to cancel on {request.cluster_name}."
 
 
-def _numbered(ids: Sequence[int]) -> str:
+def numbered(ids: Sequence[int]) -> str:
     return f"{'job' if len(ids) == 1 else 'jobs'} {', '.join(map(str, ids))}"

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._plans import Candidate, LaunchPlan, Plan, TaskPlan
+from skybus._plans import Candidate, JobPlan, LaunchPlan, Plan, PoolPlan, TaskPlan
 from skybus._words import count, dollars, duration
 
 _ORIGINS = {"starter": "starter table", "download": "downloaded", "import": "imported"}
+_DEARER = "If it has no capacity, dearer places are tried, up to any max_hourly_cost."
 _HEADER = ("", "INFRA", "INSTANCE", "vCPUs", "MEM", "GPUS", "$/HOUR", "COST", "NOTE")
 
 
@@ -18,7 +19,8 @@ def show(plan: Plan, *, as_note: bool = False) -> None:
         say(f"Cluster {plan.reuses} exists, and would be reused at the price that it has.")
     for number, task in enumerate(plan.tasks, 1):
         title = f"Task {task.name or number}" if task.name or is_graph else "Task"
-        say(f"{title}: {count(task.num_nodes, 'node')}")
+        copies = plan.copies[number - 1] if isinstance(plan, JobPlan) else 1
+        say(f"{title}: {count(task.num_nodes, 'node')}{f', {copies} times' * (copies > 1)}")
         if not task.choice:
             say("Nothing fits." + " These come nearest:" * bool(task.nearest))
         if rows := list(_rows(task, is_graph=is_graph)):
@@ -34,8 +36,35 @@ def show(plan: Plan, *, as_note: bool = False) -> None:
         console.warn(warning)
 
 
-def agree_to_price(plan: LaunchPlan) -> bool:
+def agree_to_price(plan: Plan) -> bool:
     """Whether the user has agreed to pay. A launch that starts with a free place asks nothing."""
+    if isinstance(plan, LaunchPlan):
+        return _agree_to_cluster(plan)
+    if not any(task.choice and task.choice.rented for task in plan.tasks):
+        return False
+    show(plan, as_note=True)
+    console.note(_DEARER)
+    session.confirm(f"Launch {_at_its_peak(plan)}", yes=False, named=False)
+    return True
+
+
+def _at_its_peak(plan: Plan) -> str:
+    """The most that a managed job or a pool has running, and what that costs."""
+    prices = [
+        task.choice.hourly_price * task.num_nodes if task.choice else 0 for task in plan.tasks
+    ]
+    if isinstance(plan, PoolPlan):
+        price = dollars(prices[0] * plan.workers)
+        return f"up to {count(plan.workers, 'worker')} for {price} an hour"
+    assert isinstance(plan, JobPlan)
+    each = [price for price, copies in zip(prices, plan.copies, strict=True) for _ in range(copies)]
+    price = dollars(sum(sorted(each, reverse=True)[: plan.at_once]))
+    if len(each) == 1 and (choice := plan.tasks[0].choice):
+        return f"on {cells.infra(choice)} for {price} an hour"
+    return f"{len(each)} tasks, up to {plan.at_once} at a time, for up to {price} an hour"
+
+
+def _agree_to_cluster(plan: LaunchPlan) -> bool:
     task = plan.tasks[0]
     if plan.removed_nodes:
         leaving = f"{count(plan.removed_nodes, 'node')} of {plan.reuses}"
@@ -47,7 +76,7 @@ def agree_to_price(plan: LaunchPlan) -> bool:
     if plan.reuses:
         question = f"Switch on {count(plan.added_nodes, 'node')} of {plan.reuses} for {price}"
     else:
-        console.note("If it has no capacity, dearer places are tried, up to any max_hourly_cost.")
+        console.note(_DEARER)
         question = f"Launch on {cells.infra(task.choice)} for {price}"
     session.confirm(question, yes=False, named=False)
     return True
@@ -95,7 +124,12 @@ def _totals(plan: Plan) -> Iterator[str]:
     choices = [(task.choice, task.num_nodes) for task in plan.tasks if task.choice]
     data = sum(choice.transfer_cost for choice, _ in choices)
     moving = f", of which {dollars(data)} moves data" if data else ""
-    yield f"Total: {dollars(plan.cost)} for {duration(plan.hours * 3600)}{moving}."
+    title = "Total"
+    if isinstance(plan, PoolPlan):
+        title = "One worker"
+    elif isinstance(plan, JobPlan) and sum(plan.copies) > len(plan.tasks):
+        title = "One run of each task"
+    yield f"{title}: {dollars(plan.cost)} for {duration(plan.hours * 3600)}{moving}."
     for choice, nodes in choices if len(choices) == 1 else ():
         if choice.disk_hourly_price:
             price = dollars(choice.disk_hourly_price * nodes)

@@ -11,7 +11,7 @@ from skybus._cli.following import show_logs
 from skybus._cli.server_log import show_server_log
 from skybus._errors import InvalidRequestError
 from skybus._local import LocalServer
-from skybus._resources import Request
+from skybus._requests import Request
 from skybus_shared.home import Home
 
 SERVICES = ("gateway", "optimizer", "provisioner", "job-controller", "log-aggregator", "init")
@@ -172,6 +172,10 @@ def api_logs(
             console.note(step["text"])
     if request.kind in ("launch", "exec") and request.jobs:
         show_logs(client, request.job, follow=follow, tail=tail or None)
+    if request.kind in ("jobs_launch", "jobs_retry") and request.managed_jobs:
+        from skybus._cli.managed.following import Reading, show_job
+
+        show_job(client, client.jobs.get(request.managed_job.id), Reading(follow, tail or None))
     console.result(_state(request))
 
 
@@ -197,7 +201,7 @@ def api_cancel(
         if not unfinished:
             console.result("No unfinished requests.")
             return
-        listed = ", ".join(f"the {each.kind} on {each.cluster_name}" for each in unfinished)
+        listed = ", ".join(f"the {each.title}" for each in unfinished)
         session.confirm(f"Cancel {listed}", yes=yes, named=False)
         request_ids = tuple(request.id for request in unfinished)
 
@@ -211,5 +215,6 @@ def api_cancel(
 
 
 def _state(request: Request) -> str:
-    state = f"Request {request.id[:SHORT_ID]} ({request.kind} {request.cluster_name})"
+    about = " ".join(filter(None, (request.kind, request.cluster_name)))
+    state = f"Request {request.id[:SHORT_ID]} ({about})"
     return f"{state}: {request.status}" + (f". {request.reason}" if request.reason else "")

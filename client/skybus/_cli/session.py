@@ -14,7 +14,7 @@ from skybus._cli.exits import for_error
 from skybus._cli.text import harmless
 from skybus._client import Client
 from skybus._errors import SkybusError, UnavailableError
-from skybus._resources import Request
+from skybus._requests import Request
 
 WORKSPACE_HELP = "Workspace to act in (default: SKYBUS_WORKSPACE, or `default`)."
 UNCONFIRMED = "Interrupted before the server answered. See what it received: {}"
@@ -31,6 +31,12 @@ verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show more."
 all_users_option = click.option("-u", "--all-users", is_flag=True, help="Include everyone's.")
 output_option = click.option(
     "-o", "--output", type=click.Choice(["table", "json"]), default="table", help="Output format."
+)
+follow_option = click.option(
+    "--follow/--no-follow", default=True, help="Whether to wait for more output."
+)
+tail_option = click.option(
+    "--tail", type=click.IntRange(min=0), metavar="N", help="Start N lines from the end (0: all)."
 )
 wait_for_option = click.option(
     "--wait-for",
@@ -91,21 +97,26 @@ def is_glob(name: str) -> bool:
     return any(mark in name for mark in "*?[")
 
 
-def matching(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
+def matching(patterns: Sequence[str], names: Sequence[str], noun: str = "cluster") -> list[str]:
     """Says which patterns match nothing."""
     chosen = []
     for pattern in patterns:
         found = [name for name in names if fnmatchcase(name, pattern)]
         if not found:
-            console.note(f"No cluster {'matches' if is_glob(pattern) else 'is named'} {pattern}.")
+            console.note(f"No {noun} {'matches' if is_glob(pattern) else 'is named'} {pattern}.")
         chosen += found
     return list(dict.fromkeys(chosen))
+
+
+def own_clusters(client: Client, *, all_users: bool) -> list[str]:
+    """What a glob or --all may mean: not those that a managed job or a pool keeps."""
+    return [each.name for each in client.status(all_users=all_users) if not each.managed_by]
 
 
 def expand(client: Client, patterns: Sequence[str], *, all_users: bool = False) -> list[str]:
     """Globs become the names that they match. A plain name is left for the server to judge."""
     globs = [pattern for pattern in patterns if is_glob(pattern)]
-    known = [cluster.name for cluster in client.status(all_users=all_users)] if globs else []
+    known = own_clusters(client, all_users=all_users) if globs else []
     plain = [pattern for pattern in patterns if not is_glob(pattern)]
     return list(dict.fromkeys([*plain, *matching(globs, known)]))
 
@@ -138,7 +149,9 @@ def send(write: Callable[[], Request]) -> Request:
 
 def detach_from(requests: Sequence[Request]) -> None:
     commands = "".join(f"\n  {command_line('api', 'logs', request.id)}" for request in requests)
-    console.on_interrupt = f"Detached. The {requests[0].kind} goes on. To follow it:{commands}"
+    console.on_interrupt = (
+        f"Detached. The {requests[0].kind.replace('_', ' ')} goes on. To follow it:{commands}"
+    )
 
 
 def print_id(request: Request) -> None:

@@ -12,11 +12,12 @@ from skybus._cli.following import show_logs
 from skybus._cli.task_flags import PATH, task_from, task_options
 from skybus._client import Client
 from skybus._errors import UnavailableError
-from skybus._resources import Request, WaitFor
+from skybus._requests import Request
+from skybus._resources import WaitFor
 from skybus._ssh_config import SshFiles
 
 if TYPE_CHECKING:
-    from skybus._plans import LaunchPlan
+    from skybus._plans import LaunchPlan, Plan
 
 OWN_FLAGS_HINT = "If the flag is your command's own, put `--` before the command, or quote it."
 # SkyPilot's flags. The nearest spelling of ours would do something quite different.
@@ -87,7 +88,7 @@ def launch_command(
 
         finish(plan(client), "table")
         return
-    may_pay = yes or _agrees_to_pay(plan, workspace)
+    may_pay = yes or agrees_to_pay(plan, workspace)
     request = session.send(
         lambda: client.launch(
             task,
@@ -106,7 +107,7 @@ def launch_command(
     _see_through(client, request, no_wait=no_wait, detach_run=detach_run)
 
 
-def _agrees_to_pay(plan: Callable[[Client], "LaunchPlan"], workspace: str | None) -> bool:
+def agrees_to_pay(plan: Callable[[Client], "Plan"], workspace: str | None) -> bool:
     """A service that is away holds up no launch: it goes ahead, to free places only."""
     from skybus._cli.plan_view import agree_to_price
 

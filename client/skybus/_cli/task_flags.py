@@ -38,6 +38,7 @@ _OPTIONS = (
     click.option("--image-id", help="Machine image, or docker:IMAGE."),
     click.option("--ports", multiple=True, help="Port or range to open. Repeatable."),
     click.option("--priority", type=int, help="Higher goes first in the queue."),
+    click.option("--max-duration", metavar="TIME", help="End it after running this long: 2h."),
     click.option(
         "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass on yours."
     ),

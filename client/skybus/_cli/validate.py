@@ -1,5 +1,6 @@
 """`validate`."""
 
+import math
 from typing import Any
 
 import click
@@ -44,7 +45,7 @@ def validate_command(
     if output == "json":
         console.json(checked.description | ({"uploads": uploads} if check_paths else {}))
         return
-    console.result(f"{task_file} is valid: {count(len(checked.description['tasks']), 'task')}.")
+    console.result(f"{task_file} is valid: {_summary(checked.description)}.")
     for upload in uploads:
         sent = f"{count(upload['files'], 'file')}, {size(upload['bytes'])}"
         left_out = upload["left_out"]
@@ -52,3 +53,13 @@ def validate_command(
         console.result(f"{upload['path']}: {sent}{rest if left_out else ''}")
         for path, reason in left_out.items() if verbose else ():
             console.result(f"  {harmless(path)}  ({reason})")
+
+
+def _summary(description: dict[str, Any]) -> str:
+    runs = sum(math.prod(map(len, task["matrix"].values())) for task in description["tasks"])
+    summary = count(runs, "task")
+    if limit := description["max_parallel"]:
+        summary += f", {limit} at a time"
+    if schedule := description["schedule"]:
+        summary += f", at '{schedule['cron']}' ({schedule['time_zone']})"
+    return summary

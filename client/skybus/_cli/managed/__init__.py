@@ -1,0 +1,1 @@
+"""`skybus jobs`: managed jobs and pools."""

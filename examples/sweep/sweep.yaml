@@ -1,0 +1,31 @@
+# Gradient descent on Rosenbrock's valley, once for each learning rate and momentum.
+#
+#   skybus jobs pool apply -p warm examples/sweep/pool.yaml
+#   skybus jobs launch -p warm examples/sweep/sweep.yaml
+#   skybus jobs download -n descent --dir results && cat results/*/*/result.txt
+#   skybus jobs pool down warm
+name: descent
+
+matrix:
+  RATE: [0.0001, 0.0003, 0.001]
+  MOMENTUM: [0, 0.5, 0.8, 0.9]
+max_parallel: 4
+
+artifacts: result.txt
+
+run: |
+  python - <<'END'
+  import os
+
+  rate, momentum = float(os.environ["RATE"]), float(os.environ["MOMENTUM"])
+  x, y, dx, dy = -1.0, 1.0, 0.0, 0.0
+  for _ in range(5000):
+      dx = momentum * dx + rate * (2 * (1 - x) + 400 * x * (y - x * x))
+      dy = momentum * dy - rate * 200 * (y - x * x)
+      x, y = x + dx, y + dy
+  loss = (1 - x) ** 2 + 100 * (y - x * x) ** 2
+  result = f"rate {rate:<7} momentum {momentum:<4} loss {loss:.3g}"
+  print(result)
+  with open("result.txt", "w") as file:
+      print(result, file=file)
+  END
