@@ -11,7 +11,7 @@ class SpotHistory:
 
     available: bool = False
     since: float = 0.0
-    """When the present spell was first seen."""
+    """When the present spell or outage was first seen."""
     last_seen: float | None = None
     spells: tuple[float, ...] = ()
     """Lengths of the latest finished spells with spot, oldest first."""
@@ -28,6 +28,10 @@ class SpotHistory:
         if available:
             return SpotHistory(True, at, at, self.spells, _with(self.outages, length))
         return SpotHistory(False, at, at, _with(self.spells, length), self.outages)
+
+    def age(self, at: float) -> float:
+        """How long the present spell or outage has lasted, if it still goes on."""
+        return 0.0 if self.last_seen is None else max(0.0, at - self.since)
 
 
 def _with(lengths: tuple[float, ...], newest: float) -> tuple[float, ...]:
