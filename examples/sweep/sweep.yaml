@@ -2,7 +2,7 @@
 #
 #   skybus jobs pool apply -p warm examples/sweep/pool.yaml
 #   skybus jobs launch -p warm examples/sweep/sweep.yaml
-#   skybus jobs download -n descent --dir results && cat results/*/*/result.txt
+#   skybus jobs download -n descent --dir results && cat results/*/result.txt
 #   skybus jobs pool down warm
 name: descent
 

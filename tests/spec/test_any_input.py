@@ -54,11 +54,23 @@ service:
 name: b
 pool: {min_workers: 1, max_workers: 2}
 """
+MANAGED_SEED = """\
+max_parallel: 2
+schedule: {cron: 0 3 * * *, time_zone: Europe/Berlin}
+---
+matrix: {A: [1, 2], B: x}
+artifacts: [out]
+estimated_duration: 1h
+deadline: 2h
+max_duration: 3h
+checkpoint_interval: 1m
+"""
 
 WORDS = [
     *("", " ", "0", "-1", "1.5", "9" * 400, "1e999", "nan", ".inf", "٣", "0.0000001", "1KB", "no"),
     *("*", "/", ":", "+", "x", "$A", "${S}", "${", "L4:", "80GB+", "a:1:2", "999999999999PB"),
     *("999999999999w", "secrets:S", "s3://b", "[1e999]", '["\\ud800"]', "none", "tpu-", "aws/*"),
+    *("0001-01-01T00:00+09:00", "2031-01-01", "*/0 * * * *", "0 0 L * 5L", "0 0 * * #", "Europe"),
 ]
 words = st.sampled_from(WORDS) | st.text(max_size=6)
 keys = st.sampled_from(["name", "infra", "gpus", "any_of", "url", "path", "labels"]) | words
@@ -88,18 +100,15 @@ def places(node):
             yield from places(node[key])
 
 
-def seed_documents():
-    return list(yaml.load_all(SEED, yaml.CSafeLoader))
+def test_the_seeds_are_valid():
+    assert [len(load(seed).workload.tasks) for seed in (SEED, MANAGED_SEED)] == [2, 1]
 
 
-def test_the_seed_is_valid():
-    assert len(load(SEED).workload.tasks) == 2
-
-
+@pytest.mark.parametrize("seed", [SEED, MANAGED_SEED], ids=["group", "managed"])
 @quick
 @given(st.data())
-def test_any_value_in_any_place(data):
-    documents = seed_documents()
+def test_any_value_in_any_place(seed, data):
+    documents = list(yaml.load_all(seed, yaml.CSafeLoader))
     parent, key = data.draw(st.sampled_from(list(places(documents))))
     parent[key] = data.draw(values)
     check(yaml.dump_all(documents, Dumper=yaml.CSafeDumper))

@@ -78,6 +78,11 @@ def test_a_header_limits_the_job_and_a_task_its_copies(read):
     assert read(text, max_parallel=9).workload.max_parallel == 9
 
 
+def test_a_list_without_brackets_is_warned_about(read):
+    [warning] = read("matrix:\n  A: 1, 2\n  B: '1, 2'").warnings
+    assert warning.startswith("task.yaml:2: matrix.A is one value")
+
+
 def test_a_pool_grows_at_once_and_preempts_only_if_told(read_task):
     pool = read_task("pool: {max_workers: 3}").pool.with_defaults()
     assert (pool.upscale_delay_seconds, pool.preemption_grace_seconds) == (0, None)
@@ -122,6 +127,7 @@ REFUSED = {
     "words": (ESTIMATED + "deadline: tomorrow", {}, "neither a duration nor a moment"),
     "a moment each day": (ESTIMATED + BERLIN, {"deadline": MOMENT}, "cannot suit a schedule"),
     "seconds too": ("schedule: 0 0 3 * * *", {}, ":1: schedule: '0 0 3 * * *' is not five cron"),
+    "unquoted": ("schedule: */5 * * * *", {}, "as a glob or cron may, needs quotes"),
     "no such hour": ("schedule: 0 25 * * *", {}, "has a bad hour"),
     "never": ("schedule: 0 0 */30 2 1#2", {}, "never comes"),
     "a bad flag": ("run: x", {"schedule": "soon"}, "--schedule: 'soon' is not five cron fields"),

@@ -25,6 +25,7 @@ _QUOTE_IT = "If this is text, put it in quotes."
 _SYNTAX_HINTS = {
     "mapping values": "Check the indentation; text that holds ': ' needs quotes or a '|' block.",
     "cannot start any token": _QUOTE_IT,
+    "alphabetic or numeric": "Text that starts with * or &, as a glob or cron may, needs quotes.",
     "expected ':'": "Write 'key: value', with a space, and indent every line of a '|' block.",
     "escape": "Use single quotes around text with backslashes.",
     "end of stream": "Close the quote.",

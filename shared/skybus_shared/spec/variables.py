@@ -15,7 +15,7 @@ from skybus_shared.spec.overrides import Overrides, flag
 from skybus_shared.spec.reader import spelling
 from skybus_shared.spec.report import Report
 from skybus_shared.spec.task import ManagedSecret
-from skybus_shared.spec.tree import Map, Mark, Seq
+from skybus_shared.spec.tree import Bare, Map, Mark, Seq
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _USE = re.compile(rf"\$(?:({_NAME})|\{{({_NAME})(?::-([^${{}}]*))?\}})")
@@ -123,6 +123,9 @@ def _read_matrix(document: Map, overrides: Overrides, found: Variables, report: 
         if found.is_secret(name):
             report.refuse(mark, f"{key}: this is a secret's name", "Rename one of them.", key)
             continue
+        if isinstance(given, Bare) and "," in given:
+            hint = "For several, put them in [brackets]; for one, in quotes."
+            report.warn(mark, f"{key} is one value, commas and all", hint)
         if not values:
             report.refuse(mark, f"{key} has no values", "Write, say, [1, 2, 4].", key)
         for value, at in zip(values, values.marks, strict=True):

@@ -95,7 +95,7 @@ def retry_command(
 
     def outcome(request: Request) -> str:
         job = request.managed_job
-        again = count(job.tasks.total - job.tasks.succeeded, "task")
+        again = count(job.tasks.pending, "task")
         follow = session.command_line("jobs", "logs", job.id)
         return f"Job {job.id} runs {again} again. To follow it: {follow}"
 

@@ -1,7 +1,6 @@
 """`jobs download`."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import click
 
 from skybus._cli import session
 from skybus._cli.console import console
+from skybus._cli.managed import words
 from skybus._cli.managed.choosing import choose, job_and_task
 from skybus._errors import LocalFileError, NotFoundError
 from skybus._managed import ManagedTask
@@ -44,13 +44,10 @@ def download_command(
     part = f"-task-{tasks[0].index}" if named is not None and job.tasks.total > 1 else ""
     folder = (folder or Path(f"job-{job.id}{part}-{kind}")).expanduser()
     files = 0
-    for task, inside in zip(tasks, _folders(tasks), strict=True):
-        for path in (folder / each for each in (inside, *inside.parents) if each.parts):
-            if path.is_symlink():
-                raise LocalFileError(f"{path} is in the way: it is not a real folder.")
+    for task, inside in zip(tasks, _folders(tasks, folder), strict=True):
         if task.attempts:
             options = {"checkpoint": checkpoint, "overwrite": overwrite}
-            files += len(client.jobs.download(job.id, task.index, to=folder / inside, **options))
+            files += len(client.jobs.download(job.id, task.index, to=inside, **options))
     if not files:
         hint = "A task saves the paths that it lists under `artifacts`, when it ends."
         if checkpoint:
@@ -60,15 +57,12 @@ def download_command(
     console.result(str(folder))
 
 
-def _folders(tasks: Sequence[ManagedTask]) -> Iterator[Path]:
-    """As in $SKYBUS_INPUTS_DIR: by name, and then by number among the copies of a swept task."""
+def _folders(tasks: Sequence[ManagedTask], folder: Path) -> Iterator[Path]:
     if len(tasks) == 1:
-        yield Path()
+        yield folder
         return
-    copies, seen = Counter(task.name for task in tasks), Counter[str]()
-    for task in tasks:
-        if not task.name or not re.fullmatch(r"\w[\w.-]*", task.name):
-            yield Path(f"task-{task.index}")
-        else:
-            yield Path(task.name, str(seen[task.name]) if copies[task.name] > 1 else "")
-            seen[task.name] += 1
+    for index, label in words.labels(tasks).items():
+        inside = folder / (label if re.fullmatch(r"\w[\w.-]*", label) else str(index))
+        if inside.is_symlink():
+            raise LocalFileError(f"{inside} is in the way: it is not a real folder.")
+        yield inside
