@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from skybus_shared import accelerators
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import Cluster
-from skybus_shared.contracts.placement import Machine
+from skybus_shared.contracts.placement import Demand, Machine
 from skybus_shared.spec import Resources, TaskConfig, gpu_memory_request
 
 # Without one of these the task would be a different task, so a machine that lacks it does not fit.
@@ -66,7 +66,7 @@ def choose_for(cluster: Cluster, alternatives: Sequence[Resources], num_nodes: i
         causes.append(f"it has {cluster.num_nodes} of the {num_nodes} nodes that the task needs")
     elif cluster.machine:
         for wanted in alternatives:
-            cause = mismatch(wanted, cluster.machine) or _other_image(wanted, cluster.machine)
+            cause = mismatch(wanted, cluster.machine) or other_image(wanted, cluster.machine)
             if cause is None:
                 return wanted
             causes.append(cause)
@@ -74,7 +74,7 @@ def choose_for(cluster: Cluster, alternatives: Sequence[Resources], num_nodes: i
     raise Refusal("conflict", detail, hint)
 
 
-def _other_image(wanted: Resources, machine: Machine) -> str | None:
+def other_image(wanted: Resources, machine: Machine) -> str | None:
     image = wanted.container_image(machine.region)
     if image in (None, machine.image):
         return None
@@ -123,6 +123,16 @@ def spell_price(dollars: float) -> str:
 def spell_machine(machine: Machine) -> str:
     kind = machine.instance_type, spell_accelerators(machine.accelerators)
     return ", ".join(filter(None, (spell_place(machine), *kind, "spot" * machine.use_spot)))
+
+
+def spell_demand(demand: Demand) -> str:
+    def spell(wanted: Resources) -> str:
+        size = spell_accelerators(wanted.accelerators) or wanted.instance_type
+        size = size or f"CPU{f':{wanted.cpus}' if wanted.cpus else ''}"
+        return size + ", spot" * wanted.use_spot
+
+    kinds = list(dict.fromkeys(map(spell, demand.resources)))
+    return f"{demand.num_nodes}x({' | '.join(kinds[:3])}{' | ...' * (len(kinds) > 3)})"
 
 
 def summarise(causes: Sequence[str], most: int = 4) -> str:

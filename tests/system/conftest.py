@@ -1,6 +1,7 @@
 import pytest
 
 from tests.system.deployment import CONFIG, SERVICES, Deployment
+from tests.system.managing import Managing
 from tests.system.receiver import trace_receiver
 
 
@@ -31,3 +32,12 @@ def bus(_separate_services, tmp_path, monkeypatch):
     assert not list(deployment.home.providers.glob("local/*"))
     assert not deployment.node_homes()
     assert not deployment.stream("SKYBUS_DEAD_LETTERS")
+
+
+@pytest.fixture
+def jobs(bus):
+    bus.configure(sim={"enabled": True})
+    yield Managing(bus)
+    bus.start(*SERVICES)
+    Managing(bus).clear()
+    assert not bus.machines()

@@ -98,15 +98,18 @@ class Deployment:
             self._listeners[name] = socket.create_server(("127.0.0.1", 0))
         return f"http://127.0.0.1:{self._listeners[name].getsockname()[1]}"
 
-    def spawn(self, name, services=None, program=("-m", "skybus", "run")):
+    def spawn(self, name, services=None, program=("-m", "skybus", "run"), listener=None, **more):
         """`name` names the process, and is the service that it runs unless `services` are given."""
         services = self._services.setdefault(name, services or [name])
+        if listener:
+            self._listeners[name] = self._listeners[listener]
         self.url(name)
         descriptor = self._listeners[name].fileno()
         environ = {
             **select(os.environ, (*HOST_VARIABLES, "HOME")),
             **self.backends.environment(),
             **self._extra,
+            **more,
             "PYTHONPATH": str(Path(__file__).parent / "plugin"),
             "SKYBUS_HOME": str(self.home.root),
             "SKYBUS_LISTEN": f"fd://{descriptor}",

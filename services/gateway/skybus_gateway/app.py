@@ -13,9 +13,12 @@ from skybus_gateway.api import (
     inventory,
     jobs,
     logs,
+    managed,
     plans,
+    pools,
     problems,
     requests,
+    saves,
     server,
     ssh,
     tunnels,
@@ -27,7 +30,8 @@ from skybus_gateway.identity import Identity
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
 from skybus_shared.contracts.jobs import JobEvent
-from skybus_shared.contracts.requests import AnswerRequest, RevealSecrets
+from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets, RevealSecrets
+from skybus_shared.runtime.config import Config, live_config
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
 
@@ -38,12 +42,14 @@ def build_app(settings: Settings) -> Service:
 
     service.handle(AnswerRequest, handlers.answer_request)
     service.handle(JobEvent, handlers.note_job)
+    service.handle(ForgetSecrets, handlers.forget_secrets)
 
     service.answer_from_database(RevealSecrets, vault.reveal)
 
     service.every(line.OVERDUE.total_seconds(), "lines", partial(line.mend, service))
 
-    service.api = _build_api(Gateway(service, Identity(settings), vault, Uploads(service)))
+    config = live_config(settings.home.config_file, Config)
+    service.api = _build_api(Gateway(service, Identity(settings), vault, Uploads(service), config))
     return service
 
 
@@ -79,6 +85,9 @@ def _build_api(gateway: Gateway) -> FastAPI:
         clusters,
         jobs,
         logs,
+        managed,
+        saves,
+        pools,
         requests,
         plans,
         catalog,

@@ -1,12 +1,12 @@
-"""Reads a job's logs from a position, and follows them until the job has ended."""
+"""Reads an attempt's logs from a position, and follows them until it has ended."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from skybus_shared.contracts.base import Owned, Refusal
-from skybus_shared.contracts.jobs import JOB_SIGNAL, GetJob, Job
+from skybus_shared.contracts.base import Model, Owned
 from skybus_shared.contracts.logs import LOG_SIGNAL, FindTail, LogPage, ReadLogs
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.waiting import woken
@@ -30,54 +30,74 @@ class Gap:
     rank: int
 
 
-@dataclass(frozen=True)
-class End:
-    job: Job
-
-
 class Idle:
     """Nothing new for now."""
 
 
-Record = Job | Output | Gap | Idle | End
+@dataclass(frozen=True)
+class State:
+    """What the log is of, as it now stands."""
+
+    kind: Literal["job", "task", "attempt"]
+    value: Model
+    is_last: bool = False
+
+
+Record = State | Output | Gap | Idle
+
+
+@dataclass(frozen=True)
+class Source:
+    """One attempt's logs."""
+
+    job_uid: str
+    attempt: int
+    ranks: Sequence[int]
+    ended: bool
+    state: State | None = None
 
 
 class Follower:
+    """`look` says how the source now stands, and is asked on each `signal`."""
+
     def __init__(
-        self, bus: Bus, caller: Owned, job: Job, *, rank: int | None, cursor: str | None
+        self,
+        bus: Bus,
+        caller: Owned,
+        source: Source,
+        look: Callable[[], Awaitable[Source]],
+        signal: tuple[str, str],
+        *,
+        rank: int | None = None,
+        cursor: str | None = None,
     ) -> None:
+        self.source = source
         self._bus = bus
-        self._caller = caller.ownership()
-        self._job = job
+        self._address = {**caller.ownership(), "job_uid": source.job_uid}
+        self._look, self._signal = look, signal
         self._rank = rank
         self._offsets = dict(enumerate(map(int, cursor.split(".")))) if cursor else {}
-        if rank is not None and rank >= (ranks := max(job.ranks, job.num_nodes)):
-            hint = f"Its ranks are 0 to {ranks - 1}."
-            raise Refusal("not-found", f"Job {job.id} has no rank {rank}.", hint)
 
     async def skip_to_tail(self, lines: int) -> None:
-        query = FindTail(
-            **self._caller, job_uid=self._job.uid, attempt=self._job.attempt, lines=lines
-        )
-        self._offsets = (await self._bus.ask(query)).offsets
+        self._offsets = await self._find_tail(lines)
 
     async def records(self, *, follow: bool) -> AsyncGenerator[Record, None]:
         news = asyncio.Event()
         async with (
-            self._bus.watching(JOB_SIGNAL, self._job.uid, news) as job_changed,
-            self._bus.watching(LOG_SIGNAL, self._job.uid, news),
+            self._bus.watching(*self._signal, news) as changed,
+            self._bus.watching(LOG_SIGNAL, self.source.job_uid, news),
         ):
-            yield self._job
             # Without `follow`, stop at today's end, however fast the job goes on writing.
-            limits = None if follow or self._job.status.is_final else await self._sizes()
+            limits = None if follow or self.source.ended else await self._find_tail(0)
             if follow:
-                job_changed.set()  # It may have changed before we were watching.
+                changed.set()  # It may have changed before we were watching.
             quiet_since, said_idle = time.monotonic(), True
             while True:
-                if job_changed.is_set() and follow:
-                    job_changed.clear()
-                    if await self._refresh_job():
-                        yield self._job
+                if changed.is_set() and follow and not self.source.ended:
+                    changed.clear()
+                    known, self.source = self.source, await self._look()
+                    if self.source.state and self.source.state != known.state:
+                        yield self.source.state
                 page = await self._read()
                 for rank, offset in page.skipped.items():
                     self._offsets[rank] = offset
@@ -92,47 +112,37 @@ class Follower:
                 if page.more:
                     continue
                 quiet = time.monotonic() - quiet_since
-                complete = self._job.status.is_final and set(self._ranks()) <= set(page.closed)
+                complete = self.source.ended and set(self._ranks()) <= set(page.closed)
                 if complete or (not follow and quiet > _CLOSE_SECONDS):
                     break
                 if not await woken(
                     news, _LOOK_AGAIN_SECONDS if said_idle and follow else _PAUSE_SECONDS
                 ):
-                    job_changed.set()
+                    changed.set()
                     if not said_idle or quiet > _KEEP_ALIVE_SECONDS:
                         quiet_since, said_idle = time.monotonic(), True
                         yield Idle()
         for rank in page.cut_short:
             yield Gap(rank)
-        yield End(self._job)
 
     def _ranks(self) -> list[int]:
-        return [rank for rank in range(self._job.ranks) if self._rank in (None, rank)]
+        return [rank for rank in self.source.ranks if self._rank in (None, rank)]
 
-    async def _refresh_job(self) -> bool:
-        known = self._job
-        if not known.status.is_final:
-            query = GetJob(**self._caller, cluster_name=known.cluster, id=known.id, uid=known.uid)
-            self._job = await self._bus.ask(query)
-        return self._job != known
-
-    async def _sizes(self) -> dict[int, int]:
-        query = FindTail(**self._caller, job_uid=self._job.uid, attempt=self._job.attempt, lines=0)
-        return (await self._bus.ask(query)).offsets
+    async def _find_tail(self, lines: int) -> dict[int, int]:
+        query = self._address | {"attempt": self.source.attempt, "lines": lines}
+        return (await self._bus.ask(FindTail.model_validate(query))).offsets
 
     async def _read(self) -> LogPage:
         offsets = {rank: self._offsets.get(rank, 0) for rank in self._ranks()}
         if not offsets:
             return LogPage(spans=[], more=False, closed=[], cut_short=[])
-        job = self._job
-        return await self._bus.ask(
-            ReadLogs(**self._caller, job_uid=job.uid, attempt=job.attempt, offsets=offsets)
-        )
+        query = self._address | {"attempt": self.source.attempt, "offsets": offsets}
+        return await self._bus.ask(ReadLogs.model_validate(query))
 
     def _advance(self, page: LogPage) -> list[Output]:
         outputs = []
         for span in page.spans:
             self._offsets[span.rank] = span.offset + len(span.data)
-            cursor = ".".join(str(self._offsets.get(rank, 0)) for rank in range(self._job.ranks))
+            cursor = ".".join(str(self._offsets.get(rank, 0)) for rank in self.source.ranks)
             outputs.append(Output(span.rank, span.offset, span.data, cursor))
         return outputs

@@ -7,7 +7,7 @@ from skybus_gateway.records import Request, RequestStatus, Route
 from skybus_shared.contracts.base import Command, Refusal, new_id, now
 from skybus_shared.contracts.clusters import ExpectJob, WithdrawLaunch
 from skybus_shared.contracts.jobs import CancelJobs, JobEvent, SubmitJob, WithdrawJob
-from skybus_shared.contracts.requests import AnswerRequest
+from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets
 from skybus_shared.runtime.transaction import Transaction
 
 MAX_PROGRESS_NOTES = 500  # The provisioning log has the rest.
@@ -22,17 +22,17 @@ async def begin_request(
     tx: Transaction, request: Request, command: Command, command_id: str
 ) -> None:
     if isinstance(command, SubmitJob):
-        tx.send(ExpectJob(**request.ownership(), name=request.cluster_name, job_uid=command.uid))
+        tx.send(ExpectJob(**request.ownership(), name=command.cluster_name, job_uid=command.uid))
     elif isinstance(command, CancelJobs) and (command.all or command.all_users):
-        await _cancel_held_jobs(tx, request, all_users=command.all_users)
+        await _cancel_held_jobs(tx, request, command)
     await line.join(tx, request, command, command_id)
 
 
-async def _cancel_held_jobs(tx: Transaction, cancel: Request, *, all_users: bool) -> None:
+async def _cancel_held_jobs(tx: Transaction, cancel: Request, command: CancelJobs) -> None:
     """Those of launches that still wait for the cluster, which the job-controller cannot see."""
     warnings = []
-    for launch, route in await store.lock_launches(tx.db, cancel.workspace, cancel.cluster_name):
-        if route.held_job and (all_users or launch.owner == cancel.owner):
+    for launch, route in await store.lock_launches(tx.db, cancel.workspace, command.cluster_name):
+        if route.held_job and (command.all_users or launch.owner == cancel.owner):
             job = route.held_job.model_copy(update={"cancelled": f"cancelled by {cancel.owner}"})
             await store.change(tx, launch, route=route.model_copy(update={"held_job": job}))
             warnings.append(f"Request {launch.id} goes on starting the cluster, without its job.")
@@ -60,6 +60,7 @@ async def _advance(
     tx: Transaction, request: Request, route: Route, answer: AnswerRequest
 ) -> dict[str, Any]:
     changes: dict[str, Any] = {"status": RequestStatus.RUNNING, "jobs": answer.jobs}
+    changes |= {"managed_jobs": answer.managed_jobs, "pool": answer.pool}
     if request.status is RequestStatus.PENDING or answer.done:
         await line.leave(tx, request.id)
     cluster = answer.cluster
@@ -95,7 +96,8 @@ async def cancel_request(tx: Transaction, request_id: str) -> None:
             "conflict", f"Request {request.id} has already ended: {request.status}.", hint
         )
     if request.kind not in ("launch", "exec", "start"):
-        raise Refusal("conflict", f"A {request.kind} request cannot be taken back.")
+        hint = "`skybus jobs cancel` ends its job." if request.kind == "jobs_launch" else None
+        raise Refusal("conflict", f"A {request.kind} request cannot be taken back.", hint)
     was_sent = await line.leave(tx, request.id)
     await _withdraw(tx, request, route)
     warnings = request.warnings + ([_MAY_START] if was_sent and route.job_command_id else [])
@@ -104,16 +106,16 @@ async def cancel_request(tx: Transaction, request_id: str) -> None:
 
 
 async def _withdraw(tx: Transaction, request: Request, route: Route) -> None:
+    name = request.cluster_name or ""
     if route.cluster_command_id and request.kind in ("launch", "start"):
         withdrawal = WithdrawLaunch(
             **request.ownership(),
-            name=request.cluster_name,
+            name=name,
             withdrawn_request=request.id,
             command_id=route.cluster_command_id,
         )
         tx.send(withdrawal)
     if route.job_uid:
-        name = request.cluster_name
         tx.send(ExpectJob(**request.ownership(), name=name, job_uid=route.job_uid, withdrawn=True))
         if route.job_command_id:
             tx.send(
@@ -121,7 +123,8 @@ async def _withdraw(tx: Transaction, request: Request, route: Route) -> None:
                     **request.ownership(), command_id=route.job_command_id, uid=route.job_uid
                 )
             )
-        await vault.forget(tx.db, route.job_uid)
+    if route.secrets_id:
+        await vault.forget(tx.db, route.secrets_id)
 
 
 def _ended(status: RequestStatus, route: Route) -> dict[str, Any]:
@@ -132,3 +135,7 @@ def _ended(status: RequestStatus, route: Route) -> dict[str, Any]:
 async def note_job(tx: Transaction, event: JobEvent) -> None:
     if event.data.status.is_final:
         await vault.forget(tx.db, event.data.uid)
+
+
+async def forget_secrets(tx: Transaction, command: ForgetSecrets) -> None:
+    await vault.forget(tx.db, command.secrets_id)

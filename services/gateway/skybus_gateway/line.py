@@ -2,6 +2,7 @@
 
 On the bus a message can overtake another, and a late `down` would end the cluster of the next
 launch. Each service has a line of its own, so that one that is away holds up no other.
+A workspace's managed jobs and pools share one.
 """
 
 from datetime import timedelta
@@ -45,7 +46,7 @@ async def join(tx: Transaction, request: Request, command: Command, command_id: 
     """Sends the command now, or when its turn comes."""
     line = {
         "workspace": request.workspace,
-        "cluster_name": request.cluster_name,
+        "cluster_name": request.cluster_name or "",
         "service": command.service,
     }
     message = {

@@ -9,9 +9,24 @@ from pydantic import Field
 from skybus_shared.contracts.base import Model, Owned, Problem
 from skybus_shared.contracts.clusters import Cluster, Note
 from skybus_shared.contracts.jobs import Job, SubmitJob
+from skybus_shared.contracts.managed import ManagedJob
+from skybus_shared.contracts.pools import Pool
 
 REQUEST_SIGNAL = "request"  # Keyed by a request's id.
-Kind = Literal["launch", "exec", "start", "stop", "down", "autostop", "cancel"]
+Kind = Literal[
+    "launch",
+    "exec",
+    "start",
+    "stop",
+    "down",
+    "autostop",
+    "cancel",
+    "jobs_launch",
+    "jobs_cancel",
+    "jobs_retry",
+    "pool_apply",
+    "pool_down",
+]
 
 
 class RequestStatus(StrEnum):
@@ -27,12 +42,14 @@ class Request(Owned):
     kind: Kind
     status: RequestStatus
     version: int
-    cluster_name: str
+    cluster_name: str | None = Field(description="None for managed jobs and pools.")
     reason: str | None = Field(description="What it is waiting for.")
     progress: list[Note]
     warnings: list[str]
     cluster: Cluster | None
     jobs: list[Job] = Field(description="The job it submitted, or those it cancelled.")
+    managed_jobs: list[ManagedJob] = []
+    pool: Pool | None = None
     error: Problem | None
     trace_id: str | None
     created_at: datetime
@@ -45,4 +62,5 @@ class Route(Model):
     cluster_command_id: str | None = None
     job_command_id: str | None = None  # Set once the job is sent.
     job_uid: str | None = None
+    secrets_id: str | None = None
     held_job: SubmitJob | None = None  # Sent once the cluster is up.

@@ -8,13 +8,14 @@ from skybus_shared.contracts.base import Owned, Refusal, new_id
 from skybus_shared.contracts.clusters import (
     MAX_IDLE_MINUTES,
     AutostopRule,
+    Hooks,
     RegistryAccount,
     WaitFor,
 )
 from skybus_shared.contracts.jobs import SubmitJob
 from skybus_shared.contracts.placement import Demand
 from skybus_shared.link.images import LOGIN_VARIABLES
-from skybus_shared.spec import Autostop, GitWorkdir, Task
+from skybus_shared.spec import Autostop, GitWorkdir, Hook, Task
 
 WORKDIR = "~/sky_workdir"
 
@@ -30,6 +31,26 @@ def job_for(
 ) -> SubmitJob | None:
     """None if there is nothing to do on the nodes."""
     uid = new_id()
+    program = program_for(task, uid, uploads, launching=launching, with_setup=with_setup)
+    if not (program.prepares or program.run):
+        return None
+    return SubmitJob(
+        **caller.ownership(),
+        uid=uid,
+        name=task.name,
+        cluster_name=cluster_name,
+        cluster=None,
+        resources=task.resources,
+        num_nodes=task.num_nodes,
+        priority=priority_of(task),
+        program=program,
+        sets_up=launching,
+    )
+
+
+def program_for(
+    task: Task, secrets_id: str, uploads: Mapping[str, str], *, launching: bool, with_setup: bool
+) -> Program:
     files: list[Upload | Checkout] = []
     if isinstance(task.workdir, GitWorkdir):
         files.append(Checkout(url=task.workdir.url, ref=task.workdir.ref, destination=WORKDIR))
@@ -41,27 +62,30 @@ def job_for(
             files.append(_upload(str(source), destination, uploads))
     # Only a job can hold secrets, so a launch with a registry's password always makes one.
     idle_setup = "true" if launching and _signs_in(task) and not task.run else None
-    program = Program(
+    return Program(
         files=files,
         setup=(task.setup if with_setup else None) or idle_setup,
         run=task.run,
         envs=task.envs,
-        secrets_id=uid if task.secrets else None,
+        secrets_id=secrets_id if task.secrets else None,
+        secret_names=task.secrets,
+        max_seconds=task.max_duration,
     )
-    if not (program.prepares or program.run):
+
+
+def priority_of(task: Task) -> int:
+    return next((r.priority for r in task.resources if r.priority is not None), 0)
+
+
+def hooks_of(task: Task, secrets_id: str | None) -> Hooks | None:
+    scripts = list(task.config.hooks) if task.config else []
+    rule = next((r.autostop for r in task.resources if r.autostop is not None), None)
+    if rule and rule.hook:
+        scripts.append(Hook(run=rule.hook, events=["stop", "down"], timeout=rule.hook_timeout))
+    if not scripts:
         return None
-    return SubmitJob(
-        **caller.ownership(),
-        uid=uid,
-        name=task.name,
-        cluster_name=cluster_name,
-        cluster=None,
-        resources=task.resources,
-        num_nodes=task.num_nodes,
-        priority=next((r.priority for r in task.resources if r.priority is not None), 0),
-        program=program,
-        sets_up=launching,
-    )
+    secrets_id = secrets_id if task.secrets else None
+    return Hooks(scripts=scripts, envs=task.envs, secrets_id=secrets_id, secret_names=task.secrets)
 
 
 def demand_of(task: Task, autostop: AutostopRule | Literal[False] | None) -> Demand:
@@ -77,11 +101,11 @@ def demand_of(task: Task, autostop: AutostopRule | Literal[False] | None) -> Dem
     )
 
 
-def registry_account(task: Task, job: SubmitJob | None) -> RegistryAccount | None:
-    if not (job and _signs_in(task)):
+def registry_account(task: Task, secrets_id: str | None) -> RegistryAccount | None:
+    if not (secrets_id and _signs_in(task)):
         return None
     envs = {name: task.envs[name] for name in LOGIN_VARIABLES if name in task.envs}
-    return RegistryAccount(envs=envs, secrets_id=job.uid)
+    return RegistryAccount(envs=envs, secrets_id=secrets_id)
 
 
 def _signs_in(task: Task) -> bool:

@@ -4,18 +4,30 @@ Which `resources` and `config` take effect depends on the machine: `skybus_share
 """
 
 from collections.abc import Iterator
+from typing import Literal
 
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.spec import Task, Workload, is_url
 
-# The task runs as its author meant without these.
-_WITHOUT_EFFECT = {
-    "service": "the task runs once, as a plain job",
-    "pool": "the task runs once, as a plain job",
-    "event_callback": "it is for managed jobs",
-    "api_server_access": "jobs are given no token",
-    "file_mounts_mapping": "write file_mounts instead",
+Use = Literal["launch", "exec", "managed", "pooled", "worker"]  # `pooled` is a job in a pool.
+
+_MANAGED = "it is for `skybus jobs launch`", ("managed", "pooled")
+# The task runs as its author meant without these. Each has why, and the uses that do heed it.
+_WITHOUT_EFFECT: dict[str, tuple[str, tuple[str, ...]]] = {
+    "service": ("the task runs once, as a plain job", ()),
+    "pool": ("it is for `skybus jobs pool apply`", ("worker", "pooled")),
+    "api_server_access": ("jobs are given no token", ()),
+    "file_mounts_mapping": ("write file_mounts instead", ()),
+    "run": ("a pool's jobs bring their own", ("launch", "exec", "managed", "pooled")),
+    "deadline": ("it is for a managed job with its own cluster", ("managed",)),
+    **dict.fromkeys(
+        ("event_callback", "artifacts", "checkpoint_interval", "max_parallel"), _MANAGED
+    ),
 }
+_SET_FOR_MANAGED = (
+    *("MANAGED_JOB_ID", "TASK_IDS", "JOB_RANK", "NUM_JOBS", "ATTEMPT", "JOBGROUP_NAME"),
+    *("CHECKPOINT_DIR", "INPUTS_DIR"),
+)
 _SET_FOR_THE_JOB = (
     *("NODE_RANK", "NODE_IPS", "NUM_NODES", "NUM_GPUS_PER_NODE", "SETUP_NODE_RANK"),
     *("SETUP_NODE_IPS", "SETUP_NUM_GPUS_PER_NODE", "TASK_ID", "CLUSTER_INFO", "USER"),
@@ -36,12 +48,18 @@ def only_task(workload: Workload) -> Task:
     if workload.kind != "task":
         kind = workload.kind.replace("_", " ")
         detail = f"The file is a {kind} of {len(workload.tasks)} tasks, and a cluster takes one."
-        raise Refusal("unsupported", detail, "Put each task in its own file.")
+        raise Refusal("unsupported", detail, "`skybus jobs launch` runs it.")
+    if workload.schedule or workload.tasks[0].matrix:
+        key = "schedule" if workload.schedule else "matrix"
+        raise Refusal(
+            "unsupported", f"Only a managed job can have a {key}.", "Use `skybus jobs launch`."
+        )
     return workload.tasks[0]
 
 
-def check(task: Task, workspace: str, *, launching: bool) -> list[str]:
+def check(task: Task, workspace: str, use: Use) -> list[str]:
     """Returns warnings. Refuses a task that would not do its work without the setting."""
+    launching = use not in ("exec", "pooled")
     if missing := list(_missing(task, launching=launching)):
         detail = f"This server cannot provide {'; '.join(missing)}."
         raise Refusal("unsupported", detail, "Remove that, or fetch the data in `setup`.")
@@ -53,7 +71,7 @@ def check(task: Task, workspace: str, *, launching: bool) -> list[str]:
     if named and named != workspace:
         detail = f"config.active_workspace is {named}, but this request is in {workspace}."
         raise Refusal("invalid", detail, f"Pass `--workspace {named}`.")
-    return [*_ignored(task), *([] if launching else _skipped_by_exec(task))]
+    return [*_ignored(task, use), *([] if launching else _skipped(task, use))]
 
 
 def _missing(task: Task, *, launching: bool) -> Iterator[str]:
@@ -68,30 +86,34 @@ def _missing(task: Task, *, launching: bool) -> Iterator[str]:
             yield "volume_mounts"
 
 
-def _ignored(task: Task) -> Iterator[str]:
-    for key, why in _WITHOUT_EFFECT.items():
-        if getattr(task, key):
+def _ignored(task: Task, use: Use) -> Iterator[str]:
+    is_managed = use in ("managed", "pooled")
+    for key, (why, heeded_by) in _WITHOUT_EFFECT.items():
+        if getattr(task, key) and use not in heeded_by:
             yield f"{key} has no effect: {why}."
-    if any(wanted.job_recovery for wanted in task.resources):
+    if not is_managed and any(wanted.job_recovery for wanted in task.resources):
         yield "resources.job_recovery has no effect: it is for managed jobs."
-    if any(w.autostop and (w.autostop.hook or w.autostop.hook_timeout) for w in task.resources):
-        yield "resources.autostop.hook has no effect: hooks are not run."
+    if use in ("managed", "worker") and any(wanted.autostop for wanted in task.resources):
+        yield "resources.autostop has no effect but its hook: the cluster ends with its work."
     for key in "autostop", "priority":
         if len({getattr(wanted, key) for wanted in task.resources}) > 1:
             yield f"resources.{key} differs between alternatives: the first one given applies."
-    if task.config and task.config.hooks:
-        yield "config.hooks has no effect: hooks are not run."
-    for name in sorted(RESERVED_VARIABLES & {*task.envs, *task.secrets}):
+    own = {p + name for p in ("SKYPILOT_", "SKYBUS_") for name in _SET_FOR_MANAGED if is_managed}
+    for name in sorted((RESERVED_VARIABLES | own) & {*task.envs, *task.secrets, *task.matrix}):
         yield f"envs.{name} has no effect: Skybus sets that variable for each job."
     for name in sorted(_SET_BY_BASH & {*task.envs, *task.secrets}):
         yield f"envs.{name} has no effect: bash sets that variable itself."
 
 
-def _skipped_by_exec(task: Task) -> list[str]:
+def _skipped(task: Task, use: Use) -> list[str]:
     skipped = [
         key for key in ("setup", "file_mounts", "volumes", "volume_mounts") if getattr(task, key)
     ]
     if any(wanted.autostop is not None for wanted in task.resources):
         skipped.append("resources.autostop")
     skipped += task.config.written() if task.config else []
+    skipped += ["config.hooks"] if task.config and task.config.hooks else []
+    if use == "pooled":  # A file with `pool` serves both, so nothing of it is lost.
+        why = f"A job in a pool skips {', '.join(skipped)}; put that in the pool's file."
+        return [why] if skipped and not task.pool else []
     return [f"exec skips {', '.join(skipped)}; launch applies that."] if skipped else []

@@ -6,6 +6,8 @@ from skybus_gateway.records import RequestStatus, Route
 from skybus_shared.contracts.base import Problem
 from skybus_shared.contracts.clusters import Cluster, Note
 from skybus_shared.contracts.jobs import Job
+from skybus_shared.contracts.managed import ManagedJob
+from skybus_shared.contracts.pools import Pool
 from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
 
 metadata = sa.MetaData()
@@ -21,12 +23,14 @@ requests = sa.Table(
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("status", named(RequestStatus), nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
-    sa.Column("cluster_name", sa.Text, nullable=False),
+    sa.Column("cluster_name", sa.Text),
     sa.Column("reason", sa.Text),
     sa.Column("progress", Json(list[Note]), nullable=False),
     sa.Column("warnings", Json(list[str]), nullable=False),
     sa.Column("cluster", Json(Cluster)),
     sa.Column("jobs", Json(list[Job]), nullable=False),
+    sa.Column("managed_jobs", Json(list[ManagedJob]), nullable=False),
+    sa.Column("pool", Json(Pool)),
     sa.Column("error", Json(Problem)),
     sa.Column("trace_id", sa.Text),
     sa.Column("created_at", TIME, nullable=False),
@@ -58,7 +62,7 @@ commands = sa.Table(
     sa.Index("ix_commands_line", "workspace", "cluster_name", "service", "sequence"),
 )
 
-# The secrets of one job, under its uid, until it ends.
+# The secrets of one job, under its uid, or of one revision of a pool, until that is over.
 secrets = sa.Table(
     "secrets",
     metadata,

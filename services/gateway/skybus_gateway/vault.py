@@ -21,7 +21,7 @@ from skybus_shared.runtime.settings import Settings
 
 MAX_SECRET_BYTES = 256 * 1024  # For one task, in all.
 _NONCE_BYTES = 12
-_FORGET = sa.delete(secrets).filter_by(id=sa.bindparam("job_uid"))
+_FORGET = sa.delete(secrets).filter_by(id=sa.bindparam("secrets_id"))
 
 
 class Vault:
@@ -41,15 +41,15 @@ class Vault:
         return hmac.new(self._fingerprint_key, content, hashlib.sha256).hexdigest()
 
     async def keep(
-        self, db: AsyncConnection, caller: Owned, job_uid: str, values: Mapping[str, SecretStr]
+        self, db: AsyncConnection, caller: Owned, secrets_id: str, values: Mapping[str, SecretStr]
     ) -> None:
         plain = json.dumps({name: value.get_secret_value() for name, value in values.items()})
         if len(plain) > MAX_SECRET_BYTES:
             detail = f"The task's secrets are over the limit of {MAX_SECRET_BYTES // 1024} KiB."
             raise Refusal("too-large", detail)
         nonce = os.urandom(_NONCE_BYTES)
-        ciphertext = nonce + self._cipher.encrypt(nonce, plain.encode(), job_uid.encode())
-        row = {**caller.ownership(), "id": job_uid, "ciphertext": ciphertext}
+        ciphertext = nonce + self._cipher.encrypt(nonce, plain.encode(), secrets_id.encode())
+        row = {**caller.ownership(), "id": secrets_id, "ciphertext": ciphertext}
         await db.execute(sa.insert(secrets), row)
 
     async def reveal(self, db: AsyncConnection, query: RevealSecrets) -> SealedSecrets:
@@ -65,5 +65,5 @@ class Vault:
         return sealing.seal(json.loads(plain), query)
 
 
-async def forget(db: AsyncConnection, job_uid: str) -> None:
-    await db.execute(_FORGET, {"job_uid": job_uid})
+async def forget(db: AsyncConnection, secrets_id: str) -> None:
+    await db.execute(_FORGET, {"secrets_id": secrets_id})

@@ -1,10 +1,20 @@
 """Wires the job-controller together."""
 
+from functools import partial
 from pathlib import Path
 
-from skybus_jobs import handlers, queries
+from skybus_jobs import attempts, handlers, journal, queries
+from skybus_jobs.managed import callbacks
+from skybus_jobs.managed import handlers as managed_handlers
+from skybus_jobs.managed import queries as managed_queries
+from skybus_jobs.managed.reconciler import ManagedReconciler
+from skybus_jobs.managed.store import Blueprints
+from skybus_jobs.pools import handlers as pool_handlers
+from skybus_jobs.pools import queries as pool_queries
+from skybus_jobs.pools.reconciler import PoolReconciler
 from skybus_jobs.reconciler import QueueReconciler
-from skybus_jobs.records import QUEUE
+from skybus_jobs.records import CALLBACK, MANAGED, POOL, QUEUE
+from skybus_shared.contracts import managed, pools
 from skybus_shared.contracts.attempts import RecordProgress
 from skybus_shared.contracts.clusters import ClusterEvent
 from skybus_shared.contracts.jobs import CancelJobs, GetJob, ListJobs, SubmitJob, WithdrawJob
@@ -13,20 +23,40 @@ from skybus_shared.runtime.config import Config, live_config
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
 
+_AT_ONCE = 4  # A pass needs a database connection throughout, and queries must get one too.
+
 
 def build_app(settings: Settings) -> Service:
     service = Service("job-controller", settings, migrations=Path(__file__).parent / "migrations")
     config = live_config(settings.home.config_file, Config)
+    blueprints = Blueprints()
 
     service.handle(SubmitJob, handlers.submit_job)
     service.handle(CancelJobs, handlers.cancel_jobs)
     service.handle(WithdrawJob, handlers.withdraw_job)
-    service.handle(RecordProgress, handlers.record_progress)
+    service.handle(RecordProgress, attempts.record_progress)
     service.handle(ClusterEvent, handlers.note_cluster)
+    service.handle(managed.LaunchManagedJob, managed_handlers.launch)
+    service.handle(managed.CancelManagedJobs, managed_handlers.cancel)
+    service.handle(managed.RetryManagedJob, partial(managed_handlers.retry, blueprints))
+    service.handle(pools.ApplyPool, pool_handlers.apply)
+    service.handle(pools.RemovePool, pool_handlers.remove)
 
     service.answer_from_database(GetJob, queries.get_job)
     service.answer_from_database(ListJobs, queries.list_jobs)
     service.answer_from_database(ListClusterGpus, queries.list_cluster_gpus)
+    service.answer_from_database(managed.GetManagedJob, managed_queries.get_job)
+    service.answer_from_database(managed.ListManagedJobs, managed_queries.list_jobs)
+    service.answer_from_database(managed.ListTasks, partial(managed_queries.list_tasks, blueprints))
+    service.answer_from_database(managed.GetTask, partial(managed_queries.get_task, blueprints))
+    service.answer_from_database(managed.ReadJournal, journal.read)
+    service.answer_from_database(pools.GetPool, pool_queries.get_pool)
+    service.answer_from_database(pools.ListPools, pool_queries.list_pools)
+    service.answer_from_database(pools.GetSetupLog, pool_queries.get_setup_log)
 
     service.reconcile(QUEUE, QueueReconciler(service, config))
+    service.reconcile(MANAGED, ManagedReconciler(service, config, blueprints), limit=_AT_ONCE)
+    service.reconcile(POOL, PoolReconciler(service, config, blueprints), limit=_AT_ONCE)
+    run_callback = partial(callbacks.run_next, service, blueprints)
+    service.reconcile(CALLBACK, run_callback, limit=callbacks.AT_ONCE)
     return service

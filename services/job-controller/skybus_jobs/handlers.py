@@ -2,11 +2,10 @@
 
 import sqlalchemy as sa
 
-from skybus_jobs import store
-from skybus_jobs.records import QUEUE, Needs, Rank
-from skybus_jobs.tables import attempts, cancels, jobs, queues
+from skybus_jobs import holds, store
+from skybus_jobs.records import QUEUE, Needs
+from skybus_jobs.tables import cancels, jobs, queues
 from skybus_shared import fit
-from skybus_shared.contracts.attempts import RecordProgress
 from skybus_shared.contracts.base import Refusal, now
 from skybus_shared.contracts.clusters import Cluster, ClusterEvent, ClusterStatus, Note
 from skybus_shared.contracts.jobs import (
@@ -27,8 +26,6 @@ _NEXT_ID = (
     .values(last_job_id=queues.c.last_job_id + 1)
     .returning(queues.c.last_job_id, queues.c.cluster)
 )
-_RANKS = sa.select(attempts.c.ranks).filter_by(id=sa.bindparam("attempt"))
-_CHANGE_ATTEMPT = sa.update(attempts).where(attempts.c.id == sa.bindparam("attempt"))
 
 
 async def submit_job(tx: Transaction, command: SubmitJob) -> None:
@@ -82,6 +79,8 @@ async def submit_job(tx: Transaction, command: SubmitJob) -> None:
 
 def _require_up(cluster: Cluster) -> None:
     name = cluster.name
+    if cluster.managed_by and cluster.wanted is not ClusterStatus.TERMINATED:
+        raise Refusal.managed(name, cluster.managed_by)
     if cluster.wanted is ClusterStatus.TERMINATED:
         raise Refusal.no_cluster(name)
     if cluster.wanted is ClusterStatus.STOPPED:
@@ -133,15 +132,8 @@ async def _mark_cancelled(tx: Transaction, cluster_id: str, uids: list[str], why
     tx.wake(QUEUE, cluster_id)
 
 
-async def record_progress(tx: Transaction, report: RecordProgress) -> None:
-    await store.lock_queue(tx.db, report.cluster_id)
-    ranks: list[Rank] = (await tx.db.execute(_RANKS, {"attempt": report.attempt_id})).scalar_one()
-    if report.progress.is_news_to(ranks[report.rank].progress):
-        ranks[report.rank] = ranks[report.rank].model_copy(update={"progress": report.progress})
-        await tx.db.execute(_CHANGE_ATTEMPT, {"attempt": report.attempt_id, "ranks": ranks})
-        tx.wake(QUEUE, report.cluster_id)
-
-
 async def note_cluster(tx: Transaction, event: ClusterEvent) -> None:
     if await store.know_cluster(tx.db, event.data):
         tx.wake(QUEUE, event.data.id)
+    elif event.data.managed_by:
+        await holds.wake_holder(tx, event.data.id)

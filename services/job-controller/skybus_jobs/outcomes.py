@@ -38,7 +38,7 @@ def judge_waiting(entry: Entry, cluster: Cluster) -> Verdict | None:
 def judge(entry: Entry, attempt: Attempt, cluster: Cluster) -> Verdict:
     """A job ends only when every rank has, so its GPUs are never handed on while in use."""
     ranks = [rank.progress for rank in attempt.ranks]
-    failure = _first_failure(ranks)
+    failure = first_failure(ranks)
     interrupted = any(rank.outcome == "cancelled" for rank in ranks)
     cancelled = entry.cancelled or _shutdown(entry, cluster) or "its cluster was shut down"
     if all(rank.outcome for rank in ranks):
@@ -64,7 +64,7 @@ def judge(entry: Entry, attempt: Attempt, cluster: Cluster) -> Verdict:
 
 def _under_way(entry: Entry, attempt: Attempt) -> tuple[JobStatus, str | None]:
     phases = [rank.progress.phase for rank in attempt.ranks]
-    if Phase.RUN in phases:
+    if max(phases, default=Phase.ASSIGNED) >= Phase.RUN:
         return JobStatus.RUNNING, None
     if Phase.IMAGE in phases:
         status = JobStatus.SETTING_UP if entry.needs.prepares else JobStatus.PENDING
@@ -74,7 +74,7 @@ def _under_way(entry: Entry, attempt: Attempt) -> tuple[JobStatus, str | None]:
     return JobStatus.SETTING_UP, "copying files" if Phase.FILES in phases else None
 
 
-def _first_failure(ranks: list[Progress]) -> Verdict | None:
+def first_failure(ranks: list[Progress]) -> Verdict | None:
     failed = [index for index, rank in enumerate(ranks) if rank.outcome in ("failed", "lost")]
     if not failed:
         return None

@@ -9,7 +9,10 @@ from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.jobs import GetJob, Job, ListJobs
 from skybus_shared.contracts.prices import GpuRow, ListClusterGpus
 
-_UP_WITH_GPUS = sa.text("cluster ->> 'status' = 'UP' AND cluster #> '{nodes,0,gpus}' <> '[]'")
+_UP_WITH_GPUS = sa.text(
+    "cluster ->> 'status' = 'UP' AND cluster #> '{nodes,0,gpus}' <> '[]' "
+    "AND cluster ->> 'managed_by' IS NULL"
+)
 
 
 async def get_job(db: AsyncConnection, query: GetJob) -> Job:

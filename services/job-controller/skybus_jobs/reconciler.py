@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from skybus_jobs import outcomes, scheduling, store, variables
+from skybus_jobs import attempts, outcomes, scheduling, store, variables
 from skybus_jobs.outcomes import Verdict
-from skybus_jobs.records import Attempt, Entry, Rank
-from skybus_jobs.tables import attempts, cancels, jobs, queues
-from skybus_shared.contracts.base import Owned, Refusal, new_id, now
+from skybus_jobs.records import QUEUE, Attempt, Entry, Rank
+from skybus_jobs.tables import cancels, jobs, queues
+from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import Cluster, GetCluster
 from skybus_shared.contracts.jobs import JobStatus
 from skybus_shared.contracts.requests import AnswerRequest
@@ -77,17 +77,11 @@ class QueueReconciler:
 
 
 async def _start(tx: Transaction, cluster: Cluster, entry: Entry, ranks: list[Rank]) -> None:
-    attempt = entry.attempt = Attempt(
-        id=new_id(),
-        job_uid=entry.job.uid,
-        epoch=entry.job.attempt + 1,
-        version=1,
-        # Otherwise no node runs until all are prepared.
-        run_allowed=len(ranks) == 1 or not entry.needs.prepares,
-        stopping=False,
-        ranks=ranks,
+    at_once = len(ranks) == 1 or not entry.needs.prepares  # Else none runs until all are prepared.
+    attempt = entry.attempt = Attempt.begin(
+        entry.job.uid, entry.job.attempt + 1, cluster.id, ranks, run_allowed=at_once
     )
-    await tx.db.execute(sa.insert(attempts), vars(attempt))
+    await attempts.add(tx.db, (QUEUE, cluster.id), [attempt])
     await _assign(tx, cluster, entry, attempt)
     reason = outcomes.judge(entry, attempt, cluster).reason
     await store.change_job(tx, entry, attempt=attempt.epoch, ranks=len(ranks), reason=reason)
@@ -95,16 +89,13 @@ async def _start(tx: Transaction, cluster: Cluster, entry: Entry, ranks: list[Ra
 
 async def _follow(tx: Transaction, cluster: Cluster, entry: Entry, attempt: Attempt) -> None:
     verdict = outcomes.judge(entry, attempt, cluster)
-    run_allowed, stopping = (
-        attempt.run_allowed or verdict.allow_run,
-        attempt.stopping or verdict.stop,
+    entry.attempt = attempt.ordered(
+        run_allowed=attempt.run_allowed or verdict.allow_run,
+        stopping=attempt.stopping or verdict.stop,
     )
-    if (run_allowed, stopping) != (attempt.run_allowed, attempt.stopping):
-        attempt = entry.attempt = replace(
-            attempt, version=attempt.version + 1, run_allowed=run_allowed, stopping=stopping
-        )
-        await tx.db.execute(sa.update(attempts).filter_by(id=attempt.id), vars(attempt))
-        await _assign(tx, cluster, entry, attempt)
+    if entry.attempt is not attempt:
+        await attempts.save_orders(tx.db, [entry.attempt])
+        await _assign(tx, cluster, entry, entry.attempt)
     await _apply(tx, entry, verdict)
 
 
@@ -134,7 +125,16 @@ async def _apply(tx: Transaction, entry: Entry, verdict: Verdict) -> None:
 
 async def _assign(tx: Transaction, cluster: Cluster, entry: Entry, attempt: Attempt) -> None:
     program = (await tx.db.execute(_PROGRAM, {"uid": entry.job.uid})).scalar_one()
-    tx.send(variables.assignment(entry, attempt, program, cluster), traceparent=entry.traceparent)
+    job = entry.job
+    identity = variables.Identity(
+        owner=job,
+        job_id=job.id,
+        task_id=f"sky-{variables.stamp(job.submitted_at)}_{cluster.name}_{job.id}",
+        num_nodes=job.num_nodes,
+        gpus=entry.needs.gpus,
+    )
+    order = variables.assignment(identity, attempt, program, cluster)
+    tx.send(order, traceparent=entry.traceparent)
 
 
 async def _send_again(tx: Transaction, cluster: Cluster, entries: list[Entry]) -> None:

@@ -1,12 +1,17 @@
 """The job-controller's own view of a job and its attempt, as plain values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from skybus_shared.contracts.attempts import Phase, Progress
-from skybus_shared.contracts.base import Model
+from skybus_shared.contracts.attempts import Notice, Phase, Progress
+from skybus_shared.contracts.base import Model, new_id
 from skybus_shared.contracts.jobs import Job
 
-QUEUE = "queue"  # The kind of reconciler, keyed by a cluster's id.
+# The kinds of reconciler.
+QUEUE = "queue"  # Keyed by a cluster's id.
+MANAGED = "managed"  # By a managed job's uid...
+CALLBACK = "callback"  # ...as is this.
+POOL = "pool"
 
 
 class Needs(Model):
@@ -37,6 +42,29 @@ class Attempt:
     run_allowed: bool
     stopping: bool
     ranks: list[Rank]
+    cluster_id: str = ""
+    notice: Notice | None = None
+    peers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def begin(
+        cls, job_uid: str, epoch: int, cluster_id: str, ranks: list[Rank], *, run_allowed: bool
+    ) -> Self:
+        return cls(new_id(), job_uid, epoch, 1, run_allowed, False, ranks, cluster_id)
+
+    def ordered(self, **orders: Any) -> Self:
+        """With these orders for its nodes. If they are nothing new, it is the same object."""
+        if all(getattr(self, name) == value for name, value in orders.items()):
+            return self
+        return replace(self, version=self.version + 1, **orders)
+
+    @property
+    def progress(self) -> list[Progress]:
+        return [rank.progress for rank in self.ranks]
+
+    @property
+    def has_ended(self) -> bool:
+        return all(rank.progress.outcome for rank in self.ranks)
 
     @property
     def is_prepared(self) -> bool:

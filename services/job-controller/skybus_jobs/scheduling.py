@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from skybus_jobs.records import Entry, Rank
 from skybus_shared.contracts.clusters import Node
 
-_WHOLE = 10_000  # Shares of one GPU. Task files give fractions to four places.
+WHOLE = 10_000  # Shares of one GPU. Task files give fractions to four places.
 
 
 @dataclass
-class _Room:
+class Room:
     """What is left on one node."""
 
     node_id: str
@@ -30,11 +30,11 @@ class _Room:
 
 
 def _share_and_count(gpus: float) -> tuple[int, int]:
-    return (round(gpus * _WHOLE), 1) if 0 < gpus < 1 else (_WHOLE, int(gpus))
+    return (round(gpus * WHOLE), 1) if 0 < gpus < 1 else (WHOLE, int(gpus))
 
 
-def _rooms(nodes: Sequence[Node], entries: Sequence[Entry], jobs_per_node: int) -> dict[str, _Room]:
-    rooms = {n.id: _Room(n.id, jobs_per_node, dict.fromkeys(n.gpus, _WHOLE)) for n in nodes}
+def _rooms(nodes: Sequence[Node], entries: Sequence[Entry], jobs_per_node: int) -> dict[str, Room]:
+    rooms = {n.id: Room(n.id, jobs_per_node, dict.fromkeys(n.gpus, WHOLE)) for n in nodes}
     for entry in entries:
         for rank in entry.attempt.ranks if entry.attempt else ():
             if rank.runs and rank.node_id in rooms:
@@ -45,7 +45,7 @@ def _rooms(nodes: Sequence[Node], entries: Sequence[Entry], jobs_per_node: int) 
 def free_gpus(nodes: Sequence[Node], entries: Sequence[Entry]) -> int:
     """Those of which no job has any share."""
     rooms = _rooms(nodes, entries, 0).values()
-    return sum(share == _WHOLE for room in rooms for share in room.free.values())
+    return sum(share == WHOLE for room in rooms for share in room.free.values())
 
 
 def schedule(
@@ -88,7 +88,7 @@ def _is_setting_up(entry: Entry) -> bool:
     return entry.needs.sets_up and (entry.attempt is None or not entry.attempt.is_prepared)
 
 
-def _place(rooms: list[_Room], entry: Entry) -> list[Rank] | None:
+def _place(rooms: list[Room], entry: Entry) -> list[Rank] | None:
     """All of the job's nodes, or none."""
     needs = entry.needs
     count = entry.job.num_nodes if needs.runs else 0
@@ -105,7 +105,7 @@ def _place(rooms: list[_Room], entry: Entry) -> list[Rank] | None:
     return ranks
 
 
-def _shortage(entry: Entry, jobs_per_node: int, rooms: list[_Room]) -> str:
+def _shortage(entry: Entry, jobs_per_node: int, rooms: list[Room]) -> str:
     count, gpus = entry.job.num_nodes, entry.needs.gpus
     if sum(room.jobs > 0 for room in rooms) < count:
         return f"waiting for a free slot: a node runs {jobs_per_node} jobs at once (jobs_per_node)"

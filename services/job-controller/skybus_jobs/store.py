@@ -1,25 +1,27 @@
 """Reads and writes the job-controller's rows."""
 
-from dataclasses import fields
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from skybus_jobs.records import Attempt, Entry
-from skybus_jobs.tables import attempts, jobs, queues
+from skybus_jobs import attempts, tables
+from skybus_jobs.records import Entry
+from skybus_jobs.tables import jobs, queues
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus
 from skybus_shared.contracts.jobs import JOB_SIGNAL, Job, JobEvent
 from skybus_shared.runtime.transaction import Transaction
 
 JOBS = sa.select(*jobs.c[tuple(Job.model_fields)])
-_ATTEMPT_FIELDS = [field.name for field in fields(Attempt)]
+_is_current = (tables.attempts.c.job_uid == jobs.c.uid) & (
+    tables.attempts.c.epoch == jobs.c.attempt
+)
 _ENTRIES = (
     JOBS.add_columns(*jobs.c["needs", "cancelled", "traceparent"])
-    .add_columns(*(attempts.c[name].label(f"attempt_{name}") for name in _ATTEMPT_FIELDS))
-    .outerjoin(attempts, (attempts.c.job_uid == jobs.c.uid) & (attempts.c.epoch == jobs.c.attempt))
+    .add_columns(*attempts.COLUMNS)
+    .outerjoin(tables.attempts, _is_current)
     .where(jobs.c.cluster_id == sa.bindparam("cluster_id"), jobs.c.ended_at.is_(None))
     .order_by(jobs.c.id)
 )
@@ -70,12 +72,10 @@ async def lock_queue(db: AsyncConnection, cluster_id: str) -> sa.Row[*tuple[Any,
 
 
 async def unfinished(db: AsyncConnection, cluster_id: str) -> list[Entry]:
-    entries = []
-    for row in await db.execute(_ENTRIES, {"cluster_id": cluster_id}):
-        values = {name: row._mapping[f"attempt_{name}"] for name in _ATTEMPT_FIELDS}
-        attempt = Attempt(**values) if row.attempt_id else None
-        entries.append(Entry(job_of(row), row.needs, row.cancelled, row.traceparent, attempt))
-    return entries
+    return [
+        Entry(job_of(row), row.needs, row.cancelled, row.traceparent, attempts.from_row(row))
+        for row in await db.execute(_ENTRIES, {"cluster_id": cluster_id})
+    ]
 
 
 async def change_job(tx: Transaction, entry: Entry, **values: Any) -> None:

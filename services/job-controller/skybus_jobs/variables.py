@@ -2,15 +2,37 @@
 
 import json
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 
-from skybus_jobs.records import Attempt, Entry
+from skybus_jobs.records import Attempt
 from skybus_shared.contracts.attempts import AssignAttempt, Program, Share
+from skybus_shared.contracts.base import Owned
 from skybus_shared.contracts.clusters import Cluster, Node
 from skybus_shared.contracts.placement import Machine
 
 
-def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluster) -> AssignAttempt:
-    job, machine = entry.job, cluster.machine
+@dataclass(frozen=True)
+class Identity:
+    """What a job's scripts are told of it."""
+
+    owner: Owned
+    job_id: int
+    task_id: str
+    num_nodes: int
+    gpus: float  # On each node.
+    more: Mapping[str, object] = field(default_factory=dict)  # Named without their prefix.
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d-%H-%M-%S-%f}"
+
+
+def assignment(
+    job: Identity, attempt: Attempt, program: Program, cluster: Cluster
+) -> AssignAttempt:
+    machine = cluster.machine
     assert machine is not None
     # A resize may have taken a node away. The provisioner then reports its rank as lost.
     nodes = {rank.node_id: Node(id=rank.node_id, index=0, gone=True) for rank in attempt.ranks}
@@ -19,9 +41,10 @@ def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluste
     place = machine.model_dump(include={"cloud", "region", "zone"})
     both = _with_twins(
         NUM_NODES=job.num_nodes,
-        TASK_ID=f"sky-{job.submitted_at:%Y-%m-%d-%H-%M-%S-%f}_{cluster.name}_{job.id}",
+        TASK_ID=job.task_id,
         CLUSTER_INFO=json.dumps({"cluster_name": cluster.name, **place}),
-        USER=job.owner,
+        USER=job.owner.owner,
+        **job.more,
     )
     setup = _with_twins(
         NUM_NODES=cluster.num_nodes,
@@ -30,8 +53,8 @@ def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluste
     )
     run = _with_twins(
         NODE_IPS="\n".join(node.address or "" for node in running),
-        NUM_GPUS_PER_NODE=math.ceil(entry.needs.gpus),
-        INTERNAL_JOB_ID=job.id,
+        NUM_GPUS_PER_NODE=math.ceil(job.gpus),
+        INTERNAL_JOB_ID=job.job_id,
     )
     shares = [
         Share(
@@ -44,11 +67,11 @@ def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluste
         for number, rank in enumerate(attempt.ranks)
     ]
     return AssignAttempt(
-        **job.ownership(),
+        **job.owner.ownership(),
         id=attempt.id,
         version=attempt.version,
-        job_uid=job.uid,
-        job_id=job.id,
+        job_uid=attempt.job_uid,
+        job_id=job.job_id,
         epoch=attempt.epoch,
         cluster_id=cluster.id,
         program=program,
@@ -57,6 +80,8 @@ def assignment(entry: Entry, attempt: Attempt, program: Program, cluster: Cluste
         shares=shares,
         run_allowed=attempt.run_allowed,
         cancel=attempt.stopping,
+        notice=attempt.notice,
+        peers=attempt.peers,
     )
 
 

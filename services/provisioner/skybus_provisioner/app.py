@@ -38,6 +38,7 @@ def build_app(settings: Settings) -> Service:
     service.handle(JobEvent, handlers.note_job)
 
     service.answer_from_database(clusters.GetCluster, queries.get_cluster)
+    service.answer_from_database(clusters.ListHookRuns, queries.list_hook_runs)
     service.answer_from_database(clusters.ListClusters, queries.list_clusters)
     service.answer_from_database(clusters.ReadProvisionLog, queries.read_provision_log)
     service.answer_from_database(inventory.GetHistory, queries.get_history)

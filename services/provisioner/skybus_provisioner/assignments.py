@@ -120,6 +120,8 @@ async def _change(tx: Transaction, assignment: Assignment, **values: object) -> 
 
 
 def _report(tx: Transaction, assignment: Assignment, progress: Progress) -> None:
+    if assignment.is_hook:
+        return
     report = RecordProgress(
         **assignment.ownership(),
         cluster_id=assignment.cluster_id,

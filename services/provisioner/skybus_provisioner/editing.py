@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from skybus_provisioner import assignments, history, lifecycle, store, tables
+from skybus_provisioner import assignments, history, hooks, lifecycle, store, tables
 from skybus_provisioner.records import (
     CLUSTER,
     LINK,
@@ -174,6 +174,7 @@ class Edit:
     async def save(self) -> Cluster:
         cluster = self.cluster
         self._admit_joiners()
+        await self._run_hooks()
         status, reason = lifecycle.summarise(cluster, self.nodes)
         if status is Status.UP and cluster.status is Status.INIT:
             if not lifecycle.with_role(self.nodes, Role.JOINING):
@@ -201,6 +202,17 @@ class Edit:
             await self.tx.db.execute(sa.insert(tables.notes), rows)
             self.tx.signal(CLUSTER_SIGNAL, cluster.workspace)
         return published
+
+    async def _run_hooks(self) -> None:
+        cluster, saved = self.cluster, self._saved
+        if not (cluster.hooks and cluster.was_up):
+            return
+        linked = [node for node in self.members if node.linked]
+        warned = [node for node in linked if node.reclaim_at and not saved[node.id]["reclaim_at"]]
+        await hooks.run(self.tx, cluster, warned, "preemption")
+        if cluster.wanted not in (Status.UP, saved[cluster.id]["wanted"]):
+            event = "stop" if cluster.wanted is Status.STOPPED else "down"
+            await hooks.run(self.tx, cluster, linked, event)
 
     def _admit_joiners(self) -> None:
         joining = lifecycle.with_role(self.nodes, Role.JOINING)

@@ -40,6 +40,8 @@ def no_place(edit: Edit, plan: UsePlan, problem: Problem, config: Config) -> Non
         edit.change_effort(looks_again=True, question=effort.question + 1)
         edit.wake()
         return
+    if edit.cluster.managed_by and not (tried or plan.may_free_up):
+        problem = problem.model_copy(update={"code": "unsupported"})  # Waiting would not help.
     may_mend = plan.may_free_up or any(shortage.kind != "rejection" for shortage in tried)
     _end_round(edit, _all_failed(edit.cluster) if tried else problem, config, may_mend=may_mend)
 

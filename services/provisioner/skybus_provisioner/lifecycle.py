@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Literal, NamedTuple, get_args
 
+from skybus_provisioner import hooks
 from skybus_provisioner.providers.protocol import Instance, Rejected
 from skybus_provisioner.records import ClusterRecord, NodeRecord, NodeState, Role, Waiter
 from skybus_shared.contracts.base import Problem
@@ -92,7 +93,8 @@ def decide(
     if wanted is Status.UP:
         return Step.OBSERVE if seen.running else Step.START
     is_draining = undelivered and wanted is cluster.wanted
-    if is_draining and not _is_overdue(cluster, now - DRAIN_EXTENSION if node.linked else now):
+    extension = DRAIN_EXTENSION + hooks.longest(cluster) if node.linked else timedelta()
+    if is_draining and not _is_overdue(cluster, now - extension):
         return Step.WAIT if seen.running else Step.START
     if wanted is Status.TERMINATED:
         return Step.TERMINATE

@@ -6,12 +6,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from skybus_provisioner import history, store
 from skybus_provisioner.providers.protocol import SupportsSimulation
 from skybus_provisioner.providers.registry import Providers
-from skybus_provisioner.tables import clusters, notes, strays
+from skybus_provisioner.tables import assignments, clusters, notes, strays
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.clusters import (
     Cluster,
     GetCluster,
+    HookRun,
     ListClusters,
+    ListHookRuns,
     Note,
     ProvisionLog,
     ReadProvisionLog,
@@ -28,6 +30,7 @@ from skybus_shared.contracts.inventory import (
 from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
 
 _NOTES_AT_ONCE = 500
+_HOOK_RUNS_SHOWN = 1000
 _STRAYS_SHOWN = 1000
 
 
@@ -73,6 +76,21 @@ async def read_provision_log(db: AsyncConnection, query: ReadProvisionLog) -> Pr
         last=rows[-1].id if rows else query.after,
         settled=cluster.status is cluster.wanted,
     )
+
+
+async def list_hook_runs(db: AsyncConnection, query: ListHookRuns) -> Page[HookRun]:
+    cluster = await store.latest_named(db, query.workspace, query.name)
+    if cluster is None:
+        raise Refusal.no_cluster(query.name)
+    columns = assignments.c
+    listing = (
+        sa.select(*columns["job_uid", "rank"], columns.epoch.label("attempt"))
+        .add_columns(columns.done.label("ended"))
+        .where(columns.cluster_id == cluster.id, columns.is_hook)
+        .order_by(columns.epoch.desc(), columns.rank.desc())
+    )
+    rows = (await db.execute(listing.limit(_HOOK_RUNS_SHOWN))).all()
+    return Page[HookRun](items=[HookRun.model_validate(row._mapping) for row in reversed(rows)])
 
 
 async def check_providers(providers: Providers, query: CheckProviders) -> Page[ProviderStatus]:

@@ -92,6 +92,10 @@ class NodeRecord:
         return NodeRef(key=self.id, region=machine.region, zone=machine.zone, site=self.site)
 
     @property
+    def engines(self) -> list[str]:
+        return self.instance.engines if self.instance else []
+
+    @property
     def fault(self) -> Fault | None:
         return self.instance.fault if self.instance else None
 

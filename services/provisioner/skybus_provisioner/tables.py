@@ -143,6 +143,7 @@ assignments = sa.Table(
     sa.Column("peers", Json(dict[str, str]), nullable=False),
     sa.Column("is_hook", sa.Boolean, nullable=False),
     sa.Index("ix_assignments_open", "cluster_id", "node_id", postgresql_where=sa.text("NOT done")),
+    sa.Index("ix_assignments_hooks", "cluster_id", postgresql_where=sa.text("is_hook")),
 )
 
 # The last whole checkpoint, and the artifacts, of each rank of a managed task.

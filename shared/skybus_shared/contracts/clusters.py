@@ -93,6 +93,21 @@ class Hooks(Model):
     secret_names: list[str]
 
 
+def hook_log_uid(cluster_id: str) -> str:
+    return f"hooks-{cluster_id}"
+
+
+class HookRun(Model):
+    job_uid: str
+    attempt: int
+    rank: int
+    ended: bool
+
+
+class ListHookRuns(Query[Page[HookRun]], to="provisioner", name="list_hook_runs"):
+    name: str
+
+
 class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
     """Creates the cluster, or reuses and starts the one with this name."""
 

@@ -1,5 +1,6 @@
 """Managed jobs, which the job-controller owns. A job has tasks, and a task has attempts."""
 
+import math
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
@@ -151,10 +152,14 @@ class Step(Model):
     recover_on: list[int] = []
     deadline: datetime | float | None = None  # A moment, or seconds from the submission.
     callback: str | None = None
-    matrix: dict[str, list[str]] = {}
+    matrix: list[tuple[str, list[str]]] = []  # Not a map, whose order Postgres would not keep.
     repeats: int = 1  # Of each combination.
     max_parallel: int | None = None
     lingers: float | None = None  # In a group, if it is not primary: how long it outlasts those.
+
+    @property
+    def copies(self) -> int:
+        return self.repeats * math.prod(len(values) for _, values in self.matrix)
 
 
 class Blueprint(Model):
@@ -219,13 +224,13 @@ class ListTasks(Query[Page[ManagedTask]], to="job-controller", name="list_tasks"
 class TaskHistory(Model):
     job_uid: str
     task: ManagedTask
-    attempts: list[TaskAttempt] = Field(description="Oldest first, and at most 500.")
+    attempts: list[TaskAttempt] = Field(description="The last 500, oldest first.")
 
 
 class GetTask(Query[TaskHistory], to="job-controller", name="get_task"):
     job_id: int
     task: str  # Its number or its name.
-    from_attempt: int = 1
+    attempt: int | None = None  # Only this one.
 
 
 class Journal(Model):

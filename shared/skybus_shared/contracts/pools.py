@@ -1,5 +1,6 @@
 """Pools of warm workers, which the job-controller owns."""
 
+import json
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
@@ -88,6 +89,15 @@ class Mould(Model):
     hooks: Hooks | None = None
     secrets_digest: str | None = None  # Keyed. It tells whether the values have changed.
 
+    def is_like(self, other: "Mould") -> bool:
+        """Each request stores its secrets under a new id, which is no change."""
+
+        def content(mould: Mould) -> object:
+            text, own_id = mould.model_dump_json(), mould.program.secrets_id
+            return json.loads(text.replace(own_id, "") if own_id else text)
+
+        return content(self) == content(other)
+
 
 class ApplyPool(Command, to="job-controller", name="apply_pool"):
     name: str
@@ -116,6 +126,7 @@ class SetupLog(Model):
 
     pool_uid: str
     job_uid: str
+    worker: int
     ranks: int  # 0 until it has begun.
     ended: bool
 

@@ -64,7 +64,7 @@ async def launch(write: Writes, body: LaunchBody) -> Response:
     """Create a cluster, or reuse one, and queue the task on it."""
     loaded = await body.load()
     task = support.only_task(loaded.workload)
-    warnings = loaded.warnings + support.check(task, write.caller.workspace, launching=True)
+    warnings = loaded.warnings + support.check(task, write.caller.workspace, "launch")
     name = body.cluster or f"skybus-{secrets.token_hex(3)}"
     body.check_resize(task)
     known = await cluster_if_known(write, name) if body.fast else None
@@ -74,14 +74,15 @@ async def launch(write: Writes, body: LaunchBody) -> Response:
     job = submissions.job_for(
         task, write.caller, name, body.uploads, launching=True, with_setup=not skip_setup
     )
-    await check_uploads(write, job)
+    await check_uploads(write, *([job.program] if job else []))
     command = clusters.LaunchCluster(
         **write.caller.ownership(),
         name=name,
         demand=submissions.demand_of(task, body.autostop(task)),
         autostop=body.autostop(task),
         **body.model_dump(include={"retry_until_up", "resize", "free_only"}),
-        registry=submissions.registry_account(task, job),
+        registry=submissions.registry_account(task, job.uid if job else None),
+        hooks=submissions.hooks_of(task, None),  # A job's secrets are gone once it has ended.
         job_uid=job.uid if job else None,
     )
     return await write.send(

@@ -16,6 +16,7 @@ from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
 from skybus_shared.contracts.base import Owned, Reply
 from skybus_shared.contracts.base import Query as BusQuery
+from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.service import Service
 
 
@@ -25,6 +26,7 @@ class Gateway:
     identity: Identity
     vault: Vault
     uploads: Uploads
+    config: LiveFile[Config]
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,10 @@ class _Authorised:
         return Call(gateway, caller)
 
 
-def _cluster_name(name: str) -> str:
+def _name_of(kind: str, name: str) -> str:
     if not re.fullmatch(r"[a-zA-Z]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?", name):
         raise ValueError(
-            "a cluster's name has up to 63 letters, digits, '-', '_' and '.', "
+            f"a {kind}'s name has up to 63 letters, digits, '-', '_' and '.', "
             "starts with a letter and ends with a letter or digit"
         )
     return name
@@ -75,6 +77,7 @@ def _cluster_name(name: str) -> str:
 
 Reading = Annotated[Call, Depends(_Authorised("read"))]
 Writing = Annotated[Call, Depends(_Authorised("write"))]
-ClusterName = Annotated[str, AfterValidator(_cluster_name)]
+ClusterName = Annotated[str, AfterValidator(lambda name: _name_of("cluster", name))]
+PoolName = Annotated[str, AfterValidator(lambda name: _name_of("pool", name))]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in a page.")]
 Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the request to end.")]

@@ -38,7 +38,7 @@ async def submit_job(write: Writes, name: ClusterName, body: TaskBody) -> Respon
     """Queue the task's `run` on a cluster that is up, with its workdir: `skybus exec`."""
     loaded = await body.load()
     task = support.only_task(loaded.workload)
-    warnings = loaded.warnings + support.check(task, write.caller.workspace, launching=False)
+    warnings = loaded.warnings + support.check(task, write.caller.workspace, "exec")
     job = submissions.job_for(
         task, write.caller, name, body.uploads, launching=False, with_setup=False
     )
@@ -46,7 +46,7 @@ async def submit_job(write: Writes, name: ClusterName, body: TaskBody) -> Respon
         raise Refusal(
             "invalid", "There is nothing to run.", "Give a command, or a file with `run`."
         )
-    await check_uploads(write, job)
+    await check_uploads(write, job.program)
     job = job.model_copy(update={"cluster": await cluster_if_known(write, name)})
     return await write.send("exec", name, job, secrets=loaded.secrets, warnings=warnings)
 

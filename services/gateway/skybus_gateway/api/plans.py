@@ -65,7 +65,7 @@ async def plan(call: Reading, body: PlanBody) -> Plan:
         for_launch=False,
         providers=[],
     )
-    made = await _planned(call.ask, question)
+    made = await planned(call.ask, question)
     return made.model_copy(update={"warnings": loaded.warnings + made.warnings})
 
 
@@ -74,7 +74,7 @@ async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
     """What a launch with this body would do. It answers 503 at once if a service is away."""
     loaded = await body.load()
     task, bus = support.only_task(loaded.workload), call.gateway.service.bus
-    warnings = loaded.warnings + support.check(task, call.caller.workspace, launching=True)
+    warnings = loaded.warnings + support.check(task, call.caller.workspace, "launch")
     body.check_resize(task)
     demand = submissions.demand_of(task, body.autostop(task))
     if body.cluster and (cluster := await _reusable(call, body.cluster)):
@@ -87,12 +87,12 @@ async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
         for_launch=True,
         providers=[],
     )
-    made = await _planned(partial(bus.ask, patience=0), question)
+    made = await planned(partial(bus.ask, patience=0), question)
     news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
     return LaunchPlan.model_validate(dict(made) | news)
 
 
-async def _planned(ask: Callable[[Any], Awaitable[Any]], question: MakePlan) -> Plan:
+async def planned(ask: Callable[[Any], Awaitable[Any]], question: MakePlan) -> Plan:
     """From what was last heard of the team's hosts. If nothing fits, they are asked anew."""
     concerns = list({each for task in question.tasks for each in task.concerns()})
     for afresh in False, True:

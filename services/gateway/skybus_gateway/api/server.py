@@ -31,7 +31,8 @@ class Validation(BaseModel):
     tasks: list[dict[str, Any]]
     warnings: list[str]
     workdir: str | None = Field(description="The local workdir, which `exec` uploads.")
-    local_paths: list[str] = Field(description="All that `launch` uploads.")
+    workdirs: list[str] = Field(description="Of every task: all that goes to a pool.")
+    local_paths: list[str] = Field(description="All that `launch` and `jobs launch` upload.")
 
 
 @router.get("/info")
@@ -58,12 +59,13 @@ async def check_providers(
 async def validate(_: Reading, body: TaskBody) -> Validation:
     """Read a task file, and say what it holds."""
     loaded = await body.load()
-    # Only one task can be launched, so files for any other would be uploaded in vain.
-    task = loaded.workload.tasks[0]
-    paths = task.local_paths() if loaded.workload.kind == "task" else []
+    tasks = loaded.workload.tasks
+    paths = list(dict.fromkeys(path for task in tasks for path in task.local_paths()))
+    workdirs = [path for path in paths if any(path == task.workdir for task in tasks)]
     return Validation(
         **spec.describe(loaded.workload),
         warnings=loaded.warnings,
-        workdir=next((path for path in paths if path == task.workdir), None),
+        workdir=workdirs[0] if workdirs and loaded.workload.kind == "task" else None,
+        workdirs=workdirs,
         local_paths=paths,
     )

@@ -14,9 +14,8 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
 from skybus_gateway.api.context import Call
 from skybus_gateway.credentials import protect
 from skybus_shared import spec
-from skybus_shared.contracts.attempts import Upload
+from skybus_shared.contracts.attempts import Program, Upload
 from skybus_shared.contracts.base import Refusal
-from skybus_shared.contracts.jobs import SubmitJob
 from skybus_shared.manifest import DIGEST_PATTERN
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
@@ -59,8 +58,8 @@ class TaskBody(Body):
         return protect(loaded)
 
 
-async def check_uploads(call: Call, job: SubmitJob | None) -> None:
-    for source in job.program.files if job else ():
+async def check_uploads(call: Call, *programs: Program) -> None:
+    for source in dict.fromkeys(source for program in programs for source in program.files):
         if isinstance(source, Upload):
             await call.gateway.uploads.check(call.caller, source)
 

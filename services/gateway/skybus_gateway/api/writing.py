@@ -38,11 +38,12 @@ class Write(Call):
     async def send(
         self,
         kind: Kind,
-        cluster_name: str,
+        cluster_name: str | None,
         command: Command,
         *,
         then: SubmitJob | None = None,
         secrets: Mapping[str, SecretStr] | None = None,
+        secrets_id: str | None = None,  # If not the job's uid.
         warnings: list[str] | None = None,
     ) -> Response:
         service, command_id = self.gateway.service, new_id()
@@ -70,12 +71,13 @@ class Write(Call):
             route = Route(cluster_command_id=command_id, job_uid=then.uid, held_job=then)
         else:
             route = Route(cluster_command_id=command_id)
+        route = route.model_copy(update={"secrets_id": secrets_id or route.job_uid})
         async with service.transaction() as tx:
             request_id = await store.add(tx.db, request, route, self.key, self.fingerprint)
             if request_id == request.id:
                 await begin_request(tx, request, command, command_id)
-                if secrets and route.job_uid:
-                    await self.gateway.vault.keep(tx.db, self.caller, route.job_uid, secrets)
+                if secrets and route.secrets_id:
+                    await self.gateway.vault.keep(tx.db, self.caller, route.secrets_id, secrets)
         return _respond(await watch(service, request_id, self.wait))
 
 

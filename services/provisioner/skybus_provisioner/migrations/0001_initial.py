@@ -139,6 +139,9 @@ def upgrade() -> None:
         ["cluster_id", "node_id"],
         postgresql_where=sa.text("NOT done"),
     )
+    op.create_index(
+        "ix_assignments_hooks", "assignments", ["cluster_id"], postgresql_where=sa.text("is_hook")
+    )
     op.create_table(
         "saves",
         sa.Column("job_uid", sa.Text, primary_key=True),

@@ -1,0 +1,170 @@
+"""Routes for pools of warm workers."""
+
+import json
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from skybus_gateway import blueprints, submissions, support
+from skybus_gateway.api import plans, streams
+from skybus_gateway.api.context import Call, Limit, PoolName, Reading
+from skybus_gateway.api.managed import journal_of
+from skybus_gateway.api.streams import Stream, Tail
+from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.writing import ANSWERS, Writes
+from skybus_gateway.following import Follower, Record, Source
+from skybus_shared import spec
+from skybus_shared.contracts import pools
+from skybus_shared.contracts.base import Page, new_id
+from skybus_shared.contracts.managed import MANAGED_SIGNAL
+from skybus_shared.contracts.plans import LaunchPlan, MakePlan, TaskDemand
+from skybus_shared.contracts.pools import MAX_WORKERS, Pool, SetupLog, UpdateMode
+
+router = APIRouter(prefix="/v1", tags=["pools"])
+
+Workers = Annotated[int, Field(ge=0, le=MAX_WORKERS, description="A fixed size.")]
+FreeOnly = Annotated[bool, Field(description="Switch on nothing that costs money.")]
+
+
+class PoolBody(TaskBody):
+    pool: PoolName | None = Field(default=None, description="Its name. Made up if left out.")
+    workers: Workers | None = None
+    mode: UpdateMode = "rolling"
+    free_only: FreeOnly = False
+
+    async def checked(self, call: Call) -> tuple[spec.Loaded, spec.Task, list[str]]:
+        loaded = await self.load()
+        task = support.only_task(loaded.workload)
+        return loaded, task, loaded.warnings + support.check(task, call.caller.workspace, "worker")
+
+
+class ResizeBody(Body):
+    workers: Workers
+    free_only: FreeOnly = False
+
+
+class PoolPlan(LaunchPlan):
+    """For one worker."""
+
+    workers: int = Field(description="The most that the pool may have.")
+
+
+@task_route(router, "/pools", **ANSWERS)
+async def apply_pool(write: Writes, body: PoolBody) -> Response:
+    """Create a pool, or change one. Its workers are replaced only if what they are made of has."""
+    (loaded, task, warnings), secrets_id = await body.checked(write), new_id()
+    values = sorted((name, value.get_secret_value()) for name, value in loaded.secrets.items())
+    digest = write.gateway.vault.fingerprint(json.dumps(values).encode()) if values else None
+    mould = blueprints.mould_of(task, secrets_id, body.uploads, digest)
+    await check_uploads(write, mould.program)
+    command = pools.ApplyPool(
+        **write.caller.ownership(),
+        name=body.pool or f"pool-{secrets.token_hex(3)}",
+        mould=mould,
+        scaling=blueprints.scaling_of(task, body.workers),
+        workers=None,
+        mode=body.mode,
+        free_only=body.free_only,
+    )
+    return await write.send(
+        "pool_apply",
+        None,
+        command,
+        secrets=loaded.secrets,
+        secrets_id=secrets_id,
+        warnings=warnings,
+    )
+
+
+@task_route(router, "/plan/pools")
+async def plan_pool(call: Reading, body: PoolBody) -> PoolPlan:
+    _, task, warnings = await body.checked(call)
+    question = MakePlan(
+        **call.caller.ownership(),
+        tasks=[TaskDemand(**dict(submissions.demand_of(task, None)), name=task.name)],
+        minimize="cost",
+        clouds=None,
+        for_launch=True,
+        providers=[],
+    )
+    made = await plans.planned(partial(call.gateway.service.bus.ask, patience=0), question)
+    news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
+    workers = blueprints.scaling_of(task, body.workers).max_workers
+    return PoolPlan.model_validate(dict(made) | news | {"workers": workers})
+
+
+@router.post("/pools/{name}/resize", **ANSWERS)
+async def resize_pool(write: Writes, name: PoolName, body: ResizeBody) -> Response:
+    """A busy worker is removed only once its jobs have ended."""
+    command = pools.ApplyPool(
+        **write.caller.ownership(),
+        **dict(body),
+        name=name,
+        mould=None,
+        scaling=None,
+        mode="rolling",
+    )
+    return await write.send("pool_apply", None, command)
+
+
+@router.get("/pools")
+async def list_pools(
+    call: Reading,
+    after: Annotated[str | None, Query(pattern=r"^[-\w.]+:\w+$")] = None,
+    limit: Limit = 200,
+) -> Page[Pool]:
+    """Everyone in a workspace may use its pools, so these are everyone's."""
+    return await call.ask(pools.ListPools(**call.caller.ownership(), after=after, limit=limit))
+
+
+@router.get("/pools/{name}")
+async def get_pool(call: Reading, name: PoolName) -> Pool:
+    return await call.ask(pools.GetPool(**call.caller.ownership(), name=name))
+
+
+@router.delete("/pools/{name}", **ANSWERS)
+async def remove_pool(write: Writes, name: PoolName) -> Response:
+    """Cancel its jobs, and terminate its workers."""
+    command = pools.RemovePool(**write.caller.ownership(), name=name)
+    return await write.send("pool_down", None, command)
+
+
+@router.get("/pools/{name}/logs", **streams.TEXT)
+async def read_setup_log(
+    call: Reading,
+    name: PoolName,
+    worker: Annotated[int | None, Query(ge=1, description="By default the latest.")] = None,
+    follow: bool = False,
+    tail: Tail = None,
+) -> Stream:
+    """The output of a worker's `setup`."""
+    query = pools.GetSetupLog(**call.caller.ownership(), name=name, worker=worker)
+    log = await call.ask(query)
+
+    def source(log: SetupLog) -> Source:
+        return Source(log.job_uid, 1, range(log.ranks), log.ended)
+
+    async def look() -> Source:
+        return source(await call.ask(query.model_copy(update={"worker": log.worker})))
+
+    async def records() -> AsyncGenerator[Record, None]:
+        bus, signal = call.gateway.service.bus, (MANAGED_SIGNAL, log.pool_uid)
+        follower = Follower(bus, call.caller, source(log), look, signal)
+        if tail is not None:
+            await follower.skip_to_tail(tail)
+        async with aclosing(follower.records(follow=follow)) as found:
+            async for record in found:
+                yield record
+
+    return streams.of_records(records(), 0)
+
+
+@router.get("/pools/{name}/journal", **streams.TEXT)
+async def read_pool_journal(call: Reading, name: PoolName, follow: bool = False) -> Stream:
+    """What the job-controller did for the pool, and why."""
+    return await journal_of(call, (await get_pool(call, name)).uid, follow=follow)

@@ -1,0 +1,106 @@
+"""The questions about managed jobs that the job-controller answers."""
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_jobs.managed import expanding, store
+from skybus_jobs.managed.records import TaskRecord
+from skybus_jobs.managed.store import Blueprints
+from skybus_jobs.tables import attempts, managed_jobs, tasks
+from skybus_shared.contracts.base import Page
+from skybus_shared.contracts.managed import (
+    GetManagedJob,
+    GetTask,
+    ListManagedJobs,
+    ListTasks,
+    ManagedJob,
+    ManagedTask,
+    TaskAttempt,
+    TaskHistory,
+)
+from skybus_shared.spec import split_infra
+
+_ATTEMPTS_SHOWN = 500
+_NEWEST = sa.select(managed_jobs.c.published).order_by(managed_jobs.c.id.desc())
+
+
+async def get_job(db: AsyncConnection, query: GetManagedJob) -> ManagedJob:
+    which = {"owner": query.owner} if query.id is None else {"id": query.id}
+    chosen = _NEWEST.filter_by(workspace=query.workspace, **which)
+    job: ManagedJob | None = await db.scalar(chosen.limit(1))
+    if job is None:
+        raise store.no_job(query.id)
+    return job
+
+
+async def list_jobs(db: AsyncConnection, query: ListManagedJobs) -> Page[ManagedJob]:
+    exact = query.model_dump(include={"workspace", "name", "pool"}, exclude_none=True)
+    listing, columns = _NEWEST.filter_by(**exact), managed_jobs.c
+    if not query.all_users:
+        listing = listing.filter_by(owner=query.owner)
+    if query.skip_finished:
+        listing = listing.filter_by(ended_at=None)
+    if query.statuses:
+        listing = listing.where(columns.status.in_(query.statuses))
+    if query.submitted_after:
+        listing = listing.where(columns.submitted_at >= query.submitted_after)
+    if query.submitted_before:
+        listing = listing.where(columns.submitted_at <= query.submitted_before)
+    if query.infra:
+        listing = listing.where((columns.place + "/").like(_place_pattern(query.infra), escape="!"))
+    if query.after is not None:
+        listing = listing.where(columns.id < query.after)
+    found = list(await db.scalars(listing.limit(query.limit + 1)))
+    return Page[ManagedJob].cut(found, query.limit, lambda last: str(last.id))
+
+
+def _place_pattern(infra: str) -> str:
+    parts = [(part or "*").lower() for part in split_infra(infra)]
+    while parts and parts[-1] == "*":
+        parts.pop()
+    literal = "/".join([*parts, "*"]).replace("!", "!!").replace("%", "!%").replace("_", "!_")
+    return literal.replace("*", "%")
+
+
+async def list_tasks(
+    blueprints: Blueprints, db: AsyncConnection, query: ListTasks
+) -> Page[ManagedTask]:
+    job = await store.numbered(db, query.workspace, query.job_id)
+    steps = (await blueprints.of(db, job.published.uid)).steps
+    listing = sa.select(tasks).filter_by(job_uid=job.published.uid).order_by(tasks.c.index)
+    if query.statuses:
+        listing = listing.where(tasks.c.status.in_(query.statuses))
+    if query.after is not None:
+        listing = listing.where(tasks.c.index > query.after)
+    rows = await db.execute(listing.limit(query.limit + 1))
+    found = [expanding.public(TaskRecord(**row._mapping), job, steps[row.step]) for row in rows]
+    return Page[ManagedTask].cut(found, query.limit, lambda last: str(last.index))
+
+
+async def get_task(blueprints: Blueprints, db: AsyncConnection, query: GetTask) -> TaskHistory:
+    job = await store.numbered(db, query.workspace, query.job_id)
+    task = await store.find_task(db, job.published, query.task)
+    step = (await blueprints.of(db, job.published.uid)).steps[task.step]
+    first = query.attempt or max(task.attempts - _ATTEMPTS_SHOWN, 0) + 1
+    last = min(task.attempts, query.attempt or task.attempts)
+    chosen = sa.select(*attempts.c["epoch", "ending"]).filter_by(job_uid=task.uid)
+    rows = await db.execute(chosen.where(attempts.c.epoch.between(first, last)).order_by("epoch"))
+    history = [row.ending or _under_way(task, step.demand.num_nodes) for row in rows]
+    shown = expanding.public(task, job, step)
+    return TaskHistory(job_uid=task.job_uid, task=shown, attempts=history)
+
+
+def _under_way(task: TaskRecord, ranks: int) -> TaskAttempt:
+    assert task.memory is not None
+    assert task.memory.attempt_at is not None
+    return TaskAttempt(
+        number=task.attempts,
+        cluster=task.cluster or "",
+        machine=task.machine,
+        ranks=ranks,
+        outcome=None,
+        cause=None,
+        exit_code=None,
+        started_at=task.memory.attempt_at,
+        ended_at=None,
+    )

@@ -1,0 +1,213 @@
+"""Reads and writes managed jobs and their tasks."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_jobs import attempts, tables
+from skybus_jobs.managed.graph import Tally
+from skybus_jobs.managed.records import JobRecord, Memory, Seat, Stage, TaskRecord, Turn
+from skybus_jobs.records import MANAGED
+from skybus_jobs.tables import blueprints, managed_jobs, seats, tasks
+from skybus_shared import fit
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.managed import (
+    MANAGED_SIGNAL,
+    Blueprint,
+    ManagedJob,
+    ManagedJobEvent,
+    ManagedStatus,
+)
+from skybus_shared.runtime.transaction import Transaction
+
+TURNS_AT_ONCE = 500  # Of the tasks that are cancelled before they have begun.
+_BLUEPRINTS_KEPT = 500
+_TASK_FIELDS = [field.name for field in fields(TaskRecord)]
+_TASK_CHANGES = _TASK_FIELDS[_TASK_FIELDS.index("version") :]
+_FINAL = [status for status in ManagedStatus if status.is_final]
+JOBS = sa.select(*managed_jobs.c[tuple(field.name for field in fields(JobRecord))])
+_LOCK = JOBS.filter_by(uid=sa.bindparam("uid")).with_for_update(key_share=True)
+_CHANGE_JOB = sa.update(managed_jobs).where(managed_jobs.c.uid == sa.bindparam("job"))
+_CHANGE_TASK = sa.update(tasks).where(tasks.c.uid == sa.bindparam("task"))
+_of_job = tasks.c.job_uid == sa.bindparam("job")
+_due = sa.union(
+    sa.select(tasks.c.uid).where(_of_job, tasks.c.stage == Stage.ACTIVE),
+    sa.select(seats.c.task_uid).where(
+        seats.c.job_uid == sa.bindparam("job"), seats.c.answered_at.is_not(None)
+    ),
+    sa.select(tasks.c.uid)
+    .where(
+        _of_job, tasks.c.stage.in_([Stage.WAITING, Stage.QUEUED]), tasks.c.cancelled.is_not(None)
+    )
+    .limit(TURNS_AT_ONCE),
+).subquery()
+_is_open = sa.and_(
+    tables.attempts.c.job_uid == tasks.c.uid,
+    tables.attempts.c.epoch == tasks.c.attempts,
+    tables.attempts.c.ending.is_(None),
+)
+_TURNS = (
+    sa.select(tasks, *attempts.COLUMNS, *seats.c["task_uid", "share", "refusal", "evict_at"])
+    .join_from(_due, tasks, tasks.c.uid == _due.c[0])
+    .outerjoin(tables.attempts, _is_open)
+    .outerjoin(seats, seats.c.task_uid == tasks.c.uid)
+    .order_by(tasks.c.index)
+)
+_alike = *tasks.c["step", "stage", "status"], tasks.c.cancelled.is_not(None)
+_TALLY = (
+    sa.select(
+        *_alike,
+        sa.func.count(),
+        *(sa.func.sum(column) for column in tasks.c["recoveries", "cost", "saved"]),
+        sa.func.min(tasks.c.started_at),
+        sa.func.max(tasks.c.ended_at),
+    )
+    .where(_of_job)
+    .group_by(*_alike)
+    .order_by(tasks.c.step)
+)
+
+
+class Blueprints:
+    """They never change, so those in use are kept in memory."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, Blueprint] = OrderedDict()
+
+    async def of(self, db: AsyncConnection, job_uid: str) -> Blueprint:
+        blueprint = (
+            self._kept.pop(job_uid, None)
+            or (
+                await db.execute(sa.select(blueprints.c.blueprint).filter_by(job_uid=job_uid))
+            ).scalar_one()
+        )
+        self._kept[job_uid] = blueprint
+        if len(self._kept) > _BLUEPRINTS_KEPT:
+            self._kept.popitem(last=False)
+        return blueprint
+
+
+def no_job(job_id: int | None) -> Refusal:
+    detail = "You have no managed jobs." if job_id is None else f"There is no managed job {job_id}."
+    return Refusal("job-not-found", detail, "`skybus jobs queue` lists them.")
+
+
+async def lock(db: AsyncConnection, uid: str) -> JobRecord:
+    return JobRecord(**(await db.execute(_LOCK, {"uid": uid})).one()._mapping)
+
+
+async def lock_where(db: AsyncConnection, *conditions: sa.ColumnElement[bool]) -> list[JobRecord]:
+    chosen = JOBS.where(*conditions).order_by(managed_jobs.c.id).with_for_update(key_share=True)
+    return [JobRecord(**row._mapping) for row in await db.execute(chosen)]
+
+
+async def numbered(db: AsyncConnection, workspace: str, job_id: int) -> JobRecord:
+    row = (await db.execute(JOBS.filter_by(workspace=workspace, id=job_id))).first()
+    if row is None:
+        raise no_job(job_id)
+    return JobRecord(**row._mapping)
+
+
+async def find_task(db: AsyncConnection, job: ManagedJob, which: str) -> TaskRecord:
+    """A number is an index before it is a name."""
+    is_number = which.isascii() and which.isdigit() and len(which) < 9
+    chosen = (tasks.c.index == (int(which) if is_number else -1)) | (tasks.c.name == which)
+    found = sa.select(tasks).where(tasks.c.job_uid == job.uid, chosen)
+    row = (await db.execute(found.order_by(tasks.c.name == which, tasks.c.index))).first()
+    if row is None:
+        hint = f"`skybus jobs queue {job.id}` lists its tasks."
+        if job.schedule:
+            hint = "It is a schedule, and each of its runs is a job of its own."
+        raise Refusal("job-not-found", f"Job {job.id} has no task {which}.", hint)
+    return TaskRecord(**row._mapping)
+
+
+def listed(job: ManagedJob) -> dict[str, Any]:
+    """The columns that listings filter by."""
+    row = {name: getattr(job, name) for name in ("status", "ended_at")}
+    return row | {"published": job, "place": job.machine and fit.spell_place(job.machine).lower()}
+
+
+async def change(tx: Transaction, job: JobRecord, **values: Any) -> None:
+    for name, value in values.items():
+        setattr(job, name, value)
+    await tx.db.execute(_CHANGE_JOB, {"job": job.published.uid, **values})
+
+
+async def publish(tx: Transaction, job: JobRecord, **values: Any) -> bool:
+    """Saves and announces whichever of these values are new."""
+    before = job.published
+    changes = {name: value for name, value in values.items() if value != getattr(before, name)}
+    if not changes:
+        return False
+    after = job.published = before.model_copy(update=changes | {"version": before.version + 1})
+    await tx.db.execute(_CHANGE_JOB, {"job": after.uid, **listed(after)})
+    verb = after.status.lower() if "status" in changes else "changed"
+    tx.send(ManagedJobEvent.of(verb, after), traceparent=job.traceparent)
+    tx.signal(MANAGED_SIGNAL, after.uid)
+    return True
+
+
+async def turns(db: AsyncConnection, job_uid: str, blueprint: Blueprint) -> list[Turn]:
+    found = []
+    for row in await db.execute(_TURNS, {"job": job_uid}):
+        task = TaskRecord(*row[: len(_TASK_FIELDS)])
+        seat = Seat(row.share, row.refusal, row.evict_at) if row.task_uid else None
+        memory = task.memory or Memory()
+        found.append(Turn(task, blueprint.steps[task.step], memory, attempts.from_row(row), seat))
+    return found
+
+
+async def save_tasks(db: AsyncConnection, changed: Sequence[TaskRecord]) -> None:
+    rows = [{"task": t.uid, **{name: getattr(t, name) for name in _TASK_CHANGES}} for t in changed]
+    if rows:
+        await db.execute(_CHANGE_TASK, rows)
+
+
+async def tally(db: AsyncConnection, job_uid: str) -> list[Tally]:
+    return [Tally._make(row) for row in await db.execute(_TALLY, {"job": job_uid})]
+
+
+async def admit(
+    db: AsyncConnection, job_uid: str, step: int, count: int, stage: Stage
+) -> list[Any]:
+    """Returns the uid and the index of each."""
+    waiting = sa.select(tasks.c.uid).filter_by(
+        job_uid=job_uid, step=step, stage=Stage.WAITING, cancelled=None
+    )
+    first = tasks.c.uid.in_(waiting.order_by(tasks.c.index).limit(count))
+    moved = sa.update(tasks).where(first).values(stage=stage)
+    return list(await db.execute(moved.returning(*tasks.c["uid", "index"])))
+
+
+async def cancel_tasks(
+    tx: Transaction,
+    job_uid: str,
+    why: str,
+    *only: sa.ColumnElement[bool],
+    at: datetime | None = None,
+) -> None:
+    """A second cancel can cut the grace of the first short, and cannot lengthen it."""
+    chosen = sa.update(tasks).where(
+        tasks.c.job_uid == job_uid, tasks.c.status.not_in(_FINAL), *only
+    )
+    sooner = sa.func.least(tasks.c.cancel_at, at) if at else None
+    cancel_at = sa.case((tasks.c.cancelled.is_(None) | tasks.c.cancel_at.is_not(None), sooner))
+    await tx.db.execute(
+        chosen.values(
+            cancelled=sa.func.coalesce(tasks.c.cancelled, why), cancel_at=at and cancel_at
+        )
+    )
+    tx.wake(MANAGED, job_uid)
+
+
+async def cancel(tx: Transaction, job: JobRecord, why: str, *, at: datetime | None = None) -> None:
+    """From this commit on, none of its tasks starts an attempt, and it can only end cancelled."""
+    await change(tx, job, cancelled=job.cancelled or why)
+    await cancel_tasks(tx, job.published.uid, why, at=at)
+    await publish(tx, job, status=ManagedStatus.CANCELLING, reason=job.cancelled, next_run_at=None)

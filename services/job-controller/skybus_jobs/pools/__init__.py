@@ -1,0 +1,1 @@
+"""Pools: warm workers, and the queue of tasks that share them."""

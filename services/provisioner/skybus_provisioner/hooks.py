@@ -1,0 +1,84 @@
+"""Lifecycle hooks: a cluster's own attempts, run as it stops, is preempted or is taken down."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from skybus_provisioner import tables
+from skybus_provisioner.records import LINK, Assignment, ClusterRecord, NodeRecord, Script
+from skybus_shared.contracts.attempts import Progress
+from skybus_shared.contracts.base import new_id
+from skybus_shared.contracts.clusters import hook_log_uid
+from skybus_shared.runtime import telemetry
+from skybus_shared.runtime.transaction import Transaction
+from skybus_shared.spec import Hook
+
+# One that fails, or outstays its time, does not keep the next from running.
+_ONE_HOOK = """\
+echo "skybus: {event} hook {number}"
+( eval {script} ) </dev/null & hook=$!
+( sleep {seconds} && echo "skybus: it has run out of time" && kill -KILL $hook ) & timer=$!
+wait $hook || echo "skybus: it ended with status $?"
+kill $timer 2>/dev/null
+"""
+_SLACK_SECONDS = 10
+
+
+def for_event(cluster: ClusterRecord, event: str) -> list[Hook]:
+    scripts = (hook.with_defaults() for hook in (cluster.hooks.scripts if cluster.hooks else ()))
+    return [hook for hook in scripts if event in (hook.events or ())]
+
+
+def longest(cluster: ClusterRecord) -> timedelta:
+    """How long its hooks may hold up its end."""
+    ending = for_event(cluster, "stop"), for_event(cluster, "down")
+    return timedelta(seconds=max(sum(hook.timeout or 0 for hook in hooks) for hooks in ending))
+
+
+async def run(
+    tx: Transaction, cluster: ClusterRecord, nodes: Sequence[NodeRecord], event: str
+) -> None:
+    hooks = for_event(cluster, event)
+    if not (hooks and cluster.hooks and nodes):
+        return
+    cluster.hook_runs += 1
+    cluster.desired_version += 1
+    text = "".join(
+        _ONE_HOOK.format(event=event, number=n, script=shlex.quote(hook.run), seconds=hook.timeout)
+        for n, hook in enumerate(hooks, start=1)
+    )
+    for node in nodes:
+        script = Script(
+            job_id=0,
+            in_container=bool(cluster.machine and cluster.machine.image and node.engines),
+            files=[],
+            setup=None,
+            run=text + "true\n",
+            envs=cluster.hooks.envs,
+            setup_env={},
+            run_env={"SKYBUS_HOOK_EVENT": event, "SKYBUS_NODE_RANK": str(node.index)},
+            secrets_id=cluster.hooks.secrets_id,
+            secret_names=cluster.hooks.secret_names,
+            max_seconds=sum(hook.timeout or 0 for hook in hooks) + _SLACK_SECONDS,
+        )
+        assignment = Assignment(
+            **cluster.ownership(),
+            attempt_id=new_id(),
+            node_id=node.id,
+            cluster_id=cluster.id,
+            job_uid=hook_log_uid(cluster.id),
+            epoch=cluster.hook_runs,
+            rank=node.index,
+            version=1,
+            run_allowed=True,
+            cancel=False,
+            script=script,
+            progress=Progress(),
+            done=False,
+            traceparent=telemetry.traceparent(),
+            is_hook=True,
+        )
+        await tx.db.execute(sa.insert(tables.assignments), vars(assignment))
+        tx.wake(LINK, node.id)

@@ -1,0 +1,79 @@
+"""Pools: warm workers, their queue and their size."""
+
+from tests.system.managing import SPOT
+from tests.waiting import until
+
+
+def test_workers_are_set_up_once_shared_and_replaced_when_preempted(jobs, bus):
+    jobs.apply("warm", f"{SPOT}setup: echo once | tee -a ~/setups\npool: {{workers: 1}}")
+    sweep = jobs.launch("run: echo setups $(wc -l <~/setups)", pool="warm", num_jobs=20)
+    assert jobs.finish(sweep)["tasks"]["succeeded"] == 20
+    assert jobs.log(sweep, 19) == "setups 1\n"
+    assert jobs.call("GET", "/pools/warm/logs") == "once\n"
+    unfit = jobs.finish(jobs.launch("resources: {gpus: T4}\nrun: 'true'", pool="warm"))
+    assert unfit["status"] == "FAILED_PRECHECKS"
+    assert "fits no worker of pool warm" in unfit["reason"]
+    held = "run: echo ready; [ $SKYBUS_ATTEMPT = 2 ] || sleep 600"
+    pair = jobs.launch(held, pool="warm", num_jobs=2)
+    for task in 0, 1:
+        jobs.await_output(pair, "ready", task)
+    jobs.preempt()
+    ended = jobs.finish(pair)
+    assert (ended["status"], ended["recoveries"]) == ("SUCCEEDED", 2)
+    left = jobs.launch("run: sleep 600", pool="warm")
+    jobs.call("DELETE", "/pools/warm", wait=60)
+    assert not bus.machines()
+    assert jobs.finish(left)["status"] == "CANCELLED"
+    assert "no pool named warm" in jobs.refusal("/jobs", command="true", pool="warm")
+
+
+def test_a_pool_grows_in_one_step_and_never_removes_a_busy_worker(jobs, tmp_path):
+    scaling = "pool: {min_workers: 0, max_workers: 5, downscale_delay_seconds: 0}"
+    jobs.apply("elastic", SPOT + scaling)
+    run = f"run: echo ready; until [ -e {tmp_path}/$SKYBUS_JOB_RANK ]; do sleep 0.05; done"
+    sweep = jobs.launch(run, pool="elastic", num_jobs=5)
+    until(lambda: jobs.statuses(sweep) == ["RUNNING"] * 5)
+    assert jobs.workers("elastic") == {1: "READY", 2: "READY", 3: "READY"}
+    jobs.call("POST", "/pools/elastic/resize", {"workers": 0}, wait=60)
+    until(lambda: set(jobs.workers("elastic").values()) == {"DRAINING"})
+    for rank in range(1, 5):
+        (tmp_path / str(rank)).touch()
+    until(lambda: len(jobs.workers("elastic")) == 1)
+    (tmp_path / "0").touch()
+    ended = jobs.finish(sweep)
+    assert (ended["status"], ended["recoveries"]) == ("SUCCEEDED", 0)
+    until(lambda: jobs.pool("elastic")["status"] == "NO_WORKERS")
+
+
+def test_a_higher_priority_preempts_after_the_grace_period(jobs):
+    jobs.apply("strict", f"{SPOT}pool: {{preemption_grace_seconds: 0.5}}")
+    low = jobs.launch(
+        """resources: {cpus: 2}
+run: |
+  cat $SKYBUS_CHECKPOINT_DIR/state && exit
+  trap 'echo resumed >$SKYBUS_CHECKPOINT_DIR/state' USR1; echo ready
+  while :; do sleep 0.05; done
+""",
+        pool="strict",
+    )
+    jobs.await_output(low, "ready")
+    high = jobs.launch("resources: {cpus: 2, priority: 10}\nrun: 'true'", pool="strict")
+    assert jobs.finish(high)["ended_at"] < jobs.finish(low)["ended_at"]
+    assert [attempt["outcome"] for attempt in jobs.attempts(low)] == ["preempted", "succeeded"]
+    assert "resumed" in jobs.log(low, attempt=2)
+
+
+def test_only_a_changed_file_replaces_workers_and_a_broken_one_stops_there(jobs, bus):
+    task = "secrets: {KEY: sesame-sesame}\nsetup: exit %d\npool: {workers: 1}"
+    jobs.apply("kept", task % 0)
+    until(lambda: jobs.workers("kept") == {1: "READY"})
+    assert jobs.apply("kept", task % 0)["revision"] == 1
+    assert jobs.apply("kept", task % 1, mode="blue_green")["revision"] == 2
+    until(lambda: jobs.pool("kept")["status"] == "FAILED")
+    assert "exit status 1" in jobs.pool("kept")["reason"]
+    assert jobs.finish(jobs.launch("run: 'true'", pool="kept"))["status"] == "SUCCEEDED"
+    jobs.apply("kept", task % 0)
+    until(lambda: jobs.workers("kept") == {5: "READY"})
+    jobs.call("DELETE", "/pools/kept", wait=60)
+    pools_own = "id NOT IN (SELECT uid FROM jobs.managed_jobs)"
+    until(lambda: not bus.sql(f"SELECT 1 FROM gateway.secrets WHERE {pools_own}"))
