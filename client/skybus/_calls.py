@@ -38,11 +38,7 @@ class Calls:
         if task.source is None and not task.overrides.get("workdir"):
             return body
         checked = self.transport.call("POST", "/validate", body=body)
-        paths = checked["local_paths"]
-        if only_workdir:
-            workdirs = [each["workdir"] for each in checked["tasks"]]
-            paths = [path for path in paths if path in workdirs]
-        if not any(paths):
+        if not (paths := checked["workdirs" if only_workdir else "local_paths"]):
             return body
         from skybus._scan import scan_for
         from skybus._uploads import upload

@@ -23,7 +23,7 @@ STEPS = int(os.environ.get("STEPS", "8000"))
 SIZES = [2, 24, 24, 3]
 BATCH = 32
 PEAK_RATE = 0.002
-REPORTS = 40
+REPORT_STEPS = max(STEPS // 40, 20)
 SAVE_SECONDS = 2
 CHECKPOINT = Path(os.environ.get("SKYBUS_CHECKPOINT_DIR", "."), "state.json")
 
@@ -128,7 +128,7 @@ def main() -> None:
     saved_at = time.monotonic()
     while state["step"] < STEPS:
         adam_step(state, data)
-        if state["step"] % max(STEPS // REPORTS, 1) == 0:
+        if state["step"] % REPORT_STEPS == 0:
             report(state, held_out)
         if warned.is_set():
             save(state)

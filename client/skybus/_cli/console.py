@@ -42,6 +42,7 @@ class Console:
         self._waiting_since = 0.0
         self._last_plain = ("", -PLAIN_EVERY_SECONDS)
         self._live_line_shown = False
+        self._foretold: set[str] = set()  # A plan's warnings, which its request will repeat.
         self._mid_line = False  # A job's output stopped short of a newline.
 
     def progress(self, progress: Progress) -> None:
@@ -66,8 +67,11 @@ class Console:
     def note(self, message: str, color: str | None = None) -> None:
         self._print(sys.stderr, _paint(sys.stderr, _harmless_lines(message), color))
 
-    def warn(self, message: str) -> None:
-        self.note(f"Warning: {message}", "yellow")
+    def warn(self, message: str, *, once: bool = False) -> None:
+        if message not in self._foretold:
+            self.note(f"Warning: {message}", "yellow")
+        if once:
+            self._foretold.add(message)
 
     def error(self, message: str, hint: str | None = None) -> None:
         self.waiting("")

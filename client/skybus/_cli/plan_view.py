@@ -33,7 +33,7 @@ def show(plan: Plan, *, as_note: bool = False) -> None:
     for line in (*_totals(plan), *_ages(plan)):
         say(line)
     for warning in plan.warnings:
-        console.warn(warning)
+        console.warn(warning, once=True)
 
 
 def agree_to_price(plan: Plan) -> bool:
@@ -124,12 +124,12 @@ def _totals(plan: Plan) -> Iterator[str]:
     choices = [(task.choice, task.num_nodes) for task in plan.tasks if task.choice]
     data = sum(choice.transfer_cost for choice, _ in choices)
     moving = f", of which {dollars(data)} moves data" if data else ""
-    title = "Total"
-    if isinstance(plan, PoolPlan):
-        title = "One worker"
-    elif isinstance(plan, JobPlan) and sum(plan.copies) > len(plan.tasks):
-        title = "One run of each task"
-    yield f"{title}: {dollars(plan.cost)} for {duration(plan.hours * 3600)}{moving}."
+    if isinstance(plan, JobPlan) and sum(plan.copies) > 1:
+        cost = sum(choice.cost * n for (choice, _), n in zip(choices, plan.copies, strict=True))
+        yield f"Total: {dollars(cost)}, if each task takes its estimated_duration or else an hour."
+    else:
+        title = "One worker" if isinstance(plan, PoolPlan) else "Total"
+        yield f"{title}: {dollars(plan.cost)} for {duration(plan.hours * 3600)}{moving}."
     for choice, nodes in choices if len(choices) == 1 else ():
         if choice.disk_hourly_price:
             price = dollars(choice.disk_hourly_price * nodes)

@@ -17,6 +17,7 @@ class Narrator:
         self._prefix = f"({harmless(label)}) " if label else ""
         self._marks = LineMarks(self._prefix.encode()) if marked else None
         self._task: ManagedTask | None = None
+        self._is_under_way = False
         self._last_news = ""
 
     def tell(self, event: Event) -> None:
@@ -25,26 +26,32 @@ class Narrator:
         elif isinstance(event, ManagedTask):
             self._see(event)
         else:
-            self._end_line()
-            self.waiting_for = ""
-            if event.outcome != "succeeded":
-                self._news(words.attempt_news(event), "yellow" if event.outcome else None)
+            self._see_attempt(event)
 
     def finish(self) -> None:
         self._end_line()
         self.waiting_for = ""
         if self._prefix and (task := self._task):
-            why = f" {words.sentence(task.reason)}" if task.reason else ""
+            is_untold = task.reason and task.reason not in self._last_news
+            why = f" {words.sentence(task.reason)}" if task.reason and is_untold else ""
             self._news(f"{task.status}.{why}", STATUS_COLORS.get(task.status))
 
     def _see(self, task: ManagedTask) -> None:
-        self._task = task
-        state = task.status.capitalize() + (f": {task.reason}" if task.reason else "")
-        is_quiet = task.finished or task.status == "RUNNING"
-        self.waiting_for = "" if is_quiet else self._prefix + state
-        if task.reason and task.status in ("RUNNING", "RECOVERING"):
-            self.waiting_for = ""
-            self._news(words.sentence(task.reason if is_quiet else state), "yellow")
+        """The passing steps of a start go to the live line, and only news gets a line to itself."""
+        self._task, self.waiting_for = task, ""
+        if task.status == "RUNNING" and not task.reason:
+            self._is_under_way = True
+        elif task.status == "RUNNING" and task.reason and self._is_under_way:
+            self._news(words.sentence(task.reason), "yellow")
+        elif not task.finished:
+            self._is_under_way = False
+            why = f": {task.reason}" if task.reason else ""
+            self.waiting_for = f"{self._prefix}{task.status.capitalize()}{why}"
+
+    def _see_attempt(self, attempt: TaskAttempt) -> None:
+        self._end_line()
+        if attempt.outcome != "succeeded":
+            self._news(words.attempt_news(attempt), "yellow" if attempt.outcome else None)
 
     def _news(self, text: str, color: str | None) -> None:
         if text != self._last_news:
