@@ -26,7 +26,11 @@ _in_pool = seats.c.pool_uid == sa.bindparam("pool")
 _alike = seats.c["job_uid", "job_id", "step", "owner", "priority"]
 _in_order = sa.func.array_agg(seats.c.task_uid).aggregate_order_by(seats.c.index)
 _LINES = (
-    sa.select(*_alike, sa.func.count().label("count"), _in_order[1:HEAD_OF_LINE].label("first"))
+    sa.select(
+        *_alike,
+        sa.func.count().label("count"),
+        sa.Grouping(_in_order)[1:HEAD_OF_LINE].label("first"),
+    )
     .where(_in_pool, seats.c.answered_at.is_(None))
     .group_by(*_alike)
 )
