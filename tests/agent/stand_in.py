@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import signal
 import sys
@@ -50,6 +51,10 @@ class StandIn:
         self.blobs = {}
         self.requested = []
         self.serve_blobs = self.send_blobs
+        self.saves = defaultdict(list)  # By kind: the manifest of each, in order.
+        self.received = []
+        self.refusal = None
+        self.history = []  # Every report.
         self.link = None
         self._news = asyncio.Condition()
         self._tasks = []
@@ -122,12 +127,15 @@ class StandIn:
         name = f"attempt/{self.version}.{len(self.attempts)}"
         steps = [run_step(step) if isinstance(step, str) else step for step in steps]
         defaults = {"env": {}, "secrets": {}, "own_python": False, "grace_seconds": 600}
+        defaults |= {"max_seconds": None, "keeping": None, "heeds_notices": True}
         self.attempts[name] = {
             "id": name,
             "job": job or name,
             "epoch": epoch,
             "allowed_steps": len(steps) if allowed_steps is None else allowed_steps,
             "cancel": cancel,
+            "notice": None,
+            "peers": {},
             "spec": {"steps": steps, **defaults, **spec},
         }
         return name
@@ -186,6 +194,16 @@ class StandIn:
         upload = self.store(manifest.encode([*entries, *others]))
         return {"kind": "files", "destination": destination, "upload": upload}
 
+    def saved(self, kind="checkpoint"):
+        """The files of each save so far, by path."""
+        lists = (manifest.decode(self.blobs[each].splitlines()) for each in self.saves[kind])
+        return [{e.path: self.blobs[e.digest] for e in each if e.kind == "file"} for each in lists]
+
+    def stored(self, digest):
+        """A save, as a spec names it."""
+        size = len(self.blobs[digest])
+        return {"job": "task", "rank": 0, "attempt": 1, "manifest": digest, "manifest_bytes": size}
+
     async def send_blobs(self, channel, digests):
         if not all(digest in self.blobs for digest in digests):
             return channel.close("no such blob")
@@ -213,11 +231,41 @@ class StandIn:
     async def _take_reports(self, control):
         while report := await control.receive_json():
             self.reports[report["id"]] = report
+            self.history.append(report)
             await self._announce()
 
     async def _accept(self, link):
         while channel := await link.accept():
-            self._spawn({"log": self._log, "blobs": self._blobs}[channel.header["kind"]](channel))
+            self._spawn(getattr(self, f"_{channel.header['kind']}")(channel))
+
+    async def _restore(self, channel):
+        with channel:
+            wanted = (await channel.receive_json())["blobs"]
+            await self.serve_blobs(channel, [digest for _, _, digest in wanted])
+
+    async def _save(self, channel):
+        async def take(size):
+            data = b""
+            while len(data) < size:
+                data += await channel.receive(size - len(data))
+            return data
+
+        async def reply(**message):
+            await channel.send(json.dumps(message).encode() + b"\n")
+
+        with channel:
+            listing = await take(channel.header["manifest_bytes"])
+            if self.refusal:
+                return await reply(refused=self.refusal)
+            files = [e for e in manifest.decode(listing.splitlines()) if e.kind == "file"]
+            lacking = {e.digest: e.size for e in files if e.digest not in self.blobs}
+            await reply(lacking=list(lacking))
+            for digest, size in lacking.items():
+                assert self.store(await take(size)) == digest
+                self.received.append(self.blobs[digest])
+            self.saves[channel.header["save"]].append(self.store(listing))
+            await reply(lacking=[])
+            return await self._announce()
 
     async def _blobs(self, channel):
         with channel:
@@ -246,3 +294,8 @@ async def read_all(channel):
         while chunk := await channel.receive():
             data += chunk
     return bytes(data)
+
+
+def keeping(**changes):
+    defaults = {"checkpoint": None, "inputs": {}, "artifacts": [], "checkpoint_seconds": 3600}
+    return {**defaults, "max_bytes": 10**9, "patience_seconds": 60, **changes}

@@ -74,10 +74,12 @@ class Agent:
     ) -> None:
         with closing(writer), suppress(ConnectionError, LinkError):
             purpose, _, detail = (await reader.readline()).decode().strip().partition(" ")
-            if purpose == "blobs":
+            if purpose in ("blobs", "restore"):
                 while self._session is None:
                     await self._linked.wait()
-                await blobs.forward(self._session.link, json.loads(detail), writer)
+                await blobs.forward(self._session.link, purpose, json.loads(detail), writer)
+            elif purpose == "save" and self._session:  # With no link, a newer one may come first.
+                await blobs.carry_save(self._session.link, json.loads(detail), reader, writer)
             elif (purpose, detail) == ("link", self._digest) and not self._stop_reason.done():
                 writer.write(b"+")
                 await self._serve(Link(reader, writer, on_node=True))

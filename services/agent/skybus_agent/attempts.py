@@ -8,43 +8,57 @@ import os
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Callable
 
-from skybus_agent import containers, forks
+from skybus_agent import containers, forks, peers, task_folder
 from skybus_agent.journal import Identity, Journal, State, claim_epoch, highest_epochs
 from skybus_agent.node import Node
-from skybus_agent.runner import Runner
+from skybus_agent.runner import Ending, Runner
+from skybus_agent.steps import Work
 from skybus_shared.link import leftovers, processes
 from skybus_shared.link.protocol import AttemptSpec, DesiredAttempt, Outcome, Report
 from skybus_shared.link.relay import STATE_FOLDER
 
+_PARK_SECONDS = 5  # For a runner to end what `run` has left behind.
 _ERASED = f"its journal was deleted: leave ~/{STATE_FOLDER} alone"
 
 
 class Attempt:
     def __init__(self, node: Node, journal: Journal, identity: Identity) -> None:
         self.journal, self.identity = journal, identity
-        self.state = State()
+        self.state = State(begun=False)
         self.size = self.acknowledged = 0
         self.wanted = True
         self.erased = False  # Its journal is gone, with any output that was not yet sent.
         self.news = asyncio.Event()  # For whoever ships its output.
         self.watcher: asyncio.Future[None] | None = None
+        self.peers = peers.Peers(node, journal.folder)
         self._node = node
         self._runner: socket.socket | None = None
         self._orders: dict[str, object] = {}
+        self._peers_listed: dict[str, str] = {}
+        self._has_resumed = False
 
     def report(self) -> Report:
         state, ended = self.state, self.state.outcome is not None
         return Report(
             id=self.identity.id,
             step=state.step,
+            begun=state.begun,
             waiting=state.waiting,
+            restoring=state.restoring,
+            saving=state.saving,
             outcome=state.outcome,
             exit_code=state.exit_code,
             reason=state.reason,
             started_at=state.started_at,
+            ran_at=state.ran_at,
             ended_at=state.changed_at if ended else None,
+            saves=state.saves,
+            saved_at=state.saved_at,
+            warned=state.warned,
+            timed_out=state.timed_out,
             log_size=self.size if ended and not self.erased else None,
             drained=self.drained,
         )
@@ -53,18 +67,20 @@ class Attempt:
     def drained(self) -> bool:
         return self.state.outcome is not None and (self.erased or self.acknowledged >= self.size)
 
-    def start(self, spec: AttemptSpec, allowed_steps: int, shared_host: bool) -> None:
+    def start(self, item: DesiredAttempt, spec: AttemptSpec, shared_host: bool) -> None:
+        if peers.is_grouped(spec):
+            self.peers.create(item["peers"], shared_host)
+        self._fork(spec, shared_host, lambda runner: runner.run(item["allowed_steps"]))
+        self._orders["allowed_steps"] = item["allowed_steps"]
+
+    def _fork(self, spec: AttemptSpec, shared_host: bool, task: Callable[[Runner], int]) -> None:
+        work = Work(self._node, self.identity, spec, self.journal.folder, shared_host)
         # The socket exists before the fork and only the runner keeps it. So an agent that finds it
         # dead, and no state, knows that nothing has run and nothing will.
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self.journal.socket_path)
             listener.listen(64)
-
-            def body() -> int:
-                runner = Runner(self._node, self.journal, spec, shared_host, listener)
-                return runner.run(self.identity, allowed_steps)
-
-            forks.fork(body, keep=[listener.fileno()])
+            forks.fork(lambda: task(Runner(work, self.journal, listener)), keep=[listener.fileno()])
         self.attach()
 
     def attach(self) -> bool:
@@ -79,10 +95,33 @@ class Attempt:
         return True
 
     def order(self, name: str, value: object) -> None:
-        if self._runner and self._orders.get(name) != value:
+        if self._orders.get(name) != value:
             self._orders[name] = value
             with suppress(OSError):  # The watcher sees to a runner that has gone.
-                self._runner.send(json.dumps({name: value}).encode() + b"\n")
+                if self._runner:
+                    self._runner.send(json.dumps({name: value}).encode() + b"\n")
+
+    def follow(self, item: DesiredAttempt) -> None:
+        if item["peers"] != self._peers_listed:  # First, since `run` counts on them.
+            self._peers_listed = item["peers"]
+            self.peers.update(item["peers"])
+        if item["notice"] and "notice" not in self._orders:
+            self.order("notice", item["notice"])
+        if item["cancel"]:
+            self.order("cancel", "")
+        else:
+            self.order("allowed_steps", item["allowed_steps"])
+
+    async def park(self) -> bool:
+        """Before the machine stops. Says whether its last save can be made when it starts again."""
+        deadline = time.monotonic() + _PARK_SECONDS
+        while self.watcher and self.state.saving and time.monotonic() < deadline:
+            with suppress(OSError):
+                if self.journal.last_save_path.exists():
+                    (self.journal.folder / "parked").touch()
+                    return True
+            await asyncio.sleep(0.05)
+        return False
 
     def acknowledge(self, offset: int) -> None:
         self.refresh()
@@ -98,7 +137,7 @@ class Attempt:
     def conclude(self, outcome: Outcome, reason: str | None) -> None:
         """Gives the outcome of an attempt that has no runner to do it."""
         self.state = self.state._replace(
-            waiting=False, outcome=outcome, exit_code=None, reason=reason, changed_at=time.time()
+            waiting=False, outcome=outcome, reason=reason, changed_at=time.time()
         )
         with suppress(OSError):  # On a full disk it is still reported.
             self.journal.save(self.state)
@@ -122,11 +161,29 @@ class Attempt:
             while not processes.kill_all(lambda: leftovers.members([family]), 0.1):  # noqa: ASYNC110
                 await asyncio.sleep(1)
             self.refresh()
+            if self._resume(family):
+                return await self.watch(changed)
             cause = "the machine restarted" if family.rebooted else "its runner process died"
             self.erased = self.erased or self.journal.identity() is None
             self.conclude("lost", _ERASED if self.erased else cause)
             family.forget()
-        self._free_output()
+        return self._free_output()
+
+    def _resume(self, family: leftovers.Family) -> bool:
+        """After a crash of the machine, files may have lost what was written to them."""
+        is_sound = not family.rebooted or (self.journal.folder / "parked").exists()
+        with suppress(OSError):
+            set_down = leftovers.read_json(self.journal.last_save_path)
+            if set_down and is_sound and self.state.outcome is None and not self._has_resumed:
+                self._has_resumed = True
+                spec, ending, finish = set_down
+                Path(self.journal.socket_path).unlink(missing_ok=True)
+                self._fork(spec, True, lambda runner: runner.resume(Ending(*ending), finish))
+                orders, self._orders = self._orders, {}
+                for name, value in orders.items():
+                    self.order(name, value)
+                return True
+        return False
 
     def _free_output(self) -> None:
         with suppress(OSError):  # At worst some output is sent again.
@@ -169,10 +226,7 @@ class Attempts:
             if (on_hold or self.erased) and item["id"] not in self.by_id:
                 continue
             attempt = self.by_id.get(item["id"]) or self._admit(item, shared_host)
-            if item["cancel"]:
-                attempt.order("cancel", "")
-            else:
-                attempt.order("allowed_steps", item["allowed_steps"])
+            attempt.follow(item)
         self._changed()
 
     def erase(self) -> None:
@@ -183,18 +237,22 @@ class Attempts:
             attempt.news.set()
 
     async def end_all(self, reason: str) -> None:
-        for attempt in self.by_id.values():
+        """But for those that only wait to save, which do so when the provisioner is back."""
+        ending = [attempt for attempt in list(self.by_id.values()) if not await attempt.park()]
+        for attempt in ending:
             attempt.order("cancel", reason)
-        await asyncio.gather(*(a.watcher for a in self.by_id.values() if a.watcher))
+        await asyncio.gather(*(attempt.watcher for attempt in ending if attempt.watcher))
+        if len(ending) < len(self.by_id):
+            os.sync()
 
     def is_owing(self) -> bool:
         """An attempt is forgotten only once the provisioner has its outcome and its output."""
         return bool(self.by_id)
 
     def idle_since(self) -> float | None:
-        """None while a step runs. An attempt that waits for the provisioner is not work."""
+        """None while a step runs."""
         states = [attempt.state for attempt in self.by_id.values()]
-        if any(state.outcome is None and not state.waiting for state in states):
+        if any(state.is_working for state in states):
             return None
         return max([self._last_busy, *(state.changed_at for state in states)])
 
@@ -213,7 +271,7 @@ class Attempts:
             elif item["spec"] is None:
                 attempt.conclude("lost", "this node has no record of the attempt")
             else:
-                attempt.start(item["spec"], item["allowed_steps"], shared_host)
+                attempt.start(item, item["spec"], shared_host)
         except OSError as error:
             outcome: Outcome = "cancelled" if item["cancel"] else "failed"
             attempt.conclude(outcome, f"the node could not start it: {error}")
@@ -236,4 +294,8 @@ class Attempts:
         if not attempt.wanted and attempt.watcher is None:
             self._last_busy = max(self._last_busy, attempt.state.changed_at)
             del self.by_id[attempt.identity.id]
+            job = attempt.identity.job
+            if all(other.identity.job != job for other in self.by_id.values()):
+                task_folder.discard(self._node.task_folder(job))
+            attempt.peers.remove()
             attempt.journal.remove()

@@ -1,4 +1,4 @@
-"""Brings blobs from the provisioner to a step, by way of the agent and whichever link is up."""
+"""Moves blobs between the provisioner and a runner's child, over whichever link is up."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import json
 import socket
 import time
 from contextlib import suppress
-from typing import Callable
+from typing import Callable, Iterable
 
 from skybus_agent.node import StepFailed
 from skybus_shared.link import frames
 from skybus_shared.link.frames import Kind
-from skybus_shared.link.mux import ChannelClosed, Link
-from skybus_shared.link.protocol import BlobRequest
+from skybus_shared.link.mux import ChannelClosed, Link, LinkError
+from skybus_shared.link.protocol import BlobRequest, RestoreRequest, SaveHeader, SaveReply
 from skybus_shared.link.relay import AGENT_SOCKET
 
 MAX_REFUSALS = 3
@@ -28,9 +28,9 @@ class Refused(Exception):
     """The provisioner sent an error, or the wrong bytes."""
 
 
-async def forward(link: Link, request: BlobRequest, step: asyncio.StreamWriter) -> None:
+async def forward(link: Link, kind: str, request: object, step: asyncio.StreamWriter) -> None:
     """The agent's side. A CLOSE frame tells the step that it was not the link that failed."""
-    with await link.open({"kind": "blobs"}) as channel:
+    with await link.open({"kind": kind}) as channel:
         reason = ""
         try:
             await channel.send_json(request)
@@ -44,16 +44,63 @@ async def forward(link: Link, request: BlobRequest, step: asyncio.StreamWriter) 
         step.write(frames.encode(Kind.CLOSE, payload=reason.encode()))
 
 
+async def carry_save(
+    link: Link, header: SaveHeader, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """The agent's side: bytes both ways, until either end hangs up."""
+    with await link.open({"kind": "save", **header}) as channel:
+
+        async def send() -> None:
+            with suppress(LinkError, ConnectionError):
+                while data := await reader.read(2**18):
+                    await channel.send(data)
+                channel.close()
+
+        sender = asyncio.ensure_future(send())
+        try:
+            while data := await channel.receive():
+                writer.write(data)
+                await writer.drain()
+        finally:
+            sender.cancel()
+
+
+def upload(header: SaveHeader, listing: bytes, content: Callable[[str], Iterable[bytes]]) -> None:
+    """The saver's side. Returns once the save is committed."""
+    with socket.socket(socket.AF_UNIX) as agent, agent.makefile("rb") as replies:
+
+        def exchange(pieces: Iterable[bytes]) -> list[str]:
+            line = b""
+            with suppress(ConnectionError):  # A refusal may be waiting for us.
+                for piece in pieces:
+                    agent.sendall(piece)
+            with suppress(ConnectionError):
+                line = replies.readline()
+            if not line.endswith(b"\n"):
+                raise Interrupted
+            reply: SaveReply = json.loads(line)
+            if "refused" in reply:
+                raise Refused(reply["refused"])
+            return reply["lacking"]
+
+        try:
+            agent.connect(AGENT_SOCKET)
+        except OSError:
+            raise Interrupted from None
+        lacking = exchange([b"save %s\n" % json.dumps(header).encode(), listing])
+        exchange(piece for digest in lacking for piece in content(digest))
+
+
 class Download:
     """The step's side: the bytes of some blobs, joined."""
 
-    def __init__(self, digests: list[str]) -> None:
+    def __init__(self, kind: str, request: BlobRequest | RestoreRequest) -> None:
         self._agent = socket.socket(socket.AF_UNIX)
         self._decoder = frames.Decoder()
         self._frames: list[frames.Frame] = []
         try:
             self._agent.connect(AGENT_SOCKET)
-            self._agent.sendall(b"blobs %s\n" % json.dumps(BlobRequest(digests=digests)).encode())
+            self._agent.sendall(f"{kind} {json.dumps(request)}\n".encode())
         except OSError:
             self.close()
             raise Interrupted from None
@@ -82,7 +129,11 @@ class Download:
         return frame.payload[:limit]
 
 
-def persist(fetch: Callable[[], None], remaining: Callable[[], int]) -> None:
+def of_upload(digests: list[str]) -> Download:
+    return Download("blobs", BlobRequest(digests=digests))
+
+
+def persist(fetch: Callable[[], None], remaining: Callable[[], int], what: str) -> None:
     """Repeats `fetch` until nothing remains, or it is refused several times without progress."""
     refusals = 0
     while before := remaining():
@@ -93,5 +144,5 @@ def persist(fetch: Callable[[], None], remaining: Callable[[], int]) -> None:
         except Refused as error:  # A provisioner that is shutting down looks like this too.
             refusals = refusals + 1 if remaining() == before else 1
             if refusals == MAX_REFUSALS:
-                raise StepFailed(f"the upload could not be fetched: {error}") from None
+                raise StepFailed(f"{what} could not be fetched: {error}") from None
             time.sleep(RETRY_SECONDS)

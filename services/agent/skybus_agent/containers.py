@@ -117,7 +117,13 @@ def show(node: Node, path: Path) -> None:
 
 
 def become_step(
-    node: Node, script: str, variables: dict[str, str], family: str, *, ends_stragglers: bool
+    node: Node,
+    script: str,
+    variables: dict[str, str],
+    family: str,
+    binds: dict[Path, Path],
+    *,
+    ends_stragglers: bool,
 ) -> NoReturn:
     engine = _engine(node)
     if visible := variables.get("CUDA_VISIBLE_DEVICES"):
@@ -126,14 +132,14 @@ def become_step(
     node.workdir.mkdir(exist_ok=True)
     program = _STEP.format(
         ending=_ENDING,
-        mark=_marks_of(family)[ends_stragglers],
+        mark=marks_of(family)[ends_stragglers],
         tag=os.urandom(16).hex(),
         prelude=shell.prelude_for_any_image(node, variables),
         script=shell.OPENING + script,
         ends_stragglers="yes" * ends_stragglers,
     )
     os.dup2(shell.pipe_holding(_move_in(node) + program), 0)
-    _become(engine, [*engine.command(mounts.in_container(node)), "sh", "-s"])
+    _become(engine, [*engine.command({**mounts.in_container(node), **binds}), "sh", "-s"])
 
 
 def become_session(node: Node, program: str, *, terminal: bool) -> NoReturn:
@@ -153,7 +159,7 @@ def begin_ending(node: Node, family: str, grace_seconds: float) -> subprocess.Po
     engine = made_on(node)
     if engine is None:
         return None
-    marks = "|".join(map(str, _marks_of(family)))
+    marks = "|".join(map(str, marks_of(family)))
     program = f"{_ENDING}mark='{marks}'; end {round(grace_seconds * 10)}"
     null = subprocess.DEVNULL
     with suppress(OSError):
@@ -166,7 +172,7 @@ def begin_ending(node: Node, family: str, grace_seconds: float) -> subprocess.Po
 
 def visible_members(family: str) -> list[Process]:
     """What this family has started inside, if that runs as our own user."""
-    marks = _marks_of(family)
+    marks = marks_of(family)
     return processes.with_descendants(lambda process: processes.mark_of(process) in marks)
 
 
@@ -188,7 +194,7 @@ def _become(engine: Engine, command: list[str]) -> NoReturn:
     os.execvpe(command[0], command, engine.environment)
 
 
-def _marks_of(family: str) -> tuple[int, int]:
+def marks_of(family: str) -> tuple[int, int]:
     """Of `setup`, whose leftovers live on, and of `run`."""
     mark = 2**52 + 2 * int(family[:12], 16)
     return mark, mark + 1

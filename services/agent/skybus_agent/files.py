@@ -28,7 +28,7 @@ _BACKDATE_NS = 20_000_000
 
 def sync(node: Node, upload: str, name: str, locate: Callable[[bool], Path], order: int) -> None:
     """`name` is the destination as the task wrote it; `locate` says where that really is."""
-    cache = node.state / "synced" / _sha256(os.fsencode(name)).hexdigest()[:32]
+    cache = node.state / "synced" / sha256(os.fsencode(name)).hexdigest()[:32]
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -39,7 +39,7 @@ def sync(node: Node, upload: str, name: str, locate: Callable[[bool], Path], ord
         orders = read_json(cache / "orders") or {}
         due, overtaken = _split_overtaken(entries, orders, order, root)
         write_json(cache / "orders", {**orders, **{entry.path: order for entry in due}})
-        if kept := _Sync(root, cache).run(due, overtaken):
+        if kept := Sync(root, cache, "the upload", blobs.of_upload).run(due, overtaken):
             files = f"{kept} file{'s' * (kept > 1)}"
             os.write(1, f"skybus: {name} keeps {files} that a later job has sent\n".encode())
 
@@ -62,7 +62,7 @@ def _split_overtaken(
     return due, overtaken
 
 
-def _sha256(data: bytes = b"") -> _Hash:
+def sha256(data: bytes = b"") -> _Hash:
     import hashlib  # It loads OpenSSL, which the agent and idle runners can do without.
 
     return hashlib.sha256(data)
@@ -72,11 +72,11 @@ def _load_manifest(digest: str, cached: Path) -> list[Entry]:
     data = bytearray(cached.read_bytes() if cached.exists() else b"")
 
     def is_wrong() -> bool:
-        return _sha256(bytes(data)).hexdigest() != digest
+        return sha256(bytes(data)).hexdigest() != digest
 
     def fetch() -> None:
         data.clear()
-        with closing(blobs.Download([digest])) as download:
+        with closing(blobs.of_upload([digest])) as download:
             while chunk := download.read(_CHUNK):
                 data.extend(chunk)
                 if len(data) > manifest.MAX_MANIFEST_BYTES:
@@ -85,16 +85,18 @@ def _load_manifest(digest: str, cached: Path) -> list[Entry]:
             raise blobs.Refused("its manifest does not match its hash")
         cached.write_bytes(data)
 
-    blobs.persist(fetch, is_wrong)
+    blobs.persist(fetch, is_wrong, "the upload")
     try:
         return list(manifest.decode(bytes(data).splitlines()))
     except manifest.ManifestError as error:
         raise StepFailed(f"the upload's manifest is not valid: {error}") from None
 
 
-class _Sync:
-    def __init__(self, root: Path, cache: Path) -> None:
-        self._root = root
+class Sync:
+    def __init__(
+        self, root: Path, cache: Path, what: str, download: Callable[[list[str]], blobs.Download]
+    ) -> None:
+        self._root, self._what, self._download = root, what, download
         self._partial_name = f".skybus-{cache.name[:12]}.part"
         self._index_path = cache / "index"
         # What each file looked like when its digest was last known, to spare hashing it again.
@@ -109,7 +111,7 @@ class _Sync:
         self._prune_repositories({entry.path for entry in entries})
         for entry in entries:  # A folder comes before its contents, so no path passes a link.
             self._examine(entry)
-        blobs.persist(self._fetch, self._missing.__len__)
+        blobs.persist(self._fetch, self._missing.__len__, self._what)
         if self._index != self._known:
             write_json(self._index_path, self._index)
         return sum(self._known[entry.path][0] != entry.digest for entry in left)
@@ -121,7 +123,7 @@ class _Sync:
             if is_inside and f"{above}/{_GIT}"[1:] in wanted:
                 path = self._root / name
                 with suppress(OSError):
-                    if self._known[name][1:] == _look(os.lstat(path)):
+                    if self._known[name][1:] == look(os.lstat(path)):
                         path.unlink()
                         os.removedirs(path.parent)
 
@@ -166,7 +168,7 @@ class _Sync:
             return True
         if found.st_size != entry.size or not os.access(self._path(entry), os.R_OK):
             return False
-        digest = _sha256()
+        digest = sha256()
         with open(self._path(entry), "rb") as file:
             while chunk := file.read(_CHUNK):
                 digest.update(chunk)
@@ -174,7 +176,7 @@ class _Sync:
 
     def _fetch(self) -> None:
         digests = list(self._missing)[:MAX_BLOBS_PER_REQUEST]
-        with closing(blobs.Download(digests)) as download:
+        with closing(self._download(digests)) as download:
             for digest in digests:
                 first, *copies = self._missing[digest]
                 self._write(first, download.read)
@@ -186,7 +188,7 @@ class _Sync:
     def _write(self, entry: Entry, read: Callable[[int], bytes]) -> None:
         path = self._path(entry)
         with self._replacing(path) as partial:
-            digest, left = _sha256(), entry.size
+            digest, left = sha256(), entry.size
             with open(partial, "xb") as file:
                 os.fchmod(file.fileno(), entry.mode)
                 while left and (chunk := read(min(left, _CHUNK))):
@@ -211,8 +213,8 @@ class _Sync:
 
 
 def _signature(entry: Entry, found: os.stat_result) -> list[object]:
-    return [entry.digest, *_look(found)]
+    return [entry.digest, *look(found)]
 
 
-def _look(found: os.stat_result) -> list[int]:
+def look(found: os.stat_result) -> list[int]:
     return [found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns]

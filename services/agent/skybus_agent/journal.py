@@ -33,6 +33,19 @@ class State(NamedTuple):
     reason: str | None = None
     changed_at: float = 0
     started_at: float | None = None
+    ran_at: float | None = None
+    restoring: bool = False
+    saving: bool = False
+    saves: int = 0
+    saved_at: float | None = None
+    warned: bool = False
+    timed_out: bool = False
+    begun: bool = True
+
+    @property
+    def is_working(self) -> bool:
+        """Waiting for the provisioner is not work."""
+        return self.outcome is None and not (self.waiting or self.saving)
 
 
 class Journal:
@@ -56,6 +69,11 @@ class Journal:
         """Relative to the state folder, where the agent runs, to stay within the length limit."""
         return f"{self.folder.parent.name}/{self.folder.name}/runner.sock"
 
+    @property
+    def last_save_path(self) -> Path:
+        """What a new runner needs to make the last save."""
+        return self.folder / "last-save"
+
     def identity(self) -> Identity | None:
         fields = read_json(self.folder / "identity")
         return Identity(*fields) if fields else None
@@ -69,6 +87,10 @@ class Journal:
         reason = state.reason and state.reason[:MAX_REASON]
         _write_slot(self.folder / "state", state._replace(reason=reason))
 
+    def reopen(self) -> None:
+        """For a runner that goes on where another has stopped."""
+        self._written = max(self.size(), self.acknowledged())
+
     def append(self, data: bytes, *, past_limit: bool = False) -> int:
         """Returns how much was stored. None is, while a full backlog awaits acknowledgement."""
         room = -self._written % SEGMENT_BYTES or SEGMENT_BYTES
@@ -76,7 +98,8 @@ class Journal:
             if not past_limit and len(self._segments()) >= MAX_SEGMENTS:
                 return 0
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            self._segment = os.open(self._segment_path(self._written), flags, 0o600)
+            start = self._written - self._written % SEGMENT_BYTES
+            self._segment = os.open(self._segment_path(start), flags, 0o600)
         count = os.write(self._segment, data[:room])
         self._written += count
         if count == room:

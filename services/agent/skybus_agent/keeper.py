@@ -29,6 +29,9 @@ class Keeper:
         self.stopping = False  # We were sent SIGTERM ourselves.
         self.returncode: int | None = None  # The leader's; negative for a signal.
         self._family = family
+        self.before_signal: Callable[[list[Process], int], None] = lambda *_: None
+        self.is_invited = False  # The leader is our bash, and has asked for SIGUSR1.
+        self._helper: Process | None = None
         self._leader = 0
         self._has_children = False
         forks.set_title(title)
@@ -40,6 +43,7 @@ class Keeper:
         signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
+        signal.signal(signal.SIGURG, lambda *_: setattr(self, "is_invited", True))
 
     @property
     def exit_code(self) -> int | None:
@@ -52,11 +56,20 @@ class Keeper:
         return self._leader
 
     def start(self, body: Callable[[], int], keep: Container[int]) -> None:
-        self.returncode = None
+        self.returncode, self.is_invited = None, False
         self._leader = forks.fork(body, keep)
         self._has_children = True
         if self._family.mark is None:
             self._family.adopt(self._leader)
+
+    def start_helper(self, body: Callable[[], int], keep: Container[int]) -> None:
+        """A child that works for us, and is spared when the members are ended."""
+        self._helper = processes.find(forks.fork(body, keep))
+        self._has_children = True
+
+    def end_helper(self) -> None:
+        if self._helper:
+            processes.send([self._helper], signal.SIGKILL)
 
     def wait(self, descriptors: list[int], timeout: float | None = None) -> list[int]:
         """Sleeps until a child ends, at the latest, and returns the readable descriptors."""
@@ -73,13 +86,15 @@ class Keeper:
     def vanish_if_off_record(self) -> None:
         """With the state folder deleted, only we can still end these processes."""
         if not self._family.is_on_record():
+            self.end_helper()
             processes.kill_all(self.members, leftovers.KILL_SECONDS)
             raise SystemExit
 
     def members(self) -> list[Process]:
         if forks.LIBC and not self._has_children:
             return []
-        found = leftovers.members([self._family])
+        spared = self._helper and self._helper[:2]
+        found = [each for each in leftovers.members([self._family]) if each[:2] != spared]
         return found if forks.LIBC else list({*found, *self._in_session(processes.everything())})
 
     def session(self) -> list[Process]:
@@ -95,14 +110,22 @@ class Keeper:
         """SIGTERM, the grace, then SIGKILL until none is left that we may signal."""
         deadline = time.monotonic() + grace_seconds
         frozen = processes.freeze(members)
+        self.before_signal(frozen, signal.SIGTERM)
         told = self._tell(frozen)
         processes.send(frozen, signal.SIGCONT)
         started = time.monotonic()
         while (alive := processes.send(members(), 0)) and (now := time.monotonic()) < deadline:
             # One that was just being born or started has missed it. Those with a living parent
             # are spared, since they may be the work of a trap.
-            told |= self._tell([p for p in alive if p.parent == os.getpid() and p.pid not in told])
+            late = [p for p in alive if p.parent == os.getpid() and p.pid not in told]
+            if late := [process for process in late if not process.ignores(signal.SIGTERM)]:
+                frozen = processes.send(late, signal.SIGSTOP)
+                self.before_signal(frozen, signal.SIGTERM)
+                told |= self._tell(frozen)
+                processes.send(frozen, signal.SIGCONT)
             pause(min(deadline - now, 0.01 + (now - started) / 4, 0.25))
+        if alive:
+            self.before_signal(processes.freeze(members), signal.SIGKILL)
         while not processes.kill_all(members, 0.1):
             pause(1)
 

@@ -24,6 +24,9 @@ class Node(NamedTuple):
     def workdir(self) -> Path:
         return self.home / "sky_workdir"
 
+    def task_folder(self, job: str) -> Path:
+        return self.home / ".skybus-jobs" / job
+
     @property
     def venv(self) -> Path:
         return self.home / "sky-user-env"

@@ -13,75 +13,98 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from typing import Any, NamedTuple
 
-from skybus_agent import containers, forks, omens, steps
+from skybus_agent import artifacts, containers, forks, omens, saving, steps, task_folder
 from skybus_agent.hints import HintFinder
-from skybus_agent.journal import Identity, Journal, State, claim_epoch
+from skybus_agent.journal import Journal, State, claim_epoch
 from skybus_agent.keeper import Keeper
 from skybus_agent.masking import Masker
-from skybus_agent.node import Node, StepFailed
-from skybus_shared.link.leftovers import Family
+from skybus_agent.node import StepFailed
+from skybus_agent.saver import Finish, Task
+from skybus_agent.saving import Saving
+from skybus_agent.steps import Work
+from skybus_shared.link.leftovers import Family, write_json
 from skybus_shared.link.processes import Process
-from skybus_shared.link.protocol import AttemptSpec, Outcome, Step
+from skybus_shared.link.protocol import AttemptSpec, Keeping, Notice, Outcome, Step
 
 RETRY_SECONDS = 0.25
 ENGINE_SECONDS = 30
 _PIPE_BYTES = 2**20  # One read of this size empties a pipe.
+_SCRIPTS = ("setup", "run")
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    exit_code: int | None = None
+    reason: str | None = None
 
 
 class Runner:
-    def __init__(
-        self,
-        node: Node,
-        journal: Journal,
-        spec: AttemptSpec,
-        shared_host: bool,
-        listener: socket.socket,
-    ) -> None:
-        self._node, self._journal, self._spec, self._shared_host = node, journal, spec, shared_host
+    def __init__(self, work: Work, journal: Journal, listener: socket.socket) -> None:
+        self._work, self._node, self._spec, self._journal = work, work.node, work.spec, journal
         self._listener = listener.dup()  # To a number low enough for select.
         listener.close()
-        self._keeper = Keeper(Family(node.home, journal.folder.name), "skybus-runner")
+        self._family = Family(self._node.home, journal.folder.name)
+        self._keeper = Keeper(self._family, "skybus-runner")
         self._agent: socket.socket | None = None
         self._orders = b""
         self._allowed_steps = 0
         self._cancel_reason: str | None = None
-        self._state = State()
-        self._started_at = time.time()
+        self._state = State(started_at=time.time(), begun=False)
         self._output, self._output_writer = os.pipe()
         os.set_blocking(self._output, False)
-        self._masker = Masker(spec["secrets"].values())
+        self._masker = Masker(self._spec["secrets"].values())
         self._hints = HintFinder()
         self._earlier_hint: str | None = None  # With no `set -e`, the next step is what fails.
         self._unstored = b""
         self._at_line_start = True
-        self._family = journal.folder.name
-        self._container_use = containers.use(node) if containers.is_wanted(node) else None
-        self._notice: str | None = None
+        self._in_container = containers.is_wanted(self._node)
+        self._container_use = containers.use(self._node) if self._in_container else None
+        self._notice: Notice | None = None
+        self._alarm = omens.Alarm()
         self._next_look = 0.0
         self._memory_kills = 0
+        self._seconds_left = self._spec["max_seconds"]
+        self._saving: Saving | None = None
 
-    def run(self, identity: Identity, allowed_steps: int) -> int:
+    def run(self, allowed_steps: int) -> int:
         self._allowed_steps = allowed_steps
-        self._save(self._state)
-        claim_epoch(self._node.state, identity)
-        outcome, exit_code, reason = self._take_steps()
+        self._update()
+        claim_epoch(self._node.state, self._work.identity)
+        ending = self._take_steps()
+        self._heed(None)
+        if self._notice and ending.outcome in ("failed", "lost"):
+            reason = f"{ending.reason}, after the warning that {_in_words(self._notice)}"
+            ending = ending._replace(reason=reason)
+        if self._saving and (self._state.saving or self._saving.has_work()):
+            finish = self._finish_of(self._saving, ending)
+            self._set_down(self._saving.task.keeping, ending, finish)
+            ending = self._save_last(self._saving, ending, finish)
+        return self._conclude(ending)
+
+    def resume(self, ending: Ending, finish: Finish) -> int:
+        """Makes the last save of an attempt whose first runner is gone."""
+        assert self._spec["keeping"]
+        self._state = self._journal.state() or self._state
+        self._journal.reopen()
+        self._saving = self._saving_of(self._spec["keeping"])
+        return self._conclude(self._save_last(self._saving, ending, finish))
+
+    def _conclude(self, ending: Ending) -> int:
+        outcome, exit_code, reason = ending
         if self._container_use:
             self._container_use.close()
             if outcome == "cancelled":
                 containers.stop_if_unused(self._node)
-        if self._notice and outcome in ("failed", "lost"):
-            reason = f"{reason}, after the warning that {self._notice}"
         self._collect(final=True)
         self._store(past_limit=True)
         if self._unstored:
             reason = "; ".join(filter(None, [reason, "the disk is full: the log is cut short"]))
         self._journal.close()
-        if reason:
-            hidden = self._masker.feed(reason.encode(errors="replace"), final=True)
-            reason = hidden.decode(errors="replace")
-        self._save(
-            self._state._replace(waiting=False, outcome=outcome, exit_code=exit_code, reason=reason)
+        reason = reason and self._hide(reason)
+        self._update(
+            waiting=False, saving=False, outcome=outcome, exit_code=exit_code, reason=reason
         )
         self._listener.close()
         self._hang_up()
@@ -89,32 +112,81 @@ class Runner:
         self._keeper.linger(self._output)
         return 0
 
-    def _take_steps(self) -> tuple[Outcome, int | None, str | None]:
-        for index, step in enumerate(self._spec["steps"]):
+    def _take_steps(self) -> Ending:
+        steps, keeping = self._spec["steps"], self._spec["keeping"]
+        for index, step in enumerate(steps):
+            if keeping and step["kind"] in _SCRIPTS and not self._saving:
+                if ending := self._restore(keeping):
+                    return ending
+                self._saving = self._saving_of(keeping)
             if index >= self._allowed_steps:
-                self._save(State(step=index, waiting=True))
+                self._update(waiting=True)
             while index >= self._allowed_steps and not self._interrupted:
                 self._pump()
-            if not self._interrupted:
-                self._save(State(step=index))
-                reason = self._take(step)
-            if self._interrupted:
-                self._end_in_container()
-                self._keeper.end(self._keeper.members, self._spec["grace_seconds"], self._pause)
-                if self._cancel_reason is None:
-                    return "lost", None, "the node is shutting down: its runner was sent SIGTERM"
-                return "cancelled", None, self._cancel_reason or None
-            if step["kind"] == "run" and not self._container_use:
-                self._keeper.end_stragglers(self._spec["grace_seconds"], self._pause)
-            self._collect(final=True)
-            if self._keeper.returncode:
-                return "failed", self._keeper.exit_code, self._explain(reason)
-            self._state = State(step=index + 1)
-        return "succeeded", 0, None
+            if ending := self._complete(step, is_last=index == len(steps) - 1):
+                return ending
+            self._state = self._state._replace(step=index + 1)
+        return Ending("succeeded", 0)
+
+    def _restore(self, keeping: Keeping) -> Ending | None:
+        try:
+            task_folder.create(self._work.task_folder)
+        except OSError as error:
+            self._state = self._state._replace(restoring=True)
+            return Ending("failed", None, f"its checkpoint folder could not be made: {error}")
+        if keeping["checkpoint"] or keeping["inputs"]:
+            self._state = self._state._replace(restoring=True)
+            if ending := self._complete({"kind": "restore"}, is_last=False):
+                return ending
+            self._state = self._state._replace(restoring=False)
+        return None
+
+    def _complete(self, step: Step, *, is_last: bool) -> Ending | None:
+        """Returns how the attempt ends, unless this step succeeds."""
+        if self._interrupted:
+            return self._end_early()
+        ran_at = time.time() if step["kind"] == "run" else None
+        self._update(begun=True, waiting=False, ran_at=ran_at)
+        cause = self._take(step)
+        if self._interrupted:
+            return self._end_early()
+        if self._saving and (is_last or self._keeper.returncode):
+            self._saving.hold()
+            if self._saving.has_work() or self._artifacts():
+                self._update(saving=True, exit_code=self._keeper.exit_code)
+        if step["kind"] == "run" and not self._in_container:
+            self._keeper.end_stragglers(self._spec["grace_seconds"], self._pause)
+        self._collect(final=True)
+        if self._keeper.returncode:
+            return Ending("failed", self._keeper.exit_code, self._explain(cause))
+        return None
+
+    def _end_early(self) -> Ending:
+        is_late = self._is_late and self._cancel_reason is None
+        if is_late:
+            self._state = self._state._replace(timed_out=True)
+            self._note("the job has reached its max_duration")
+        if self._saving:
+            self._saving.hold()
+        self._end_in_container()
+        self._keeper.end(self._keeper.members, self._spec["grace_seconds"], self._pause)
+        if is_late:
+            return Ending("failed", None, "it reached its max_duration")
+        if self._cancel_reason is None:
+            return Ending("lost", None, "the node is shutting down: its runner was sent SIGTERM")
+        return Ending("cancelled", None, self._cancel_reason or None)
+
+    @property
+    def _is_late(self) -> bool:
+        return self._seconds_left is not None and self._seconds_left <= 0
+
+    @property
+    def _is_told_to_end(self) -> bool:
+        return self._cancel_reason is not None or self._keeper.stopping
 
     @property
     def _interrupted(self) -> bool:
-        return self._cancel_reason is not None or self._keeper.stopping
+        return self._is_told_to_end or self._is_late
 
     def _take(self, step: Step) -> str:
         """Returns when the step ends or is interrupted, with any cause of failure that it gave."""
@@ -128,41 +200,114 @@ class Runner:
                 os.dup2(self._output_writer, 1)
                 os.dup2(self._output_writer, 2)
                 try:
-                    steps.take(step, self._spec, self._node, self._shared_host, self._family)
+                    steps.take(step, self._work)
                 except (StepFailed, OSError, ValueError) as error:
-                    hidden = Masker(self._spec["secrets"].values())
-                    words = hidden.feed(str(error).encode(errors="replace"), final=True)
-                    cause.write(words[: len(cause)])
+                    cause.write(self._hide(str(error)).encode()[: len(cause)])
                     return 1
                 return 0
 
             self._keeper.start(body, keep=[self._output_writer])
+            next_alarm = 0.0
             while self._keeper.returncode is None and not self._interrupted:
-                self._pump()
-                if step["kind"] in ("setup", "run"):
-                    self._pass_notice_on()
+                before = time.monotonic()
+                if self._notice and step["kind"] in _SCRIPTS and before >= next_alarm:
+                    next_alarm = before + omens.LOOK_SECONDS / 2
+                    self._alarm.ring(self._script_processes(), self._keeper)
+                self._pump(self._seconds_left)
+                if self._seconds_left is not None and self._keeper.returncode is None:
+                    self._seconds_left -= time.monotonic() - before
             return cause.read().rstrip(b"\0").decode(errors="replace")
 
-    def _pass_notice_on(self) -> None:
-        if self._notice is None and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + 1
-            self._notice = omens.notice(self._node)
+    def _heed(self, sent: Notice | None) -> None:
+        """The node's own word goes first, as it says more."""
+        if self._notice is None and self._spec["heeds_notices"]:
+            self._notice = omens.notice(self._node) or sent
             if self._notice:
-                self._note(self._notice)
-                omens.warn(self._script_processes(), self._keeper.leader)
+                self._note(_in_words(self._notice))
+                self._update(warned=True)
+                if self._saving:
+                    self._saving.order("notice", self._notice["seconds"])
 
     def _script_processes(self) -> list[Process]:
-        if self._container_use:
-            return containers.visible_members(self._family)
+        if self._in_container:
+            return containers.visible_members(self._family.name)
         return self._keeper.members()
 
     def _end_in_container(self) -> None:
         """First, since the job's last output comes through processes out here."""
+        if not self._in_container:
+            return
         grace = self._spec["grace_seconds"]
-        ending = self._container_use and containers.begin_ending(self._node, self._family, grace)
+        if self._saving and self._script_processes():  # This way we learn what they were writing.
+            self._keeper.end(self._script_processes, grace, self._pause)
+            grace = 0
+        elif self._saving and self._keeper.returncode is None:
+            self._saving.is_unseen = True
+        ending = containers.begin_ending(self._node, self._family.name, grace)
         deadline = time.monotonic() + grace + ENGINE_SECONDS
         while ending and ending.poll() is None and time.monotonic() < deadline:
             self._pump(0.05)
+
+    def _saving_of(self, keeping: Keeping) -> Saving:
+        work, family = self._work, self._family
+        marks = [family.mark, *containers.marks_of(family.name)]
+        folder = work.task_folder / "checkpoint"
+        task = Task(work.node, work.identity.id, folder, work.journal_folder, keeping, marks)
+
+        def saved(moment: float) -> None:
+            self._update(saves=self._state.saves + 1, saved_at=moment)
+
+        made = Saving(task, self._keeper, lambda words: self._note(self._hide(words)), saved)
+        self._keeper.before_signal = made.before_signal
+        if self._notice:
+            made.order("notice", self._notice["seconds"])
+        return made
+
+    def _artifacts(self) -> list[str]:
+        keeping = self._spec["keeping"]
+        if not (keeping and keeping["artifacts"] and self._state.ran_at):
+            return []
+        variables = self._work.variables(self._spec["steps"][-1], secret=False)
+        return [artifacts.filled(pattern, variables) for pattern in keeping["artifacts"]]
+
+    def _finish_of(self, saves: Saving, ending: Ending) -> Finish:
+        code = self._keeper.exit_code
+        sent = {*saves.sent, *([signal.SIGUSR1] if self._alarm.has_rung else [])}
+        died = saving.died_of_signal(code, sent) or self._keeper.stopping or saves.is_unseen
+        is_starved = bool(code) and omens.out_of_memory_kills() > self._memory_kills
+        return Finish(
+            died=died or is_starved,
+            signalled=bool(saves.sent),
+            cuts=saves.cuts,
+            artifacts=[] if ending.exit_code is None else self._artifacts(),
+        )
+
+    def _set_down(self, keeping: Keeping, ending: Ending, finish: Finish) -> None:
+        """All that `resume` needs, and no secret."""
+        spec: AttemptSpec = {**self._spec, "steps": [], "env": {}, "secrets": {}}
+        spec["keeping"] = {**keeping, "inputs": {}}
+        hidden = ending._replace(reason=ending.reason and self._hide(ending.reason))
+        with suppress(OSError):
+            write_json(self._journal.last_save_path, [spec, hidden, finish])
+
+    def _save_last(self, saves: Saving, ending: Ending, finish: Finish) -> Ending:
+        self._update(waiting=False, saving=True, exit_code=ending.exit_code)
+        saves.finish(finish)
+        told_at = None
+        while not saves.is_done:
+            self._pump()
+            if self._is_told_to_end:
+                told_at = told_at or time.monotonic()
+                saves.give_up_if_late(told_at)
+        if not (finish["artifacts"] and saves.failure):
+            return ending
+        reason = f"its artifacts could not be stored: {saves.failure}"
+        self._note(self._hide(reason))
+        return Ending("failed", None, reason) if ending.outcome == "succeeded" else ending
+
+    def _hide(self, words: str) -> str:
+        masker = Masker(self._spec["secrets"].values())
+        return masker.feed(words.encode(errors="replace"), final=True).decode(errors="replace")
 
     def _explain(self, cause: str) -> str:
         if cause:
@@ -185,12 +330,20 @@ class Runner:
             self._pump(left)
 
     def _pump(self, timeout: float | None = None) -> None:
-        watched = [peer.fileno() for peer in (self._listener, self._agent) if peer]
-        if self._unstored:  # No room: the job's writes block until there is.
-            timeout = min(timeout or RETRY_SECONDS, RETRY_SECONDS)
-        else:
+        if self._saving:
+            self._saving.tend()
+        saver = self._saving.saver if self._saving else None
+        watched = [peer.fileno() for peer in (self._listener, self._agent, saver) if peer]
+        if not self._unstored:  # With no room, the job's writes block until there is.
             watched.append(self._output)
-        ready = self._keeper.wait(watched, timeout)
+        is_busy = self._unstored or self._saving or self._notice
+        longest = RETRY_SECONDS if is_busy else omens.LOOK_SECONDS * 2
+        ready = self._keeper.wait(watched, min(timeout or longest, longest))
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + omens.LOOK_SECONDS
+            self._heed(None)
+        if self._saving and saver and saver.fileno() in ready:
+            self._saving.hear()
         if self._output in ready:
             self._collect()
         elif self._unstored:
@@ -214,6 +367,8 @@ class Runner:
             self._allowed_steps = max(self._allowed_steps, order.get("allowed_steps", 0))
             if self._cancel_reason is None:
                 self._cancel_reason = order.get("cancel")
+            if "notice" in order:
+                self._heed(order["notice"])
 
     def _hang_up(self) -> None:
         if self._agent:
@@ -244,8 +399,8 @@ class Runner:
                 self._unstored = self._unstored[count:]
                 self._notify()
 
-    def _save(self, state: State) -> None:
-        self._state = state._replace(changed_at=time.time(), started_at=self._started_at)
+    def _update(self, **changes: Any) -> None:
+        self._state = self._state._replace(changed_at=time.time(), **changes)
         try:
             self._journal.save(self._state)
         except FileNotFoundError:
@@ -257,3 +412,7 @@ class Runner:
         if self._agent:
             with suppress(OSError):  # It has news waiting already, or is gone.
                 self._agent.send(b".")
+
+
+def _in_words(notice: Notice) -> str:
+    return f"{notice['why']} in {notice['seconds']:.0f} s"

@@ -25,7 +25,16 @@ OPENING = "exec 5<&-; set +m; "
 _BASH_START_UP = r"""
 trap : TERM; trap - TERM  # An interactive shell ignores SIGTERM, until this.
 set +H +o history
-trap : USR1  # The warning that the node will end, for which a script may set a trap.
+# SIGURG asks the runner for SIGUSR1, if there is a notice. Until the script sets a trap of its own,
+# ours asks again, and `wait` goes on waiting.
+trap '{ _skybus_again=1; kill -URG $PPID || :; } 2>/dev/null' USR1
+wait() {
+  local _skybus_again _skybus_status
+  while _skybus_again= _skybus_status=0; builtin wait "$@" || _skybus_status=$?; do
+    [[ $_skybus_again && $_skybus_status -gt 128 ]] || return $_skybus_status
+  done
+}
+kill -URG $PPID 2>/dev/null
 if [ -f "${SKYBUS_HOST_HOME:-/dev/null}/.bashrc" ]; then
   HOME=$SKYBUS_HOST_HOME . "$SKYBUS_HOST_HOME/.bashrc" </dev/null
 fi

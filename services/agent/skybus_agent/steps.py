@@ -6,31 +6,81 @@ import re
 import signal
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-from skybus_agent import containers, files, git, mounts, python_env, shell
+from skybus_agent import (
+    containers,
+    files,
+    git,
+    mounts,
+    peers,
+    python_env,
+    restoring,
+    shell,
+    task_folder,
+)
+from skybus_agent.journal import Identity
 from skybus_agent.node import Node, StepFailed
 from skybus_shared.link import processes
 from skybus_shared.link.protocol import AttemptSpec, Step
 
 
-def take(step: Step, spec: AttemptSpec, node: Node, shared_host: bool, family: str) -> None:
-    variables = {**spec["env"], **spec["secrets"], **step.get("env", {})}
+class Work(NamedTuple):
+    """What all the steps of an attempt share."""
+
+    node: Node
+    identity: Identity
+    spec: AttemptSpec
+    journal_folder: Path  # Its name is also that of the family of processes.
+    shared_host: bool
+
+    @property
+    def task_folder(self) -> Path:
+        return self.node.task_folder(self.identity.job)
+
+    def variables(self, step: Step, *, secret: bool) -> dict[str, str]:
+        secrets = self.spec["secrets"] if secret else {}
+        variables = {**self.spec["env"], **secrets, **step.get("env", {})}
+        if variables.get("SKYBUS_CHECKPOINT_DIR", "").startswith("~/"):
+            inside = variables["SKYBUS_CHECKPOINT_DIR"][1:]
+            variables["SKYBUS_CHECKPOINT_DIR"] = f"{self.node.home}{inside}"
+        if self.spec["keeping"]:
+            variables.update(task_folder.variables(self.task_folder))
+        if peers.is_grouped(self.spec):
+            variables["SKYBUS_PEERS_FILE"] = str(peers.Peers(self.node, self.journal_folder).file)
+        return variables
+
+
+def take(step: Step, work: Work) -> None:
+    node, spec, variables = work.node, work.spec, work.variables(step, secret=True)
     if step["kind"] in ("setup", "run"):
-        if containers.is_wanted(node):
-            is_last = step["kind"] == "run"
-            containers.become_step(node, step["script"], variables, family, ends_stragglers=is_last)
-        own_python = spec["own_python"] and python_env.is_possible()
-        if own_python:
-            python_env.create(node.venv)
-        shell.become(node, step["script"], variables, own_python=own_python)
+        _become_script(step, work, variables)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that partial files are removed.
     if step["kind"] == "image":
         processes.unmark_self()  # The container is the node's, and must outlive this job.
         containers.start(node, variables)
     elif step["kind"] in ("files", "git"):
-        _bring_files(step, spec["secrets"], node, shared_host)
+        _bring_files(step, spec["secrets"], node, work.shared_host)
+    elif step["kind"] == "restore" and spec["keeping"]:
+        restoring.restore(spec["keeping"], work.identity.id, work.task_folder, work.journal_folder)
     else:
         raise StepFailed(f"this agent does not know steps of kind {step['kind']!r}")
+
+
+def _become_script(step: Step, work: Work, variables: dict[str, str]) -> None:
+    node, is_run = work.node, step["kind"] == "run"
+    group = peers.Peers(node, work.journal_folder) if peers.is_grouped(work.spec) else None
+    if containers.is_wanted(node):
+        family, binds = work.journal_folder.name, group.enter_container() if group else {}
+        containers.become_step(
+            node, step["script"], variables, family, binds, ends_stragglers=is_run
+        )
+    own_python = work.spec["own_python"] and python_env.is_possible()
+    if own_python:
+        python_env.create(node.venv)
+    if group:
+        group.enter(is_run=is_run)
+    shell.become(node, step["script"], variables, own_python=own_python)
 
 
 def _bring_files(step: Step, secrets: dict[str, str], node: Node, shared_host: bool) -> None:

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_provisioner import assignments, handlers, managed, ports, queries
+from skybus_provisioner import assignments, handlers, managed, ports, queries, saves
 from skybus_provisioner.links.keeper import LinkKeeper
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.reconciler import ClusterReconciler, wake_on_news
@@ -47,6 +47,7 @@ def build_app(settings: Settings) -> Service:
     service.answer(clusters.ListEndpoints, partial(ports.list_endpoints, service, providers))
     service.answer(CheckProviders, partial(queries.check_providers, providers))
 
+    saves.serve(service, objects)
     service.reconcile(CLUSTER, ClusterReconciler(service, providers))
     service.reconcile(LINK, LinkKeeper(service, providers, objects), limit=MAX_LINKS)
     service.repeat("news", partial(wake_on_news, service, providers))

@@ -7,6 +7,9 @@ A link carries channels. Each opens with a JSON header whose `kind` is one of th
 | control | provisioner |                   | `Desired` down; `Hello` once, then `Report`s, up     |
 | log     | agent       | attempt, offset   | output up, from that offset; `LogAck`s down          |
 | blobs   | agent       |                   | one `BlobRequest` up; the files' bytes, joined, down |
+| restore | agent       |                   | the same, for one `RestoreRequest`                   |
+| save    | agent       | `SaveHeader`      | a manifest up, a `SaveReply` line down; the files    |
+|         |             |                   | that it lacks up, joined, and a second line down     |
 | port    | provisioner | port              | a TCP connection to that port on the node            |
 | exec    | provisioner | command           | the input and output of a shell command              |
 | shell   | provisioner | command,          | an SSH session, as `session_frames`                  |
@@ -25,9 +28,11 @@ VERSION = 1
 NOTICE_FILE = "notice"
 HOST_HOME = "SKYBUS_HOST_HOME"  # The variable that has the user's own home, on a shared host.
 MAX_BLOBS_PER_REQUEST = 1000
+MAX_SAVE_ENTRIES = 100_000  # Files, folders and links.
 MIN_MASKED_BYTES = 4  # Masking "1" or "}" would ruin the log, and show what the value is.
 
 Outcome = Literal["succeeded", "failed", "cancelled", "lost"]
+SaveKind = Literal["checkpoint", "artifacts"]
 
 
 class Hello(TypedDict):
@@ -39,7 +44,7 @@ class Hello(TypedDict):
 
 
 class Step(TypedDict, total=False):
-    kind: Literal["image", "files", "git", "setup", "run"]
+    kind: Literal["image", "files", "git", "restore", "setup", "run"]  # The runner adds a restore.
     destination: str  # files, git
     upload: str  # files: the digest of a manifest
     order: int  # files: what a step of a higher order has written stays
@@ -49,12 +54,39 @@ class Step(TypedDict, total=False):
     env: dict[str, str]  # setup, run: laid over the attempt's
 
 
+class StoredSave(TypedDict):
+    job: str
+    rank: int
+    attempt: int
+    manifest: str
+    manifest_bytes: int
+
+
+class Keeping(TypedDict):
+    """What a managed task gets back from the server, and sends to it."""
+
+    checkpoint: StoredSave | None
+    inputs: dict[str, list[StoredSave]]  # By folder. The first to have a path wins.
+    artifacts: list[str]
+    checkpoint_seconds: float
+    max_bytes: int  # Of one save.
+    patience_seconds: float  # How long the last save may stall after a cancel, or on a writer.
+
+
 class AttemptSpec(TypedDict):
     steps: list[Step]
     env: dict[str, str]
     secrets: dict[str, str]  # Held in memory only, and masked in the output.
     own_python: bool  # Activate the node's own virtual environment.
     grace_seconds: float  # Between SIGTERM and SIGKILL.
+    max_seconds: float | None  # In its steps, and not while it waits to be allowed one.
+    keeping: Keeping | None
+    heeds_notices: bool
+
+
+class Notice(TypedDict):
+    why: str
+    seconds: float  # From now, since a node's clock may be wrong.
 
 
 class DesiredAttempt(TypedDict):
@@ -63,6 +95,8 @@ class DesiredAttempt(TypedDict):
     epoch: int  # An agent starts each epoch of a job at most once, and none below the highest.
     allowed_steps: int  # How many steps it may take; raised once every node is ready for more.
     cancel: bool
+    notice: Notice | None
+    peers: dict[str, str]  # Host names, and their addresses.
     # Sent once on each link until the attempt has started. An unknown attempt that comes without
     # one is lost, unless it is cancelled or is allowed no steps yet.
     spec: AttemptSpec | None
@@ -101,12 +135,20 @@ class Report(TypedDict):
 
     id: str
     step: int  # The step it is at, or ended at: the number of steps that have succeeded.
+    begun: bool  # It has started on a step, or a restore.
     waiting: bool  # It has taken every step that is allowed so far.
+    restoring: bool  # Before that step, it fetches its checkpoint and inputs.
+    saving: bool  # Its scripts are over, and `exit_code` says how. The last save is under way.
     outcome: Outcome | None  # Set once its processes are gone, and never changed.
     exit_code: int | None
     reason: str | None
     started_at: float | None
+    ran_at: float | None
     ended_at: float | None
+    saves: int
+    saved_at: float | None  # When the newest file of the last checkpoint was written.
+    warned: bool
+    timed_out: bool
     log_size: int | None  # Set with the outcome.
     drained: bool  # It has ended, and all its output is acknowledged.
 
@@ -117,3 +159,20 @@ class LogAck(TypedDict):
 
 class BlobRequest(TypedDict):
     digests: list[str]
+
+
+class RestoreRequest(TypedDict):
+    attempt: str
+    kind: SaveKind
+    blobs: list[tuple[str, int, str]]  # Job, rank and digest.
+
+
+class SaveHeader(TypedDict):
+    attempt: str
+    save: SaveKind
+    manifest_bytes: int
+
+
+class SaveReply(TypedDict, total=False):
+    lacking: list[str]  # Digests, in the order to send them. In the second reply, none: it is kept.
+    refused: str

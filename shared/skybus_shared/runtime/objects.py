@@ -1,4 +1,4 @@
-"""The object store, for uploads and log segments: a folder that the services share."""
+"""The object store, for uploads, saves and log segments: a folder that the services share."""
 
 import asyncio
 import os
@@ -70,6 +70,42 @@ class ObjectStore:
 
     async def delete(self, key: str) -> None:
         await asyncio.to_thread((self._root / key).unlink, missing_ok=True)
+
+    async def delete_all(self, keys: Iterable[str]) -> None:
+        def delete() -> None:
+            paths = [self._root / key for key in keys]
+            for path in paths:
+                path.unlink(missing_ok=True)
+            for folder in {path.parent for path in paths}:
+                with suppress(OSError):  # It holds more.
+                    folder.rmdir()
+                    folder.parent.rmdir()
+
+        await asyncio.to_thread(delete)
+
+    async def sizes(self, keys: Iterable[str]) -> dict[str, int]:
+        """Of those that exist."""
+        return await asyncio.to_thread(self._sizes, keys)
+
+    async def with_contents(self, prefixes: Iterable[str]) -> list[str]:
+        return await asyncio.to_thread(lambda: [p for p in prefixes if (self._root / p).is_dir()])
+
+    async def under(self, prefix: str) -> dict[str, int]:
+        """The key and size of each object below this folder, also of one that is half put."""
+
+        def keys() -> Iterator[str]:
+            for folder, _, names in os.walk(self._root / prefix):
+                above = os.path.relpath(folder, self._root)
+                yield from (f"{above}/{name}" for name in names)
+
+        return await asyncio.to_thread(self._sizes, keys())
+
+    def _sizes(self, keys: Iterable[str]) -> dict[str, int]:
+        found = {}
+        for key in keys:
+            with suppress(FileNotFoundError):
+                found[key] = os.stat(self._root / key).st_size
+        return found
 
     @contextmanager
     def _creating(self, key: str) -> Iterator[IO[bytes]]:

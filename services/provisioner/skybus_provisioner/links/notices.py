@@ -49,4 +49,5 @@ async def _record(lease: Lease, warned: NodeRecord, moment: datetime) -> None:
             edit.note(lifecycle.notice_of(node), node)
             if edit.cluster.machine and edit.cluster.machine.use_spot:
                 failover.note_preemption(edit, "reclaiming")
+            edit.tell_agents()
             edit.wake()

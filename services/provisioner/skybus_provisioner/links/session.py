@@ -1,23 +1,26 @@
 """One open link: wanted state goes down it, and reports come up."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from skybus_provisioner import assignments, tables
+from skybus_provisioner import assignments, saves, tables
 from skybus_provisioner.editing import editing
-from skybus_provisioner.links import notices, transfers, translation
+from skybus_provisioner.links import notices, saving, transfers, translation
 from skybus_provisioner.links.translation import Hello, Report
 from skybus_provisioner.links.tunnels import Tunnels
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import CLUSTER, Assignment, NodeRecord, NodeState
+from skybus_shared.contracts.attempts import Keeping, Notice
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.link import protocol
 from skybus_shared.link.mux import Channel, Link, LinkError
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.sealing import fetch_secrets
@@ -25,6 +28,7 @@ from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import through_outages, woken
 
 _HELLO_SECONDS = 30
+_SAVE_PATIENCE_SECONDS = 10
 _SPEC_BYTES_AT_ONCE = 4 * 1024 * 1024
 _clusters, _nodes, _assignments = tables.clusters, tables.nodes, tables.assignments
 # One statement, so that the version is that of the assignments it comes with.
@@ -32,7 +36,8 @@ _WANTED = (
     sa.select(
         *_clusters.c["wanted", "desired_version", "autostop", "idle_since", "machine", "demand"],
         _clusters.c.workspace.label("cluster_workspace"),
-        *_nodes.c["state", "instance"],
+        _clusters.c.managed_by,
+        *_nodes.c["state", "instance", "reclaim_at"],
         _assignments,
     )
     .select_from(_nodes)
@@ -70,6 +75,7 @@ class Session:
         self._lease = lease
         self._node = node
         self._link = link
+        self._receiver = saving.Receiver(service, objects, lease)
         self._workspace = ""
         self._open: dict[str, Assignment] = {}
         self._specs_sent: set[str] = set()
@@ -131,16 +137,19 @@ class Session:
         sent = None
         while True:
             cluster = await through_outages(self._load)
-            attempts, owed = await self._attempts(shutting_down=cluster.wanted != ClusterStatus.UP)
-            idle_for = (now() - cluster.idle_since).total_seconds()
             machine, instance, config = cluster.machine, cluster.instance, self._config.last_good()
+            why, is_up = f"the node {instance.notice_means}", cluster.wanted is ClusterStatus.UP
+            notice = cluster.reclaim_at and Notice(why=why, at=cluster.reclaim_at)
+            attempts, owed = await self._attempts(notice, config, shutting_down=not is_up)
+            idle_for = (now() - cluster.idle_since).total_seconds()
+            autostop = translation.autostop_of(
+                cluster.autostop, cluster.managed_by, machine, config
+            )
             desired: protocol.Desired = {
                 "version": cluster.desired_version,
                 "shared_host": instance.shared_host,
                 "attempts": attempts,
-                "idle_rule": translation.idle_rule(
-                    cluster.autostop, idle_for, machine, instance, config
-                ),
+                "idle_rule": translation.idle_rule(autostop, idle_for, machine, instance, config),
                 "container": translation.container_of(
                     self._node.id, machine, instance, cluster.demand.config
                 ),
@@ -149,16 +158,19 @@ class Session:
                 await control.send_json(sent := desired)
             await woken(self._lease.woken, 0.5 if owed else None)
 
-    async def _attempts(self, *, shutting_down: bool) -> tuple[list[protocol.DesiredAttempt], bool]:
+    async def _attempts(
+        self, notice: Notice | None, config: Config, *, shutting_down: bool
+    ) -> tuple[list[protocol.DesiredAttempt], bool]:
         """Also says whether a spec is still owed. One that cannot go yet holds up no cancel."""
         attempts, owed, room = [], False, _SPEC_BYTES_AT_ONCE
         for assignment in list(self._open.values()):
-            cancel = shutting_down or assignment.cancel or assignment.progress.outcome is not None
+            is_over = assignment.cancel or assignment.progress.outcome is not None
+            cancel = is_over or (shutting_down and not assignment.is_hook)
             # Once it has started, a node that has lost it must say so, not run it again.
             known = assignment.progress.phase or assignment.attempt_id in self._specs_sent
-            attempt = translation.desired_attempt(assignment, cancel=cancel)
+            attempt = translation.desired_attempt(assignment, notice, cancel=cancel)
             if not (cancel or known):
-                attempt["spec"] = await self._spec(assignment) if room > 0 else None
+                attempt["spec"] = await self._spec(assignment, config) if room > 0 else None
                 if attempt["spec"]:
                     self._specs_sent.add(assignment.attempt_id)
                     room -= len(str(attempt["spec"]))
@@ -167,10 +179,10 @@ class Session:
             attempts.append(attempt)
         return attempts, owed
 
-    async def _spec(self, assignment: Assignment) -> protocol.AttemptSpec | None:
+    async def _spec(self, assignment: Assignment, config: Config) -> protocol.AttemptSpec | None:
         script, secrets = assignment.script, {}
         assert script is not None
-        if script.secrets_id:
+        if script.secrets_id and script.secret_names != []:
             try:
                 asker = Owned(**assignment.ownership())
                 secrets = await fetch_secrets(self._service.bus, asker, script.secrets_id)
@@ -179,12 +191,33 @@ class Session:
                     async with self._lease.transaction() as tx:
                         await assignments.fail(tx, assignment, refusal.problem.detail)
                 return None
+        if script.secret_names is not None:
+            secrets = {name: secrets[name] for name in script.secret_names if name in secrets}
         return {
             "steps": translation.steps_of(script),
             "env": script.envs,
             "secrets": secrets,
             "own_python": self._node.instance is None or self._node.instance.own_python,
-            "grace_seconds": self._config.last_good().cancel_grace_seconds,
+            "grace_seconds": config.cancel_grace_seconds,
+            "max_seconds": script.max_seconds,
+            "keeping": await self._keeping(assignment, script.keeping, config),
+            "heeds_notices": not assignment.is_hook,
+        }
+
+    async def _keeping(
+        self, assignment: Assignment, keeping: Keeping | None, config: Config
+    ) -> protocol.Keeping | None:
+        if keeping is None:
+            return None
+        find = partial(saves.to_restore, self._service, self._objects, assignment, keeping)
+        checkpoint, inputs = await through_outages(find)
+        return {
+            "checkpoint": checkpoint,
+            "inputs": inputs,
+            "artifacts": keeping.artifacts,
+            "checkpoint_seconds": keeping.checkpoint_seconds,
+            "max_bytes": translation.max_save_bytes(config),
+            "patience_seconds": _SAVE_PATIENCE_SECONDS,
         }
 
     async def _read_reports(self, control: Channel) -> None:
@@ -224,15 +257,20 @@ class Session:
             group.create_task(self._serve(await self._link.accept()))
 
     async def _serve(self, channel: Channel) -> None:
-        with channel:
-            try:
-                if channel.header.get("kind") == "blobs":
-                    await transfers.send_blobs(channel, self._objects, self._workspace)
-                    return
-                header = translation.LogHeader.model_validate(channel.header)
-                if assignment := self._open.get(header.attempt):
-                    await transfers.forward_log(
-                        channel, self._service.bus, assignment, header.offset
-                    )
-            except LinkError:
-                pass  # The agent has left this channel. If the whole link broke, `run` says so.
+        # The agent may leave a channel. If the whole link broke, `run` says so.
+        with channel, suppress(LinkError):
+            await self._serve_kind(channel, channel.header.get("kind"))
+
+    async def _serve_kind(self, channel: Channel, kind: object) -> None:
+        if kind == "blobs":
+            await transfers.send_blobs(channel, self._objects, self._workspace)
+        elif kind == "restore":
+            await transfers.send_saved(channel, self._objects, self._open)
+        elif kind == "save":
+            save = translation.SaveHeader.model_validate(channel.header)
+            limit = translation.max_save_bytes(self._config.last_good())
+            await self._receiver.receive(channel, save, self._open.get(save.attempt), limit)
+        else:
+            header = translation.LogHeader.model_validate(channel.header)
+            if assignment := self._open.get(header.attempt):
+                await transfers.forward_log(channel, self._service.bus, assignment, header.offset)

@@ -1,11 +1,13 @@
 """The bulk data on a link: output on its way to the bus, and files on their way to the node."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 
-from skybus_provisioner.links.translation import BlobRequest
+from skybus_provisioner.links.translation import BlobRequest, RestoreRequest
 from skybus_provisioner.records import Assignment
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.logs import MAX_CHUNK_BYTES, LogChunk
+from skybus_shared.contracts.saves import save_key
 from skybus_shared.link.mux import Channel
 from skybus_shared.runtime import wire
 from skybus_shared.runtime.bus import Bus
@@ -37,10 +39,30 @@ async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset
 
 async def send_blobs(channel: Channel, objects: ObjectStore, workspace: str) -> None:
     request = BlobRequest.model_validate(await channel.receive_json())
+    await _send(channel, objects, (upload_key(workspace, d) for d in request.digests), "an upload")
+
+
+async def send_saved(
+    channel: Channel, objects: ObjectStore, given: Mapping[str, Assignment]
+) -> None:
+    """An attempt may read its own task's checkpoints, and the artifacts that are its inputs."""
+    request = RestoreRequest.model_validate(await channel.receive_json())
+    assignment = given.get(request.attempt)
+    if not (assignment and assignment.script and assignment.script.keeping):
+        return channel.close("its attempt has ended")
+    inputs = {each.job_uid for each in assignment.script.keeping.inputs}
+    tasks = {assignment.job_uid} if request.kind == "checkpoint" else inputs
+    if any(task not in tasks for task, _, _ in request.blobs):
+        return channel.close("that is another task's")
+    keys = [save_key(assignment.workspace, t, request.kind, r, d) for t, r, d in request.blobs]
+    return await _send(channel, objects, keys, "a save")
+
+
+async def _send(channel: Channel, objects: ObjectStore, keys: Iterable[str], what: str) -> None:
     try:
-        async for piece in objects.stream(upload_key(workspace, d) for d in request.digests):
+        async for piece in objects.stream(keys):
             await channel.send(piece)
     except OSError as error:
-        channel.close(f"the server cannot read an upload: {error.strerror}")
+        channel.close(f"the server cannot read {what}: {error.strerror}")
     else:
         channel.end()

@@ -7,19 +7,21 @@ from pydantic import AfterValidator, Field
 
 from skybus_provisioner.providers.protocol import Instance
 from skybus_provisioner.records import Assignment, Script
-from skybus_shared.contracts.attempts import Phase, Progress, Upload
-from skybus_shared.contracts.base import Model
+from skybus_shared.contracts.attempts import Notice, Phase, Progress, Upload
+from skybus_shared.contracts.base import Model, now
 from skybus_shared.contracts.clusters import AutostopRule
 from skybus_shared.contracts.placement import STOP, Machine
 from skybus_shared.link import protocol
 from skybus_shared.link.frames import printable
-from skybus_shared.manifest import DIGEST_PATTERN
+from skybus_shared.manifest import DIGEST_PATTERN, MAX_MANIFEST_BYTES
 from skybus_shared.runtime.config import Config
 from skybus_shared.spec import TaskConfig
 
 Text = Annotated[str, AfterValidator(lambda text: printable(text[:1000].encode()))]
 Offset = Annotated[int, Field(ge=0, le=2**60)]
 Moment = Annotated[float, Field(ge=0, le=2**35)]
+Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+Count = Annotated[int, Field(ge=0, le=2**30)]
 _PHASES = {
     "image": Phase.IMAGE,
     **dict.fromkeys(("files", "git"), Phase.FILES),
@@ -38,12 +40,20 @@ class Hello(Model):
 class Report(Model):
     id: str
     step: Annotated[int, Field(ge=0)]
+    begun: bool
     waiting: bool
+    restoring: bool
+    saving: bool
     outcome: protocol.Outcome | None
     exit_code: Annotated[int, Field(ge=-255, le=255)] | None
     reason: Text | None
     started_at: Moment | None
+    ran_at: Moment | None
     ended_at: Moment | None
+    saves: Count
+    saved_at: Moment | None
+    warned: bool
+    timed_out: bool
     log_size: Offset | None
     drained: bool
 
@@ -54,10 +64,21 @@ class LogHeader(Model):
 
 
 class BlobRequest(Model):
-    digests: Annotated[
-        list[Annotated[str, Field(pattern=DIGEST_PATTERN)]],
-        Field(max_length=protocol.MAX_BLOBS_PER_REQUEST),
+    digests: Annotated[list[Digest], Field(max_length=protocol.MAX_BLOBS_PER_REQUEST)]
+
+
+class RestoreRequest(Model):
+    attempt: str
+    kind: protocol.SaveKind
+    blobs: Annotated[
+        list[tuple[str, Count, Digest]], Field(max_length=protocol.MAX_BLOBS_PER_REQUEST)
     ]
+
+
+class SaveHeader(Model):
+    attempt: str
+    save: protocol.SaveKind
+    manifest_bytes: Annotated[int, Field(ge=0, le=MAX_MANIFEST_BYTES)]
 
 
 def steps_of(script: Script | None) -> list[protocol.Step]:
@@ -87,7 +108,9 @@ def steps_of(script: Script | None) -> list[protocol.Step]:
     return steps
 
 
-def desired_attempt(assignment: Assignment, *, cancel: bool) -> protocol.DesiredAttempt:
+def desired_attempt(
+    assignment: Assignment, of_node: Notice | None, *, cancel: bool
+) -> protocol.DesiredAttempt:
     steps = steps_of(assignment.script)
     return {
         "id": assignment.attempt_id,
@@ -95,24 +118,49 @@ def desired_attempt(assignment: Assignment, *, cancel: bool) -> protocol.Desired
         "epoch": assignment.epoch,
         "allowed_steps": sum(assignment.run_allowed or step["kind"] != "run" for step in steps),
         "cancel": cancel,
+        "notice": None if assignment.is_hook else _soonest(assignment.notice, of_node),
+        "peers": assignment.peers,
         "spec": None,
     }
 
 
+def _soonest(*notices: Notice | None) -> protocol.Notice | None:
+    first = min(filter(None, notices), key=lambda notice: notice.at, default=None)
+    if first is None:
+        return None
+    return {"why": first.why[:500], "seconds": round(max((first.at - now()).total_seconds(), 0), 1)}
+
+
+def max_save_bytes(config: Config) -> int:
+    return int(config.jobs.max_save_gb * 1e9)
+
+
 def progress_of(report: Report, assignment: Assignment) -> Progress:
-    steps = steps_of(assignment.script)
-    if report.waiting and report.outcome is None:
-        phase = Phase.READY
-    else:
-        phase = _PHASES[steps[min(report.step, len(steps) - 1)]["kind"]] if steps else Phase.READY
     return Progress(
-        phase=phase,
+        phase=phase_of(report, steps_of(assignment.script)),
         outcome=report.outcome,
         exit_code=report.exit_code,
         reason=report.reason,
         started_at=_time_of(report.started_at),
+        ran_at=_time_of(report.ran_at),
         ended_at=_time_of(report.ended_at),
+        saves=report.saves,
+        saved_at=_time_of(report.saved_at),
+        warned=report.warned,
+        timed_out=report.timed_out,
     )
+
+
+def phase_of(report: Report, steps: list[protocol.Step]) -> Phase:
+    if report.saving:
+        return Phase.SAVE
+    if report.restoring:
+        return Phase.FILES
+    if not steps or (report.waiting and report.outcome is None):
+        return Phase.READY
+    phase = _PHASES[steps[min(report.step, len(steps) - 1)]["kind"]]
+    # Until then it may yet have to restore or to wait, and a phase never goes back.
+    return phase if report.begun or report.outcome else Phase.ASSIGNED
 
 
 def _time_of(moment: float | None) -> datetime | None:
@@ -131,6 +179,15 @@ def container_of(
         "options": config.docker.run_options if config and config.docker else [],
         "gpus": instance.gpus,
     }
+
+
+def autostop_of(
+    rule: AutostopRule | None, managed_by: str | None, machine: Machine, config: Config
+) -> AutostopRule | None:
+    """The job-controller gives a managed cluster back, but only while it is there to do so."""
+    if rule is None and managed_by and machine.rented:
+        return AutostopRule(idle_minutes=config.jobs.idle_seconds / 60, down=True, wait_for="jobs")
+    return rule
 
 
 def idle_rule(

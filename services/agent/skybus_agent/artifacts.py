@@ -1,0 +1,70 @@
+"""Finds the files that a task lists as its artifacts."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from contextlib import suppress
+
+from skybus_agent import mounts, snapshots
+from skybus_agent.node import Node, StepFailed
+from skybus_agent.snapshots import Item, Tree
+
+
+def filled(pattern: str, variables: dict[str, str]) -> str:
+    """A value is text, and no pattern."""
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return glob.escape(variables[name]) if name in variables else match[0]
+
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value, pattern)
+
+
+def gather(node: Node, patterns: list[str]) -> tuple[Tree, list[str]]:
+    """Also returns what the job's log should say."""
+    tree: Tree = {}
+    notes = []
+    with suppress(StepFailed):
+        mounts.enter(node)
+    for pattern in patterns:
+        paths = sorted(filter(os.path.exists, glob.glob(_absolute(node, pattern), recursive=True)))
+        if not paths:
+            notes.append(f"the artifact {pattern} does not exist")
+        for path in map(os.path.normpath, paths):
+            if not _add(tree, name_of(path, str(node.workdir)), os.path.realpath(path)):
+                notes.append(f"the artifact {path} is left out: another one has its name")
+    return tree, notes
+
+
+def name_of(path: str, workdir: str) -> str:
+    inside = os.path.relpath(path, workdir)
+    return os.path.basename(path) if inside.split("/")[0] == ".." else inside
+
+
+def _absolute(node: Node, pattern: str) -> str:
+    if pattern == "~" or pattern.startswith("~/"):
+        return glob.escape(str(node.home)) + pattern[1:]
+    for inside, data in mounts.in_container(node).items():
+        if f"{pattern}/".startswith(f"{inside}/"):
+            return glob.escape(str(data)) + pattern[len(str(inside)) :]
+    return os.path.join(glob.escape(str(node.workdir)), pattern)
+
+
+def _add(tree: Tree, name: str, source: str) -> bool:
+    if name in (".", ""):
+        return all([_add_within(tree, each, f"{source}/{each}") for each in os.listdir(source)])  # noqa: C419
+    parts = name.split("/")
+    for count in range(1, len(parts)):
+        if tree.setdefault("/".join(parts[:count]), Item("", "folder", 0o755)).kind != "folder":
+            return False
+    return _add_within(tree, name, source)
+
+
+def _add_within(tree: Tree, name: str, source: str) -> bool:
+    taken = tree.get(name)
+    if taken and (taken.source or not os.path.isdir(source)):
+        return os.path.realpath(taken.source) == os.path.realpath(source)
+    snapshots.add(tree, name, source)
+    return True
