@@ -5,6 +5,7 @@ The agent has no threads, which is what makes this safe.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import gc
 import os
 import signal
@@ -27,14 +28,15 @@ _SIGNALS = [number for number in range(1, 32) if number not in (signal.SIGKILL, 
 
 def fork(body: Callable[[], int], keep: Container[int] = ()) -> int:
     """Runs `body` in a new session, with default signals and only the descriptors to keep."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    # The wrappers in `signal` would turn each result into an enum, which takes as long as the fork.
+    mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
         pid = os.fork()
         if pid == 0:
             _be_child(body, keep)
         return pid
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _be_child(body: Callable[[], int], keep: Container[int]) -> None:
@@ -47,9 +49,9 @@ def _be_child(body: Callable[[], int], keep: Container[int]) -> None:
             if descriptor not in keep:
                 os.close(descriptor)
         for number in _SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
+            _signal.signal(number, _signal.SIG_DFL)
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        _signal.pthread_sigmask(signal.SIG_SETMASK, [])
         status = body()
     except Exception:
         traceback.print_exc()

@@ -37,7 +37,7 @@ class Keeper:
         forks.set_title(title)
         forks.adopt_orphans()
         family.found()
-        self._next_check = 0.0
+        self._next_check = time.monotonic() + RECORD_CHECK_SECONDS
         self._alarm, ring = os.pipe()
         os.set_blocking(ring, False)
         signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
@@ -145,7 +145,7 @@ class Keeper:
                 if output in self.wait(unfinished) and not os.read(output, 2**16):
                     unfinished = []
         self.vanish_if_off_record()
-        if not leftovers.members([self._family]):
+        if not self.members():
             self._family.forget()
 
     def _in_session(self, candidates: list[Process]) -> list[Process]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 import time
@@ -15,6 +16,7 @@ from skybus_shared.link.processes import Process
 from skybus_shared.link.protocol import NOTICE_FILE, Notice
 
 LOOK_SECONDS = 0.5
+_OOM_KILLS = re.compile(rb"oom_kill (\d+)")
 
 
 def notice(node: Node) -> Notice | None:
@@ -67,14 +69,14 @@ def _means_it(process: Process, is_leader: bool) -> bool:
 
 def out_of_memory_kills() -> int:
     """How many processes the kernel has killed for memory in our cgroup."""
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+    with suppress(OSError), open("/proc/self/cgroup", "rb", buffering=0) as groups:
+        for line in os.fsdecode(groups.read()).splitlines():
             _, controllers, path = line.split(":", 2)
             if controllers in ("", "memory"):
-                top = Path("/sys/fs/cgroup", controllers)
+                top = f"/sys/fs/cgroup/{controllers}"
                 name = "memory.oom_control" if controllers else "memory.events"
-                for folder in (top / path.lstrip("/"), top):  # A container sees its own on top.
-                    with suppress(OSError):
-                        if found := re.search(r"oom_kill (\d+)", (folder / name).read_text()):
+                for folder in (top + path, top):  # A container sees its own on top.
+                    with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:
+                        if found := _OOM_KILLS.search(file.read()):
                             return int(found[1])
     return 0

@@ -63,7 +63,7 @@ class Runner:
         self._container_use = containers.use(self._node) if self._in_container else None
         self._notice: Notice | None = None
         self._alarm = omens.Alarm()
-        self._next_look = 0.0
+        self._next_look = time.monotonic() + omens.LOOK_SECONDS
         self._memory_kills = 0
         self._seconds_left = self._spec["max_seconds"]
         self._saving: Saving | None = None

@@ -15,6 +15,7 @@ from skybus_agent import forks, mounts
 from skybus_agent.node import Node, StepFailed
 
 MAX_VARIABLE_BYTES = 128 * 1024  # Linux starts no program with a longer one.
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 # The shell starts with its output on descriptor 3, which hides its complaints about having no
 # terminal. It reads a prelude from a pipe on 4 and the script from one on 5, so that neither is on
@@ -117,7 +118,7 @@ def _assignments(variables: dict[str, str], environment: dict[bytes, bytes]) -> 
         if "\0" in name + value or "=" in name:
             raise StepFailed(f"variable {name!r} cannot be set: it holds a NUL, or = in its name")
         size = len(os.fsencode(f"{name}={value}")) + 1
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        if not _NAME.fullmatch(name):
             environment[os.fsencode(name)] = os.fsencode(value)
         elif size <= min(room, MAX_VARIABLE_BYTES):
             room -= size

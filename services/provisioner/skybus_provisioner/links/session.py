@@ -31,14 +31,29 @@ _HELLO_SECONDS = 30
 _SAVE_PATIENCE_SECONDS = 10
 _SPEC_BYTES_AT_ONCE = 4 * 1024 * 1024
 _clusters, _nodes, _assignments = tables.clusters, tables.nodes, tables.assignments
+
+
+def _only_if(
+    condition: sa.ColumnElement[bool], column: sa.ColumnElement[object]
+) -> sa.Label[object]:
+    """Spares the parsing of a large value that we have already."""
+    return sa.case((condition, column)).label(column.name)
+
+
+_FIELDS = [*(column.name for column in _assignments.c if column.name != "script"), "script"]
+_IS_FIRST = sa.func.row_number().over() == 1
+_IS_NEW = _assignments.c.attempt_id != sa.all_(sa.bindparam("known", type_=sa.ARRAY(sa.Text)))
 # One statement, so that the version is that of the assignments it comes with.
 _WANTED = (
     sa.select(
-        *_clusters.c["wanted", "desired_version", "autostop", "idle_since", "machine", "demand"],
+        *_clusters.c["wanted", "desired_version", "idle_since", "managed_by"],
         _clusters.c.workspace.label("cluster_workspace"),
-        _clusters.c.managed_by,
-        *_nodes.c["state", "instance", "reclaim_at"],
-        _assignments,
+        *_nodes.c["state", "reclaim_at"],
+        _IS_FIRST.label("is_first"),
+        *(_only_if(_IS_FIRST, column) for column in _clusters.c["autostop", "machine", "demand"]),
+        _only_if(_IS_FIRST, _nodes.c.instance),
+        *_assignments.c[tuple(_FIELDS[:-1])],
+        _only_if(_IS_NEW, _assignments.c.script),
     )
     .select_from(_nodes)
     .join(_clusters)
@@ -124,14 +139,22 @@ class Session:
                 node.linked, node.link_error, node.tunnels = True, None, 0
 
     async def _load(self) -> sa.Row[*tuple[object, ...]]:
+        scripts = {key: assignment.script for key, assignment in self._open.items()}
         async with self._service.connection() as db:
-            rows = (await db.execute(_WANTED, {"node": self._node.id})).all()
-        if rows[0].state is not NodeState.RUNNING:
+            rows = (
+                await db.execute(_WANTED, {"node": self._node.id, "known": list(scripts)})
+            ).all()
+        first = next(row for row in rows if row.is_first)
+        if first.state is not NodeState.RUNNING:
             raise _NodeStopped
-        self._workspace = rows[0].cluster_workspace
-        self._open = {row.attempt_id: assignments.from_row(row) for row in rows if row.attempt_id}
+        self._workspace = first.cluster_workspace
+        self._open = {}
+        for row in (row for row in rows if row.attempt_id):
+            fields = dict(zip(_FIELDS, row[-len(_FIELDS) :], strict=True))
+            fields["script"] = scripts.get(row.attempt_id, row.script)
+            self._open[row.attempt_id] = Assignment(**fields)
         self._specs_sent &= self._open.keys()
-        return rows[0]
+        return first
 
     async def _send_wanted_state(self, control: Channel) -> None:
         sent = None
@@ -236,11 +259,14 @@ class Session:
 
     async def _commit(self, reports: list[Report]) -> None:
         known = [(r, self._open[r.id]) for r in reports if r.id in self._open]
+        told = [(r, each, translation.progress_of(r, each)) for r, each in known]
+        news = [(r, a, p) for r, a, p in told if r.drained or p.is_news_to(a.progress)]
+        if not news:
+            return
         changed = {}
         async with self._lease.transaction() as tx:
             wanted = await tx.db.scalar(_LOCK_CLUSTER, {"id": self._node.cluster_id})
-            for report, assignment in known:
-                progress = translation.progress_of(report, assignment)
+            for report, assignment, progress in news:
                 if progress.is_news_to(assignment.progress):
                     await assignments.record(tx, assignment, progress)
                     changed[report.id] = replace(assignment, progress=progress)
