@@ -1,8 +1,9 @@
 import random
+import signal
 
 import pytest
 
-from skybus_agent import journal
+from skybus_agent import artifacts, journal, peers, saving, watching
 from skybus_agent.hints import HintFinder
 from skybus_agent.idle import Standing
 from skybus_agent.masking import Masker
@@ -93,3 +94,56 @@ def test_a_node_that_cannot_come_back_waits_longer_to_hand_over_its_output():
         {"version": 1, "idle_rule": {**standing().rule, "owed_seconds": 900}}, idle_since=0, now=100
     )
     assert [owing.due(100, 100, is_owing=owes)[0] for owes in (False, True)] == [160, 1000]
+
+
+QUIET = {  # Restless for, longest pause, interval, notice, blind: the quiet that is needed.
+    "a folder that rests": (0, 0, 60, None, False, 1),
+    "many files, one after another": (20, 0.3, 60, None, False, 1),
+    "one that never rests": (31, 0.3, 60, None, False, 0.15),
+    "one that hardly pauses": (3, 0, 0.1, None, False, 0.02),
+    "a long notice": (3, 0.3, 60, 120, False, 1),
+    "a notice runs out": (9, 0.3, 60, 30, False, 0.15),
+    "a short notice": (0, 0, 60, 2, False, 0.5),
+    "writers are hidden": (99, 0.3, 60, None, True, 5),
+    "hidden, and a short notice": (99, 0.3, 60, 2, True, 1),
+}
+
+
+@pytest.mark.parametrize("case", QUIET.values(), ids=list(QUIET))
+def test_how_long_a_folder_must_rest(case):
+    names = ("restless_for", "longest_gap", "interval", "notice", "blind")
+    assert watching.quiet_needed(**dict(zip(names, case, strict=False))) == case[-1]
+
+
+DEATHS = {
+    "success": (0, [], False),
+    "a plain failure": (255, [], False),
+    "out of memory": (137, [], True),
+    "a segfault in a handler": (139, [signal.SIGTERM], True),
+    "someone else's SIGTERM": (143, [], True),
+    "a notice's handler exits": (143, [signal.SIGUSR1], False),
+    "killed after a notice": (137, [signal.SIGUSR1], True),
+    "our SIGKILL, whose victims we saw": (137, [signal.SIGTERM, signal.SIGKILL], False),
+}
+
+
+@pytest.mark.parametrize(("code", "sent", "died"), DEATHS.values(), ids=list(DEATHS))
+def test_which_endings_may_have_cut_a_file_short(code, sent, died):
+    assert saving.died_of_signal(code, sent) is died
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("/w/a/b", "a/b"), ("/w", "."), ("/w/..x", "..x"), ("/w2/a/b", "b"), ("/", "")],
+)
+def test_an_artifacts_name(path, name):
+    assert artifacts.name_of(path, "/w") == name
+
+
+def test_only_our_own_lines_of_a_hosts_file_are_replaced():
+    lines = peers.listing({"b.g": "10.0.0.2", "a.g": "fd00::1", "x\n1.1.1.1 bank": "10.0.0.3"})
+    hosts = "::1 localhost\n9.9.9.9 a.g # ours\n8.8.8.8 c.h # theirs\n\n"
+    kept = "::1 localhost\n8.8.8.8 c.h # theirs\n"
+    ours = "fd00::1 a.g # ours\n10.0.0.2 b.g # ours\n"
+    assert peers.with_block(hosts, "ours", lines) == kept + ours
+    assert peers.with_block(kept + ours, "ours", "") == kept

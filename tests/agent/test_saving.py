@@ -145,8 +145,9 @@ async def test_what_a_cancel_saves(node, script, model):
 
 
 async def test_after_a_crash_the_earlier_save_stays(node):
-    crash = "bash -c 'exec 7>model; printf half >&7; kill -KILL $$'"
-    name = await start(node, f"{IN}printf whole >model{gate('go')}{crash}", notice=BRISK)
+    crash = "bash -c 'exec 7>model; printf half >&7; sleep 0.4; kill -KILL $$'"
+    script = f"{IN}printf whole >model{gate('go')}{crash}"
+    name = await start(node, script, notice={**BRISK, "seconds": 2})
     await node.until(node.saved)
     (node.home / "go").touch()
     result = await node.result(name)
@@ -257,6 +258,13 @@ async def test_artifacts_are_named_and_handed_on(node):
     script = 'cd "$SKYBUS_INPUTS_DIR"; ls; cat sweep/0/{out/a.csv,own,far/f} sweep/1/out/a.csv'
     used = await run(node, script, epoch=2, inputs=inputs)
     assert used.text == "skybus: fetched the inputs: 7 files, 16 B\nnone\nsweep\no\nf\nsecond"
+
+
+async def test_an_artifact_whose_writer_is_ended_is_left_out(node):
+    script = f"(exec 7>half; touch ~/go{IDLE}) &{gate('go')}echo >whole"
+    result = await run(node, script, artifacts=["."])
+    assert node.saved("artifacts") == [{"whole": b"\n"}]
+    assert "the artifact half is left out: it was still being written" in result.text
 
 
 async def test_a_hook_finds_the_checkpoint_and_gets_no_notice(node):

@@ -3,17 +3,22 @@
 import asyncio
 import hashlib
 import json
+from datetime import timedelta
 
 import pytest
 
+from skybus import Task
 from skybus_agent import blobs
+from skybus_provisioner.links.translation import autostop_of
 from skybus_shared import manifest
-from skybus_shared.contracts.attempts import AssignAttempt, Input, Keeping, Program, Share
-from skybus_shared.contracts.base import new_id
+from skybus_shared.contracts.attempts import AssignAttempt, Input, Keeping, Notice, Program, Share
+from skybus_shared.contracts.base import new_id, now
+from skybus_shared.contracts.placement import Machine
 from skybus_shared.contracts.saves import DropCheckpoints, ListSaves
 from skybus_shared.manifest import Entry
 from skybus_shared.runtime import wire
 from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.config import Config
 from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
@@ -22,8 +27,9 @@ IN = 'cd "$SKYBUS_CHECKPOINT_DIR"; '
 
 
 class Controller:
-    def __init__(self, bus):
+    def __init__(self, bus, holder):
         self.bus, self.cluster = bus, bus.client.cluster("kept")
+        self.holder = holder  # A job whose secrets the gateway has.
 
     def _on_the_bus(self, use):
         async def connected():
@@ -46,8 +52,9 @@ class Controller:
         page = self._on_the_bus(lambda bus: bus.ask(ListSaves(**OURS | asker, job_uid=task)))
         return [(save.kind, save.rank, save.attempt, save.files, save.size) for save in page.items]
 
-    def assign(self, task, epoch, run, ranks=1, **keeping):
+    def assign(self, task, epoch, run, ranks=1, program=None, **keeping):
         kept = Keeping(checkpoint_seconds=3600, **keeping)
+        fields = {"files": [], "setup": None, "envs": {}, "secrets_id": None, **(program or {})}
         attempt = AssignAttempt(
             **OURS,
             id=new_id(),
@@ -56,7 +63,7 @@ class Controller:
             job_id=1,
             epoch=epoch,
             cluster_id=self.cluster.id,
-            program=Program(files=[], setup=None, run=run, envs={}, secrets_id=None, keeping=kept),
+            program=Program(run=run, keeping=kept, **fields),
             setup_env={},
             run_env={},
             shares=[
@@ -87,15 +94,30 @@ class Controller:
 
 @pytest.fixture
 def controller(bus):
-    bus.launch("kept", "num_nodes: 2")
+    holder = bus.launch("kept", "{num_nodes: 2, run: sleep 999, secrets: {A: first, B: second}}")
+    until(lambda: bus.status(holder) == "RUNNING")
     bus.kill("job-controller")
-    yield Controller(bus)
+    yield Controller(bus, holder)
     until(lambda: not bus.sql("SELECT 1 FROM provisioner.assignments WHERE NOT done"))
     until(lambda: not bus.sql("SELECT 1 FROM provisioner.outbox"))
     bus.purge("SKYBUS_COMMANDS", "skybus.cmd.job-controller.record_progress")
+    until(lambda: not bus.client.status())
 
 
-def test_saves_are_restored_replaced_handed_on_and_dropped(controller):
+def test_what_the_provisioner_does_for_a_managed_task(bus, controller, tmp_path, monkeypatch):
+    """The checks share a cluster, since each new one costs over a second."""
+    check_saves_are_restored_replaced_handed_on_and_dropped(controller)
+    check_only_the_named_secrets_reach_the_node(controller)
+    check_nothing_of_a_save_is_believed(bus, controller, monkeypatch)
+    check_a_hook_gets_no_notice_and_outlasts_a_shutdown(bus, controller, tmp_path / "go")
+
+
+def check_only_the_named_secrets_reach_the_node(controller):
+    secrets = {"secrets_id": controller.holder.uid, "secret_names": ["A"]}
+    controller.succeed(new_id(), 1, '[ "$A/$B" = first/ ]', program=secrets)
+
+
+def check_saves_are_restored_replaced_handed_on_and_dropped(controller):
     task, large = new_id(), b"\0" * 3_000_000
     first = f"{IN}echo 1 >step; head -c {len(large)} /dev/zero >model"
     [progress] = controller.succeed(task, 1, first)
@@ -125,10 +147,10 @@ def file(path, data, size=None):
     return Entry(path, "file", hashlib.sha256(data).hexdigest(), size or len(data))
 
 
-def test_the_server_believes_nothing_of_a_save(bus, controller, tmp_path, monkeypatch):
+def check_nothing_of_a_save_is_believed(bus, controller, monkeypatch):
     task = new_id()
     bus.configure(jobs={"max_save_gb": 1e-6})
-    attempt = controller.assign(task, 1, wait_for_file(tmp_path / "go"))
+    attempt = controller.assign(task, 1, "sleep 999")
     until(lambda: any(each["ran_at"] for each in controller.progress(attempt)))
     monkeypatch.chdir(bus.node_home("kept") / ".skybus-agent")
 
@@ -163,4 +185,40 @@ def test_the_server_believes_nothing_of_a_save(bus, controller, tmp_path, monkey
         offer(file("a", b"late"), sent=b"late")
     assert controller.saves(task) == [("checkpoint", 0, 1, 1, 4)]
     assert b"good" in controller.blobs(task, "checkpoint-0")
-    (tmp_path / "go").touch()
+
+
+def check_a_hook_gets_no_notice_and_outlasts_a_shutdown(bus, controller, gate):
+    hook = controller.assign(new_id(), 1, wait_for_file(gate))
+    until(lambda: controller.progress(hook))
+    bus.sql("UPDATE provisioner.assignments SET is_hook = true WHERE attempt_id = $1", hook.id)
+    job = controller.assign(new_id(), 1, f"{IN}echo 1 >step; sleep 999")
+    notice = Notice(why="its worker is needed", at=now() + timedelta(seconds=0.2))
+    for each in (hook, job):
+        controller.send(each.model_copy(update={"version": 2, "notice": notice}))
+    [warned] = until(lambda: [each for each in controller.progress(job) if each["saves"]])
+    assert (warned["warned"], warned["outcome"]) == (True, None)
+    bus.client.down("kept", wait=False)
+    assert until(lambda: controller.progress(job)[0]["outcome"]) == "cancelled"
+    gate.touch()
+    assert until(lambda: controller.progress(hook)[0]["outcome"]) == "succeeded"
+    assert not controller.progress(hook)[0]["warned"]
+
+
+def test_a_clouds_notice_reaches_any_job(bus):
+    bus.configure(sim={"enabled": True})
+    script = "trap 'echo saved; exit' USR1; echo on; while :; do sleep 0.02; done"
+    job = bus.client.launch(Task.from_command(script, infra="sim", use_spot=True), "spot").job
+    until(lambda: bus.output(job))
+    bus.client.sim.preempt(notice_seconds=3600)
+    output = bus.finish(job)[1]
+    assert b"skybus: the node will be preempted in 3" in output
+    assert output.endswith(b"saved\n")
+
+
+@pytest.mark.parametrize(
+    ("managed_by", "rented", "minutes"),
+    [("job 1", True, 10), ("job 1", False, None), (None, True, None)],
+)
+def test_a_managed_cluster_that_costs_money_has_an_idle_rule(managed_by, rented, minutes):
+    rule = autostop_of(None, managed_by, Machine.model_construct(rented=rented), Config())
+    assert (rule and rule.idle_minutes) == minutes

@@ -7,9 +7,10 @@ import os
 import re
 from contextlib import suppress
 
-from skybus_agent import mounts, snapshots
+from skybus_agent import mounts, snapshots, watching
 from skybus_agent.node import Node, StepFailed
 from skybus_agent.snapshots import Item, Tree
+from skybus_agent.writers import Cut
 
 
 def filled(pattern: str, variables: dict[str, str]) -> str:
@@ -22,12 +23,16 @@ def filled(pattern: str, variables: dict[str, str]) -> str:
     return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value, pattern)
 
 
-def gather(node: Node, patterns: list[str]) -> tuple[Tree, list[str]]:
+def enter_mounts(node: Node) -> None:
+    with suppress(StepFailed):
+        mounts.enter(node)
+    os.chdir(node.state)  # Where the agent's socket is.
+
+
+def gather(node: Node, patterns: list[str], cuts: list[Cut]) -> tuple[Tree, list[str]]:
     """Also returns what the job's log should say."""
     tree: Tree = {}
     notes = []
-    with suppress(StepFailed):
-        mounts.enter(node)
     for pattern in patterns:
         paths = sorted(filter(os.path.exists, glob.glob(_absolute(node, pattern), recursive=True)))
         if not paths:
@@ -35,6 +40,9 @@ def gather(node: Node, patterns: list[str]) -> tuple[Tree, list[str]]:
         for path in map(os.path.normpath, paths):
             if not _add(tree, name_of(path, str(node.workdir)), os.path.realpath(path)):
                 notes.append(f"the artifact {path} is left out: another one has its name")
+    for name in watching.unfinished_in(tree, cuts):
+        del tree[name]
+        notes.append(f"the artifact {name} is left out: it was still being written")
     return tree, notes
 
 
@@ -54,7 +62,8 @@ def _absolute(node: Node, pattern: str) -> str:
 
 def _add(tree: Tree, name: str, source: str) -> bool:
     if name in (".", ""):
-        return all([_add_within(tree, each, f"{source}/{each}") for each in os.listdir(source)])  # noqa: C419
+        added = [_add_within(tree, each, f"{source}/{each}") for each in os.listdir(source)]
+        return all(added)
     parts = name.split("/")
     for count in range(1, len(parts)):
         if tree.setdefault("/".join(parts[:count]), Item("", "folder", 0o755)).kind != "folder":

@@ -16,11 +16,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from skybus_agent import artifacts, containers, forks, omens, saving, steps, task_folder
-from skybus_agent.hints import HintFinder
 from skybus_agent.journal import Journal, State, claim_epoch
 from skybus_agent.keeper import Keeper
-from skybus_agent.masking import Masker
 from skybus_agent.node import StepFailed
+from skybus_agent.output import Output
 from skybus_agent.saver import Finish, Task
 from skybus_agent.saving import Saving
 from skybus_agent.steps import Work
@@ -30,7 +29,6 @@ from skybus_shared.link.protocol import AttemptSpec, Keeping, Notice, Outcome, S
 
 RETRY_SECONDS = 0.25
 ENGINE_SECONDS = 30
-_PIPE_BYTES = 2**20  # One read of this size empties a pipe.
 _SCRIPTS = ("setup", "run")
 
 
@@ -52,20 +50,14 @@ class Runner:
         self._allowed_steps = 0
         self._cancel_reason: str | None = None
         self._state = State(started_at=time.time(), begun=False)
-        self._output, self._output_writer = os.pipe()
-        os.set_blocking(self._output, False)
-        self._masker = Masker(self._spec["secrets"].values())
-        self._hints = HintFinder()
-        self._earlier_hint: str | None = None  # With no `set -e`, the next step is what fails.
-        self._unstored = b""
-        self._at_line_start = True
+        self._output = Output(journal, self._spec["secrets"].values(), self._notify)
         self._in_container = containers.is_wanted(self._node)
         self._container_use = containers.use(self._node) if self._in_container else None
         self._notice: Notice | None = None
         self._alarm = omens.Alarm()
         self._next_look = time.monotonic() + omens.LOOK_SECONDS
         self._memory_kills = 0
-        self._seconds_left = self._spec["max_seconds"]
+        self._seconds_left = self._spec["max_seconds"] or float("inf")
         self._saving: Saving | None = None
 
     def run(self, allowed_steps: int) -> int:
@@ -97,19 +89,19 @@ class Runner:
             self._container_use.close()
             if outcome == "cancelled":
                 containers.stop_if_unused(self._node)
-        self._collect(final=True)
-        self._store(past_limit=True)
-        if self._unstored:
+        self._output.collect(final=True)
+        self._output.store(past_limit=True)
+        if self._output.unstored:
             reason = "; ".join(filter(None, [reason, "the disk is full: the log is cut short"]))
         self._journal.close()
-        reason = reason and self._hide(reason)
+        reason = reason and self._output.hide(reason)
         self._update(
             waiting=False, saving=False, outcome=outcome, exit_code=exit_code, reason=reason
         )
         self._listener.close()
         self._hang_up()
-        os.close(self._output_writer)
-        self._keeper.linger(self._output)
+        os.close(self._output.writer)
+        self._keeper.linger(self._output.reader)
         return 0
 
     def _take_steps(self) -> Ending:
@@ -156,7 +148,7 @@ class Runner:
                 self._update(saving=True, exit_code=self._keeper.exit_code)
         if step["kind"] == "run" and not self._in_container:
             self._keeper.end_stragglers(self._spec["grace_seconds"], self._pause)
-        self._collect(final=True)
+        self._output.collect(final=True)
         if self._keeper.returncode:
             return Ending("failed", self._keeper.exit_code, self._explain(cause))
         return None
@@ -165,7 +157,7 @@ class Runner:
         is_late = self._is_late and self._cancel_reason is None
         if is_late:
             self._state = self._state._replace(timed_out=True)
-            self._note("the job has reached its max_duration")
+            self._output.note("the job has reached its max_duration")
         if self._saving:
             self._saving.hold()
         self._end_in_container()
@@ -178,7 +170,7 @@ class Runner:
 
     @property
     def _is_late(self) -> bool:
-        return self._seconds_left is not None and self._seconds_left <= 0
+        return self._seconds_left <= 0
 
     @property
     def _is_told_to_end(self) -> bool:
@@ -190,40 +182,43 @@ class Runner:
 
     def _take(self, step: Step) -> str:
         """Returns when the step ends or is interrupted, with any cause of failure that it gave."""
-        self._earlier_hint, self._hints = self._hints.hint, HintFinder()
+        self._output.begin_step()
         self._memory_kills = omens.out_of_memory_kills()
         # What is left running by the start of a container is the container, and not this job's.
         forks.adopt_orphans(adopt=step["kind"] != "image")
         with mmap.mmap(-1, 2048) as cause:
 
             def body() -> int:
-                os.dup2(self._output_writer, 1)
-                os.dup2(self._output_writer, 2)
+                os.dup2(self._output.writer, 1)
+                os.dup2(self._output.writer, 2)
                 try:
                     steps.take(step, self._work)
                 except (StepFailed, OSError, ValueError) as error:
-                    cause.write(self._hide(str(error)).encode()[: len(cause)])
+                    cause.write(self._output.hide(str(error)).encode()[: len(cause)])
                     return 1
                 return 0
 
-            self._keeper.start(body, keep=[self._output_writer])
-            next_alarm = 0.0
-            while self._keeper.returncode is None and not self._interrupted:
-                before = time.monotonic()
-                if self._notice and step["kind"] in _SCRIPTS and before >= next_alarm:
-                    next_alarm = before + omens.LOOK_SECONDS / 2
-                    self._alarm.ring(self._script_processes(), self._keeper)
-                self._pump(self._seconds_left)
-                if self._seconds_left is not None and self._keeper.returncode is None:
-                    self._seconds_left -= time.monotonic() - before
+            self._keeper.start(body, keep=[self._output.writer])
+            self._attend(is_script=step["kind"] in _SCRIPTS)
             return cause.read().rstrip(b"\0").decode(errors="replace")
+
+    def _attend(self, *, is_script: bool) -> None:
+        deadline, next_alarm = time.monotonic() + self._seconds_left, 0.0
+        while self._keeper.returncode is None and not self._interrupted:
+            if self._notice and is_script and time.monotonic() >= next_alarm:
+                next_alarm = time.monotonic() + RETRY_SECONDS
+                self._alarm.ring(self._script_processes(), self._keeper)
+            self._pump(self._seconds_left)
+            self._seconds_left = deadline - time.monotonic()
+        if self._keeper.returncode is not None:  # It has ended by itself, however narrowly.
+            self._seconds_left = max(self._seconds_left, 0.001)
 
     def _heed(self, sent: Notice | None) -> None:
         """The node's own word goes first, as it says more."""
         if self._notice is None and self._spec["heeds_notices"]:
             self._notice = omens.notice(self._node) or sent
             if self._notice:
-                self._note(_in_words(self._notice))
+                self._output.note(_in_words(self._notice))
                 self._update(warned=True)
                 if self._saving:
                     self._saving.order("notice", self._notice["seconds"])
@@ -257,7 +252,7 @@ class Runner:
         def saved(moment: float) -> None:
             self._update(saves=self._state.saves + 1, saved_at=moment)
 
-        made = Saving(task, self._keeper, lambda words: self._note(self._hide(words)), saved)
+        made = Saving(task, self._keeper, self._output.note, saved)
         self._keeper.before_signal = made.before_signal
         if self._notice:
             made.order("notice", self._notice["seconds"])
@@ -271,13 +266,12 @@ class Runner:
         return [artifacts.filled(pattern, variables) for pattern in keeping["artifacts"]]
 
     def _finish_of(self, saves: Saving, ending: Ending) -> Finish:
-        code = self._keeper.exit_code
         sent = {*saves.sent, *([signal.SIGUSR1] if self._alarm.has_rung else [])}
-        died = saving.died_of_signal(code, sent) or self._keeper.stopping or saves.is_unseen
-        is_starved = bool(code) and omens.out_of_memory_kills() > self._memory_kills
+        died = saving.died_of_signal(self._keeper.exit_code, sent)
+        is_starved = omens.out_of_memory_kills() > self._memory_kills
         return Finish(
-            died=died or is_starved,
-            signalled=bool(saves.sent),
+            died=died or is_starved or saves.is_unseen or self._keeper.stopping,
+            signalled=saves.has_signalled,
             cuts=saves.cuts,
             artifacts=[] if ending.exit_code is None else self._artifacts(),
         )
@@ -286,7 +280,7 @@ class Runner:
         """All that `resume` needs, and no secret."""
         spec: AttemptSpec = {**self._spec, "steps": [], "env": {}, "secrets": {}}
         spec["keeping"] = {**keeping, "inputs": {}}
-        hidden = ending._replace(reason=ending.reason and self._hide(ending.reason))
+        hidden = ending._replace(reason=ending.reason and self._output.hide(ending.reason))
         with suppress(OSError):
             write_json(self._journal.last_save_path, [spec, hidden, finish])
 
@@ -302,24 +296,20 @@ class Runner:
         if not (finish["artifacts"] and saves.failure):
             return ending
         reason = f"its artifacts could not be stored: {saves.failure}"
-        self._note(self._hide(reason))
+        self._output.note(reason)
         return Ending("failed", None, reason) if ending.outcome == "succeeded" else ending
-
-    def _hide(self, words: str) -> str:
-        masker = Masker(self._spec["secrets"].values())
-        return masker.feed(words.encode(errors="replace"), final=True).decode(errors="replace")
 
     def _explain(self, cause: str) -> str:
         if cause:
-            self._note(cause)
+            self._output.note(cause)
             return cause
         code = self._keeper.returncode or 0
         names = {number.value: number.name for number in signal.Signals}
         reason = f"killed by {names.get(-code, -code)}" if code < 0 else f"exit status {code}"
         if omens.out_of_memory_kills() > self._memory_kills and self._keeper.exit_code == 137:
             reason = f"out of memory: {reason}"
-        if hint := self._hints.hint or self._earlier_hint:
-            self._note(f"hint: {hint}")
+        if hint := self._output.hint:
+            self._output.note(f"hint: {hint}")
             reason += f"; {hint}"
         return reason
 
@@ -334,9 +324,9 @@ class Runner:
             self._saving.tend()
         saver = self._saving.saver if self._saving else None
         watched = [peer.fileno() for peer in (self._listener, self._agent, saver) if peer]
-        if not self._unstored:  # With no room, the job's writes block until there is.
-            watched.append(self._output)
-        is_busy = self._unstored or self._saving or self._notice
+        if not self._output.unstored:  # With no room, the job's writes block until there is.
+            watched.append(self._output.reader)
+        is_busy = self._output.unstored or self._saving or self._notice
         longest = RETRY_SECONDS if is_busy else omens.LOOK_SECONDS * 2
         ready = self._keeper.wait(watched, min(timeout or longest, longest))
         if time.monotonic() >= self._next_look:
@@ -344,10 +334,10 @@ class Runner:
             self._heed(None)
         if self._saving and saver and saver.fileno() in ready:
             self._saving.hear()
-        if self._output in ready:
-            self._collect()
-        elif self._unstored:
-            self._store()
+        if self._output.reader in ready:
+            self._output.collect()
+        elif self._output.unstored:
+            self._output.store()
         if self._agent and self._agent.fileno() in ready:
             self._read_orders(self._agent)
         if self._listener.fileno() in ready:
@@ -374,30 +364,6 @@ class Runner:
         if self._agent:
             self._agent.close()
         self._agent, self._orders = None, b""
-
-    def _collect(self, *, final: bool = False) -> None:
-        data = b""
-        with suppress(BlockingIOError):
-            data = os.read(self._output, _PIPE_BYTES)
-        self._hints.feed(data)
-        self._emit(self._masker.feed(data, final=final))
-
-    def _note(self, words: str) -> None:
-        self._emit((b"" if self._at_line_start else b"\n") + f"skybus: {words}\n".encode())
-
-    def _emit(self, data: bytes) -> None:
-        if data:
-            self._at_line_start = data.endswith(b"\n")
-            self._unstored += data
-            self._store()
-
-    def _store(self, *, past_limit: bool = False) -> None:
-        with suppress(OSError):  # A full disk.
-            while self._unstored and (
-                count := self._journal.append(self._unstored, past_limit=past_limit)
-            ):
-                self._unstored = self._unstored[count:]
-                self._notify()
 
     def _update(self, **changes: Any) -> None:
         self._state = self._state._replace(changed_at=time.time(), **changes)

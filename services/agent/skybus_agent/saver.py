@@ -78,25 +78,31 @@ class Saver:
                 self._complain(error)
                 self._unsent, is_eager = None, False
                 self._due = time.monotonic() + max(self._interval, _REFUSAL_SECONDS)
-            took = time.monotonic() - began
-            # A large folder is looked at less often, so that watching takes little of a core.
-            pause = max(WATCH_SECONDS, min(20 * took, 10))
-            if is_eager:
-                pause = max(TICK_SECONDS, min(took, WATCH_SECONDS))
-            elif self._held_at is None:
-                pause = min(pause, max(self._due - time.monotonic(), WATCH_SECONDS))
-            self._listen(pause)
+            self._listen(self._pause(time.monotonic() - began, is_eager=is_eager))
+        self._finish["cuts"] = [Cut(*cut) for cut in self._finish["cuts"]]
         try:
             self._save_at_the_end(self._finish)
         except _TROUBLE as error:
             self._complain(error)
-        self._say(done=self._save_artifacts(self._finish["artifacts"]))
+        self._say(done=self._save_artifacts(self._finish["artifacts"], self._finish["cuts"]))
         return 0
 
     @property
     def _interval(self) -> float:
         seconds = self._task.keeping["checkpoint_seconds"]
         return seconds if self._notice is None else min(seconds, NOTICE_INTERVAL_SECONDS)
+
+    @property
+    def _overdue(self) -> float:
+        return time.monotonic() - max(self._due, self._watch.unsettled_since)
+
+    def _pause(self, took: float, *, is_eager: bool) -> float:
+        """A large folder is looked at less often, so that watching takes little of a core."""
+        if is_eager and time.monotonic() - self._watch.free_at < WATCH_SECONDS:
+            return max(TICK_SECONDS, min(took * (1 if self._overdue < 5 else 10), WATCH_SECONDS))
+        until_due = self._due - time.monotonic()
+        longest = until_due if until_due > 0 else max(self._interval, took)
+        return max(WATCH_SECONDS, min(20 * took, 10, longest))
 
     def _turn(self) -> bool:
         """Says whether a save is waiting for its moment."""
@@ -111,7 +117,7 @@ class Saver:
     def _try(self) -> bool:
         watch, now = self._watch, time.monotonic()
         needed = watching.quiet_needed(
-            restless_for=now - watch.restless_since,
+            restless_for=watch.restless_for,
             longest_gap=watch.longest_gap,
             interval=self._task.keeping["checkpoint_seconds"],
             notice=self._notice,
@@ -123,7 +129,7 @@ class Saver:
                 self._unsent, self._due = snapshot, now + self._interval
             return True
         self._reader.drop_copies(self._unsent)
-        if now - max(self._due, watch.restless_since) > COMPLAIN_SECONDS:
+        if self._overdue > COMPLAIN_SECONDS:
             self._complain(self._obstacle())
         return False
 
@@ -166,7 +172,7 @@ class Saver:
 
     def _save_at_the_end(self, finish: Finish) -> None:
         watch = self._watch
-        watch.cuts = [Cut(*cut) for cut in finish["cuts"]]
+        watch.cuts = list(finish["cuts"])
         trusted: Tree | None = None
         if finish["died"] or (finish["signalled"] and self._is_blind()):
             calm = watching.BLIND_QUIET_SECONDS if self._is_blind() else _DEATH_SECONDS
@@ -207,7 +213,7 @@ class Saver:
             self._send()
             self._listen(blobs.RETRY_SECONDS if self._unsent else 0)
 
-    def _save_artifacts(self, patterns: list[str]) -> str | None:
+    def _save_artifacts(self, patterns: list[str], cuts: list[Cut]) -> str | None:
         if not patterns:
             return None
         task = self._task
@@ -216,7 +222,8 @@ class Saver:
         )
         deadline = time.monotonic() + task.keeping["patience_seconds"]
         try:
-            tree, notes = artifacts.gather(task.node, patterns)
+            artifacts.enter_mounts(task.node)
+            tree, notes = artifacts.gather(task.node, patterns, cuts)
             for note in notes:
                 self._say(note=note)
             while True:
@@ -228,7 +235,7 @@ class Saver:
                 except Changed:
                     if time.monotonic() > deadline:
                         raise Unsavable("a process keeps changing them") from None
-                    tree = artifacts.gather(task.node, patterns)[0]
+                    tree = artifacts.gather(task.node, patterns, cuts)[0]
                 self._listen(blobs.RETRY_SECONDS)
         except _TROUBLE as error:
             return str(error)

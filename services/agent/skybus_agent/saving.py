@@ -40,7 +40,8 @@ class Saving:
         self.saver: socket.socket | None = None
         self.is_done = False
         self.failure: str | None = None  # Why the artifacts are not stored.
-        self.sent: set[int] = set()  # The signals that the job has had from us.
+        self.sent: set[int] = set()  # The signals that we sent while its script still ran.
+        self.has_signalled = False
         self.cuts: list[Cut] = []
         self.is_unseen = False  # It was ended by way of its container's engine.
         self._keeper, self._note, self._saved = keeper, note, saved
@@ -74,8 +75,10 @@ class Saving:
 
     def before_signal(self, stopped: list[Process], number: int) -> None:
         if stopped:
-            self.sent.add(number)
-            if self.has_work():
+            self.has_signalled = True
+            if self._keeper.returncode is None:
+                self.sent.add(number)
+            if self.has_work() or self.task.keeping["artifacts"]:
                 self.cuts += writers.cuts(stopped, number)
 
     def finish(self, finish: Finish) -> None:

@@ -78,6 +78,8 @@ def add(tree: Tree, name: str, source: str) -> None:
             if stat.S_ISDIR(found.st_mode):
                 tree[name] = Item(source, "folder", mode | 0o700)  # As a restore leaves it.
                 pending += [(f"{name}/{each}", f"{source}/{each}") for each in os.listdir(source)]
+            elif name in tree:
+                continue
             elif stat.S_ISLNK(found.st_mode):
                 tree[name] = Item(source, "link", 0o777, os.readlink(source))
             elif stat.S_ISREG(found.st_mode):

@@ -40,7 +40,8 @@ class Watch:
         self.logs: Tree = {}
         self.unfinished: list[str] = []
         self.cuts: list[Cut] = []
-        self.looked_at = self.quiet_since = self.restless_since = time.monotonic()
+        self.looked_at = self.quiet_since = self.unsettled_since = self.free_at = time.monotonic()
+        self.restless_for = 0.0  # Since it last rested, less the time that long writes took.
         self._folder, self._marks = folder, marks
         self._found: Tree = {}
         self._holds: list[Hold] = []
@@ -75,9 +76,13 @@ class Watch:
             self._holds = writers.holds(pids, {item.inode for item in files.values()})
             self._asked_everyone_at = time.monotonic() if is_time else self._asked_everyone_at
         self._found = found
+        was_unfinished = bool(self.unfinished)
         self._sort_out(files, now)
+        if not (was_unfinished and self.unfinished):
+            self.restless_for += now - self.looked_at
+            self.free_at = now
         tree = {name: item for name, item in found.items() if name not in self.logs}
-        if tree != self.tree or self.unfinished:
+        if tree != self.tree or self.unfinished or was_unfinished:
             self._note_change(now)
             self.tree = tree
         self.looked_at = now
@@ -89,13 +94,7 @@ class Watch:
         for name, item in files.items():
             if item.inode not in inodes:
                 continue
-            # A shell keeps a spare descriptor of what it has redirected, so one use decides.
-            held = [hold.is_log for hold in self._holds if _is_on(hold, item)]
-            cut = [
-                each.is_log
-                for each in self.cuts
-                if each.inode == item.inode and each.signature in (None, item.signature)
-            ]
+            held, cut = _uses(item, self._holds, self.cuts)
             if any(held):
                 self._log_since[name] = since.get(name, now)
             if any(cut) or now - self._log_since.get(name, now) >= _LOG_SECONDS:
@@ -105,11 +104,28 @@ class Watch:
 
     def _note_change(self, now: float) -> None:
         if self.quiet_for >= QUIET_SECONDS:
-            self.restless_since, self._gaps = now, []
+            self.unsettled_since, self.restless_for, self._gaps = now, 0, []
         else:
             recent = [gap for gap in self._gaps if now - gap[0] < _GAP_MEMORY_SECONDS]
             self._gaps = [*recent, (now, self.quiet_for)]
         self.quiet_since = now
+
+
+def unfinished_in(tree: Tree, cuts: list[Cut]) -> list[str]:
+    """The files that are being written, or whose writing was cut short. Logs are neither."""
+    files = {name: item for name, item in tree.items() if item.kind == "file"}
+    holds = writers.holds(writers.everyone(), {item.inode for item in files.values()})
+    uses = {name: _uses(item, holds, cuts) for name, item in files.items()}
+    return [name for name, (held, cut) in uses.items() if (held or cut) and not any(held + cut)]
+
+
+def _uses(item: Item, holds: list[Hold], cuts: list[Cut]) -> tuple[list[bool], list[bool]]:
+    """Whether each is that of a log. One decides, as a shell keeps spares of its descriptors."""
+    same = (cut for cut in cuts if cut.inode == item.inode)
+    return (
+        [hold.is_log for hold in holds if _is_on(hold, item)],
+        [cut.is_log for cut in same if cut.signature in (None, item.signature)],
+    )
 
 
 def _is_on(hold: Hold, item: Item) -> bool:

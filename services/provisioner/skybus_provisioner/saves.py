@@ -154,6 +154,7 @@ async def sweep(service: Service, objects: ObjectStore, lease: Lease) -> float |
     if any(row.progress.outcome is None for row in rows):
         return _SWEEP_AGAIN_SECONDS
     await objects.delete_all(found.keys() - await keys_in_use(service, objects, workspace, task))
+    await objects.prune(_folder_of(workspace, task))
     return None
 
 

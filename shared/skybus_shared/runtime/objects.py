@@ -73,15 +73,20 @@ class ObjectStore:
 
     async def delete_all(self, keys: Iterable[str]) -> None:
         def delete() -> None:
-            paths = [self._root / key for key in keys]
-            for path in paths:
-                path.unlink(missing_ok=True)
-            for folder in {path.parent for path in paths}:
-                with suppress(OSError):  # It holds more.
-                    folder.rmdir()
-                    folder.parent.rmdir()
+            for key in keys:
+                (self._root / key).unlink(missing_ok=True)
 
         await asyncio.to_thread(delete)
+
+    async def prune(self, prefix: str) -> None:
+        """Removes the empty folders there. Nothing may be being put in them."""
+
+        def remove() -> None:
+            for folder, _, _ in os.walk(self._root / prefix, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
+
+        await asyncio.to_thread(remove)
 
     async def sizes(self, keys: Iterable[str]) -> dict[str, int]:
         """Of those that exist."""
