@@ -15,6 +15,7 @@ from skybus_agent import forks, mounts
 from skybus_agent.node import Node, StepFailed
 
 MAX_VARIABLE_BYTES = 128 * 1024  # Linux starts no program with a longer one.
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 # The shell starts with its output on descriptor 3, which hides its complaints about having no
 # terminal. It reads a prelude from a pipe on 4 and the script from one on 5, so that neither is on
@@ -25,7 +26,16 @@ OPENING = "exec 5<&-; set +m; "
 _BASH_START_UP = r"""
 trap : TERM; trap - TERM  # An interactive shell ignores SIGTERM, until this.
 set +H +o history
-trap : USR1  # The warning that the node will end, for which a script may set a trap.
+# SIGURG asks the runner for SIGUSR1, if there is a notice. Until the script sets a trap of its own,
+# ours asks again, and `wait` goes on waiting.
+trap '{ _skybus_again=1; kill -URG $PPID || :; } 2>/dev/null' USR1
+wait() {
+  local _skybus_again _skybus_status
+  while _skybus_again= _skybus_status=0; builtin wait "$@" || _skybus_status=$?; do
+    [[ $_skybus_again && $_skybus_status -gt 128 ]] || return $_skybus_status
+  done
+}
+kill -URG $PPID 2>/dev/null
 if [ -f "${SKYBUS_HOST_HOME:-/dev/null}/.bashrc" ]; then
   HOME=$SKYBUS_HOST_HOME . "$SKYBUS_HOST_HOME/.bashrc" </dev/null
 fi
@@ -108,7 +118,7 @@ def _assignments(variables: dict[str, str], environment: dict[bytes, bytes]) -> 
         if "\0" in name + value or "=" in name:
             raise StepFailed(f"variable {name!r} cannot be set: it holds a NUL, or = in its name")
         size = len(os.fsencode(f"{name}={value}")) + 1
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        if not _NAME.fullmatch(name):
             environment[os.fsencode(name)] = os.fsencode(value)
         elif size <= min(room, MAX_VARIABLE_BYTES):
             room -= size
