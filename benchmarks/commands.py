@@ -63,12 +63,18 @@ class Installation:
         return memory / 1e6, share * 100
 
 
-def report(name: str, values: list[float], target: float | None, unit: str) -> None:
+def report(
+    name: str,
+    values: list[float],
+    target: float | None,
+    unit: str,
+    *,
+    higher_is_better: bool = False,
+) -> None:
     median = statistics.median(values)
+    is_met = target and (median >= target if higher_is_better else median <= target)
     spread = f"{min(values):.3g} to {max(values):.3g}" if len(values) > 1 else ""
-    verdict = (
-        f"target {target:g} {unit}: {'met' if median <= target else 'MISSED'}" if target else ""
-    )
+    verdict = f"target {target:g} {unit}: {'met' if is_met else 'MISSED'}" if target else ""
     print(f"{name:<38}{median:>7.4g} {unit:<4}{spread:<17}{verdict}")
 
 

@@ -131,8 +131,7 @@ def test_silence_restarts_nothing_until_the_machine_is_known_to_be_gone(jobs, bu
     os.kill(agent, signal.SIGKILL)
     until(lambda: "no link" in (jobs.job(job)["reason"] or ""))
     assert (jobs.job(job)["status"], len(bus.machines())) == ("RUNNING", 1)
-    bus.configure(sim={"enabled": True}, jobs={"silence_seconds": 1}, cancel_grace_seconds=0)
-    bus.sql("UPDATE provisioner.leases SET due_at = now() WHERE kind = 'cluster'")
+    bus.configure(sim={"enabled": True}, jobs={"silence_seconds": 1})
     assert jobs.finish(job)["recoveries"] == 1
     first, second = jobs.attempts(job)
     [old] = [m for m in bus.machines(ended=True) if m.name == first["cluster"]]
@@ -171,9 +170,10 @@ def test_a_deadline_uses_spot_while_it_can_and_on_demand_when_it_must(jobs, bus)
     assert relaxed["machine"]["on_demand_price"] == pressed["machine"]["hourly_price"]
     assert 0 < relaxed["cost"] < relaxed["cost"] + relaxed["saved"]
     # With nothing saved, each second on spot is a second less to begin again in.
-    bus.configure(sim={"enabled": True})
-    unsaved = jobs.launch(
-        f"resources: {{infra: sim}}\nestimated_duration: 20\ndeadline: 32\nrun: {HELD_AT_FIRST}"
+    unsaved = jobs.launch(f"{task}deadline: 1h\nrun: {HELD_AT_FIRST}")
+    jobs.await_output(unsaved, "attempt 1")
+    bus.sql(
+        "UPDATE jobs.managed_jobs SET begun_at = now() - interval '3495 s' WHERE id = $1", unsaved
     )
     ended = jobs.finish(unsaved)
     first, second = jobs.attempts(unsaved)

@@ -65,6 +65,7 @@ def end_if_silent(edit: Edit, turns: list[Turn], limit: float) -> float | None:
     if (left := limit - (now() - first).total_seconds()) > 0:
         return left
     edit.want(ClusterStatus.TERMINATED, f"there was no contact for {limit:g} seconds")
+    cluster.deadline = now()  # Nothing more will come from a silent node.
     return None
 
 
