@@ -2,7 +2,7 @@
 #
 #   skybus jobs pool apply -p warm examples/sweep/pool.yaml
 #   skybus jobs launch -p warm examples/sweep/sweep.yaml
-#   skybus jobs download -n descent --dir results && cat results/*/result.txt
+#   skybus jobs download -n descent --dir results && cat results/*/*
 #   skybus jobs pool down warm
 name: descent
 
@@ -11,7 +11,8 @@ matrix:
   MOMENTUM: [0, 0.5, 0.8, 0.9]
 max_parallel: 4
 
-artifacts: result.txt
+# Tasks on one worker share its workdir, so each names its file for its own number.
+artifacts: result-$SKYBUS_JOB_RANK.txt
 
 run: |
   python - <<'END'
@@ -26,6 +27,6 @@ run: |
   loss = (1 - x) ** 2 + 100 * (y - x * x) ** 2
   result = f"rate {rate:<7} momentum {momentum:<4} loss {loss:.3g}"
   print(result)
-  with open("result.txt", "w") as file:
+  with open(f"result-{os.environ['SKYBUS_JOB_RANK']}.txt", "w") as file:
       print(result, file=file)
   END

@@ -3,6 +3,7 @@
 import queue
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from skybus._task_logs import TaskLogStream
 MOST_STREAMS = 16
 MOST_FAILURES = 20
 SETTLING_SECONDS = 5
+COUNT_EVERY_SECONDS = 0.2  # A sweep changes faster than anyone reads, and each look costs a query.
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ def _count_along(client: Client, job: ManagedJob, *, follow: bool) -> None:
             break
         why = f" ({latest.reason})" if latest.reason else ""
         console.waiting(f"Job {job.id}: {words.progress(latest.tasks)}{why}")
+        time.sleep(COUNT_EVERY_SECONDS)
     console.waiting("")
     failed = client.jobs.tasks(job.id, statuses=FAILURES, limit=MOST_FAILURES + 1)
     if failed:

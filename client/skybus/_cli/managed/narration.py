@@ -17,7 +17,6 @@ class Narrator:
         self._prefix = f"({harmless(label)}) " if label else ""
         self._marks = LineMarks(self._prefix.encode()) if marked else None
         self._task: ManagedTask | None = None
-        self._is_under_way = False
         self._last_news = ""
 
     def tell(self, event: Event) -> None:
@@ -37,14 +36,8 @@ class Narrator:
             self._news(f"{task.status}.{why}", STATUS_COLORS.get(task.status))
 
     def _see(self, task: ManagedTask) -> None:
-        """The passing steps of a start go to the live line, and only news gets a line to itself."""
         self._task, self.waiting_for = task, ""
-        if task.status == "RUNNING" and not task.reason:
-            self._is_under_way = True
-        elif task.status == "RUNNING" and task.reason and self._is_under_way:
-            self._news(words.sentence(task.reason), "yellow")
-        elif not task.finished:
-            self._is_under_way = False
+        if not task.finished and (task.reason or task.status != "RUNNING"):
             why = f": {task.reason}" if task.reason else ""
             self.waiting_for = f"{self._prefix}{task.status.capitalize()}{why}"
 
@@ -54,9 +47,8 @@ class Narrator:
             self._news(words.attempt_news(attempt), "yellow" if attempt.outcome else None)
 
     def _news(self, text: str, color: str | None) -> None:
-        if text != self._last_news:
-            self._last_news = text
-            console.note(self._prefix + text, color)
+        self._last_news = text
+        console.note(self._prefix + text, color)
 
     def _end_line(self) -> None:
         if self._marks:

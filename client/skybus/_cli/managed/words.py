@@ -82,7 +82,7 @@ def _facts(work: ManagedJob | ManagedTask) -> Iterator[str]:
     else:
         is_settled = work.finished and not (job and job.cleaning_up)
         yield f"cost {dollars(work.cost)}{'' if is_settled else ' so far'}"
-    if work.saved and work.saved > 0:
+    if work.saved and round(work.saved, 4) > 0:
         share = work.saved / (work.saved + work.cost)
         yield f"{dollars(work.saved)} ({share:.0%}) less than on demand"
     if work.deadline:
