@@ -55,8 +55,10 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(pools.GetSetupLog, pool_queries.get_setup_log)
 
     service.reconcile(QUEUE, QueueReconciler(service, config))
-    service.reconcile(MANAGED, ManagedReconciler(service, config, blueprints), limit=_AT_ONCE)
-    service.reconcile(POOL, PoolReconciler(service, config, blueprints), limit=_AT_ONCE)
+    pool_keeper = PoolReconciler(service, config, blueprints)
+    jobs = ManagedReconciler(service, config, blueprints, pool_keeper)
+    service.reconcile(MANAGED, jobs, limit=_AT_ONCE)
+    service.reconcile(POOL, pool_keeper, limit=_AT_ONCE)
     run_callback = partial(callbacks.run_next, service, blueprints)
     service.reconcile(CALLBACK, run_callback, limit=callbacks.AT_ONCE)
     return service

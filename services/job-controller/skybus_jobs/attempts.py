@@ -25,6 +25,7 @@ COLUMNS = (
         Json(dict[int, Progress]),
     ).label("attempt_reported"),
 )
+_ADD = sa.insert(attempts)
 _CHANGE = sa.update(attempts).where(attempts.c.id == sa.bindparam("attempt"))
 # It locks no row that a reconciler writes.
 _RECORD = sa.text("""
@@ -60,7 +61,7 @@ async def add(db: AsyncConnection, watcher: Work, new: Sequence[Attempt]) -> Non
     """`watcher` is woken by each report."""
     watched = {"watcher_kind": watcher[0], "watcher_key": watcher[1]}
     if new:
-        await db.execute(sa.insert(attempts), [vars(attempt) | watched for attempt in new])
+        await db.execute(_ADD, [vars(attempt) | watched for attempt in new])
 
 
 async def save_orders(db: AsyncConnection, changed: Sequence[Attempt]) -> None:

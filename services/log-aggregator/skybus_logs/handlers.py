@@ -1,7 +1,5 @@
 """Stores chunks as they come. They are readable at once, and packed into segments later."""
 
-from typing import Any
-
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
@@ -21,12 +19,21 @@ _OPEN = (
     )
     .returning(*logs.c["id", "size", "packed"])
 )
+_CLOSE = (
+    insert(logs)
+    .on_conflict_do_update(
+        index_elements=["job_uid", "attempt", "rank"],
+        set_={"closed": True, "final_size": insert(logs).excluded.final_size},
+    )
+    .returning(*logs.c["id", "size"])
+)
+_ADDRESS = {"owner", "workspace", "job_uid", "attempt", "rank"}
 _ADD = insert(pieces).on_conflict_do_nothing()
 _CHANGE = sa.update(logs).where(logs.c.id == sa.bindparam("log"))
 
 
 async def store_chunk(tx: Transaction, chunk: LogChunk) -> None:
-    log = await _open(tx, chunk)
+    log = (await tx.db.execute(_OPEN, chunk.model_dump(include=_ADDRESS))).one()
     stop = chunk.offset + len(chunk.data)
     if stop <= log.size:
         return
@@ -52,13 +59,8 @@ async def store_chunk(tx: Transaction, chunk: LogChunk) -> None:
 
 
 async def close_log(tx: Transaction, command: CloseLog) -> None:
-    log = await _open(tx, command)
-    await tx.db.execute(_CHANGE, {"log": log.id, "closed": True, "final_size": command.size})
+    ending = {"closed": True, "final_size": command.size}
+    log = (await tx.db.execute(_CLOSE, command.model_dump(include=_ADDRESS) | ending)).one()
     tx.signal(LOG_SIGNAL, command.job_uid)
     if log.size < (command.size or 0):
         tx.wake(GAP, str(log.id), delay=GAP_AFTER_SECONDS)
-
-
-async def _open(tx: Transaction, message: LogChunk | CloseLog) -> sa.Row[*tuple[Any, ...]]:
-    address = message.model_dump(include={"owner", "workspace", "job_uid", "attempt", "rank"})
-    return (await tx.db.execute(_OPEN, address)).one()

@@ -1,7 +1,6 @@
 """Each node's share of an attempt: kept for its link, and reported back to the job-controller."""
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_provisioner.records import LINK, Assignment, NodeRecord, NodeState, Role, Script
@@ -19,7 +18,7 @@ _NEW_VERSION = (
     sa.update(clusters)
     .filter_by(id=sa.bindparam("cluster"))
     .values(desired_version=clusters.c.desired_version + 1)
-    .returning(clusters.c.wanted, clusters.c.machine)
+    .returning(clusters.c.wanted, sa.literal_column("machine ->> 'image'", sa.Text))
 )
 _OF_ATTEMPT = (
     sa.select(*nodes.c["id", "state", "role", "instance"], assignments)
@@ -30,6 +29,7 @@ _OF_ATTEMPT = (
     )
     .where(nodes.c.cluster_id == sa.bindparam("cluster"))
 )
+_ADD = sa.insert(assignments)
 _CHANGE = sa.update(assignments).where(
     assignments.c.attempt_id == sa.bindparam("attempt"),
     assignments.c.node_id == sa.bindparam("node"),
@@ -41,19 +41,19 @@ _OPEN = sa.select(assignments).where(
 
 
 async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
-    wanted, machine = (await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})).one()
+    wanted, image = (await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})).one()
     rows = await tx.db.execute(_OF_ATTEMPT, {"cluster": attempt.cluster_id, "attempt": attempt.id})
     by_node = {row.id: row for row in rows}
     for share in attempt.shares:
         row = by_node[share.node_id]
         if row.attempt_id is None:
-            in_container = bool(machine and machine.image and row.instance and row.instance.engines)
+            in_container = bool(image and row.instance and row.instance.engines)
             assignment = _new(attempt, share, in_container=in_container)
-            await tx.db.execute(insert(assignments), vars(assignment))
+            await tx.db.execute(_ADD, vars(assignment))
             if wanted is not ClusterStatus.UP:
-                await _end(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
+                await finish(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
             elif row.state is NodeState.GONE or row.role is Role.RETIRED:
-                await _end(tx, assignment, _ended("lost", "its node no longer exists"), 0)
+                await finish(tx, assignment, _ended("lost", "its node no longer exists"), 0)
             else:
                 tx.wake(LINK, share.node_id)
         elif attempt.version > row.version:
@@ -69,20 +69,28 @@ async def record(tx: Transaction, assignment: Assignment, progress: Progress) ->
         _report(tx, assignment, progress)
 
 
+async def finish(
+    tx: Transaction, assignment: Assignment, progress: Progress, log_size: int | None
+) -> None:
+    """Its outcome, if that is news, and the end of its log."""
+    is_news = progress.is_news_to(assignment.progress)
+    last = progress if is_news else assignment.progress
+    if not await _change(tx, assignment, progress=last, done=True, script=None):
+        return
+    if is_news:
+        _report(tx, assignment, progress)
+    closing = CloseLog(
+        **assignment.ownership(),
+        job_uid=assignment.job_uid,
+        attempt=assignment.epoch,
+        rank=assignment.rank,
+        size=log_size,
+    )
+    tx.send(closing, traceparent=assignment.traceparent)
+
+
 async def fail(tx: Transaction, assignment: Assignment, reason: str) -> None:
     await record(tx, assignment, _ended("failed", reason))
-
-
-async def close(tx: Transaction, assignment: Assignment, log_size: int | None) -> None:
-    if await _change(tx, assignment, done=True, script=None):
-        closing = CloseLog(
-            **assignment.ownership(),
-            job_uid=assignment.job_uid,
-            attempt=assignment.epoch,
-            rank=assignment.rank,
-            size=log_size,
-        )
-        tx.send(closing, traceparent=assignment.traceparent)
 
 
 async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
@@ -91,10 +99,11 @@ async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
     for row in (await tx.db.execute(on_node, {"cluster": node.cluster_id})).all():
         outcome: Outcome = "failed" if node.fault and node.fault.by_job else "lost"
         ending = {"outcome": outcome, "reason": reason, "ended_at": now()}
+        ending |= {"warned": True} if node.reclaim_at else {}
         last_known = (
             row.progress if row.progress.outcome else row.progress.model_copy(update=ending)
         )
-        await _end(tx, from_row(row), last_known, None)
+        await finish(tx, from_row(row), last_known, None)
 
 
 async def nodes_with_open(db: AsyncConnection, cluster_id: str) -> set[str]:
@@ -104,14 +113,6 @@ async def nodes_with_open(db: AsyncConnection, cluster_id: str) -> set[str]:
 
 def from_row(row: sa.Row[*tuple[object, ...]]) -> Assignment:
     return Assignment(**{column.name: row._mapping[column] for column in assignments.c})
-
-
-async def _end(
-    tx: Transaction, assignment: Assignment, progress: Progress, log_size: int | None
-) -> None:
-    if progress.is_news_to(assignment.progress):
-        await record(tx, assignment, progress)
-    await close(tx, assignment, log_size)
 
 
 async def _change(tx: Transaction, assignment: Assignment, **values: object) -> bool:

@@ -49,6 +49,7 @@ def main(names: list[str]) -> int:
         gc.disable()
         services = [import_module(f"{PACKAGES[name]}.app").build_app(settings) for name in chosen]
         gc.freeze()
+        gc.set_threshold(10_000)  # A batch of rows is gone again before that many are made.
         gc.enable()
         telemetry.log_as_json(settings.log_level)
         uvloop.run(_run(settings, services, init=INIT in names))

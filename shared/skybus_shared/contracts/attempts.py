@@ -107,7 +107,7 @@ class Progress(Model):
     ended_at: datetime | None = None
     saves: int = 0  # How many checkpoints this attempt has stored...
     saved_at: datetime | None = None  # ...and when the job wrote the last of them.
-    warned: bool = False  # It was given a notice.
+    warned: bool = False  # It was given a notice, or its node was preempted with none.
     timed_out: bool = False  # It failed by reaching `max_seconds`.
 
     @property

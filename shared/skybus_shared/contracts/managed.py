@@ -158,6 +158,12 @@ class Step(Model):
     lingers: float | None = None  # In a group, if it is not primary: how long it outlasts those.
 
     @property
+    def needs_a_worker_alone(self) -> bool:
+        """A pool's tasks share a workdir, so only a path with a variable in it is a task's own."""
+        keeping = self.program.keeping
+        return keeping is not None and any("$" not in path for path in keeping.artifacts)
+
+    @property
     def copies(self) -> int:
         return self.repeats * math.prod(len(values) for _, values in self.matrix)
 

@@ -57,8 +57,8 @@ def create_engine(url: str, schema: str) -> AsyncEngine:
     engine = create_async_engine(
         "postgresql+asyncpg://",
         async_creator=connect,
-        pool_size=4,
-        max_overflow=2,
+        pool_size=6,
+        max_overflow=0,  # Those would be closed after each use, and cost a new process each time.
         pool_use_lifo=True,
         hide_parameters=True,
     )

@@ -20,13 +20,14 @@ from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.telemetry import Tracing
 from skybus_shared.runtime.topology import ACK_WAIT_SECONDS
 from skybus_shared.runtime.transaction import Transaction
-from skybus_shared.runtime.waiting import woken
+from skybus_shared.runtime.waiting import Pace, woken
 
 log = logging.getLogger(__name__)
 Handler = Callable[[Transaction, Any], Awaitable[None]]
 
 RETRY_DELAYS = (0.2, 1.0, 5.0, 20.0)
 LATE = timedelta(seconds=1)  # A message this old has waited out an outage, or a backlog.
+_FULL_BATCH = 24
 _MAX_DELIVERIES = 25  # For a message that kills the process before it can fail.
 
 
@@ -58,6 +59,7 @@ class Inbox:
         self._transaction = transaction
         self._waiting: list[_Delivery] = []
         self._arrived = asyncio.Event()
+        self._pace = Pace()
 
     async def receive(self, raw: Msg) -> None:
         route = (
@@ -99,8 +101,10 @@ class Inbox:
 
     async def step(self) -> None:
         """Raises only when the database is away. The batch then waits, using up no retries."""
-        if not self._waiting:
+        while not self._waiting:
             await woken(self._arrived, None)
+        if len(self._waiting) < _FULL_BATCH:
+            await self._pace.turn(self._waiting)
         batch = self._waiting[:]
         try:
             with metrics.BATCH_SECONDS.labels(self._service).time():

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sized
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
@@ -21,6 +22,30 @@ async def woken(event: asyncio.Event, within: float | None) -> bool:
     was_set = event.is_set()
     event.clear()
     return was_set
+
+
+class Pace:
+    """Makes a busy loop take its work in batches, and leaves a quiet one as quick as it was.
+
+    A transaction costs about the same for one item as for ten.
+    """
+
+    def __init__(self, *, per_second: float = 12, burst: int = 12) -> None:
+        self._interval = 1 / per_second
+        self._credit = burst * self._interval
+        self._free_at = 0.0
+        self._idle_pauses = 0
+
+    async def turn(self, waiting: Sized) -> None:
+        """If pauses bring no more work, someone is waiting on this, and they stop."""
+        moment = time.monotonic()
+        self._free_at = max(self._free_at, moment - self._credit) + self._interval
+        if self._free_at > moment:
+            before = len(waiting)
+            await asyncio.sleep(self._free_at - moment)
+            self._idle_pauses = self._idle_pauses + 1 if len(waiting) == before else 0
+            if self._idle_pauses == 2:
+                self._free_at, self._idle_pauses = 0, 0
 
 
 def backoff(failures: int, *, longest: float) -> float:

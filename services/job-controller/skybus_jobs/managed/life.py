@@ -88,7 +88,11 @@ def _start(turn: Turn, scene: Scene, cluster: Cluster, ranks: list[Rank]) -> Non
     attempt = Attempt.begin(task.uid, task.attempts, cluster.id, ranks, run_allowed=at_once)
     turn.attempt = attempt.ordered(peers=group.peers)
     turn.memory.attempt_at, turn.memory.has_run, turn.memory.resume_at = scene.now, True, None
-    turn.show(_getting_ready(turn), "being sent to its nodes")
+    if scene.job.pool_uid:  # A warm worker needs no starting.
+        turn.show(Status.RUNNING, None)
+        task.started_at = task.started_at or scene.now
+    else:
+        turn.show(_getting_ready(turn), "being sent to its nodes")
     if task.attempts > 1 or not scene.job.pool_uid:
         turn.notes.append(f"Attempt {task.attempts} starts on {placing.describe(cluster)}")
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from skybus_jobs import attempts, holds, journal, tables
 from skybus_jobs.managed import callbacks, expanding, graph, life, store
 from skybus_jobs.managed.records import JobRecord, Scene, Stage, TaskRecord, Turn
-from skybus_jobs.pools import store as pool_store
+from skybus_jobs.pools.store import Asking
 from skybus_jobs.records import MANAGED, Attempt
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Cluster
@@ -29,17 +29,22 @@ class Pass:
         self.resync = resync  # Everything is sent again, in case a command was lost.
         self.clusters: dict[str, Cluster | None] = {}  # Its own.
         self.look_at: datetime | None = None
+        # For its pool to hear:
+        self.leaving: list[str] = []
+        self.asking: list[Asking] = []
 
     def look_again(self, moment: datetime) -> None:
         self.look_at = min(moment, self.look_at or moment)
 
-    async def take_turns(self) -> list[Turn]:
+    async def take_turns(self, *, just_seated: bool = False) -> list[Turn]:
         db = self.tx.db
-        turns = await store.turns(db, self.job.published.uid, self.blueprint)
+        turns = await store.turns(
+            db, self.job.published.uid, self.blueprint, just_seated=just_seated
+        )
         held = {hold.cluster_id for turn in turns for hold in turn.memory.holds}
         seats = {turn.seat.share.cluster_id for turn in turns if turn.seat and turn.seat.share}
         clusters = await holds.known(db, held | seats)
-        self.clusters = {cluster_id: clusters.get(cluster_id) for cluster_id in held}
+        self.clusters |= {cluster_id: clusters.get(cluster_id) for cluster_id in held}
         group = graph.group_of(self.blueprint, turns, clusters)
         scene = Scene(self.job, self.blueprint, clusters, now(), group)
         before = [(replace(t.task), t.memory.model_dump_json(), t.attempt) for t in turns]
@@ -114,9 +119,5 @@ class Pass:
         ]
         await holds.send(self.tx, (MANAGED, self.job.published.uid), orders)
         await holds.forget(self.tx.db, [gone for turn in turns for gone in turn.forgotten])
-        leaving = [turn.task.uid for turn in turns if turn.leaves_seat]
-        asking = [(t.task.uid, t.task.step, t.task.index) for t in turns if t.asks_seat]
-        if self.job.pool_uid and (leaving or asking):
-            await pool_store.change_seats(
-                self.tx, self.job.pool_uid, self.job.published, leaving, asking
-            )
+        self.leaving += [turn.task.uid for turn in turns if turn.leaves_seat]
+        self.asking += [(t.task.uid, t.task.step, t.task.index) for t in turns if t.asks_seat]

@@ -9,7 +9,7 @@ from skybus_jobs.managed import creating, graph, passing, store, timetable
 from skybus_jobs.managed.graph import Gates, Tally
 from skybus_jobs.managed.records import JobRecord, Stage, Turn
 from skybus_jobs.managed.store import Blueprints
-from skybus_jobs.pools import store as pool_store
+from skybus_jobs.pools.reconciler import PoolReconciler
 from skybus_jobs.tables import managed_jobs, tasks
 from skybus_shared.contracts.base import new_id, now
 from skybus_shared.contracts.managed import Blueprint, ManagedStatus
@@ -26,10 +26,17 @@ _FAILURES = [status for status in ManagedStatus if status.is_failure]
 
 
 class ManagedReconciler:
-    def __init__(self, service: Service, config: LiveFile[Config], blueprints: Blueprints) -> None:
+    def __init__(
+        self,
+        service: Service,
+        config: LiveFile[Config],
+        blueprints: Blueprints,
+        pools: PoolReconciler,
+    ) -> None:
         self._service = service
         self._config = config
         self._blueprints = blueprints
+        self._pools = pools
 
     async def __call__(self, lease: Lease) -> float | None:
         with self._service.tracing.span("reconcile managed job", lease.traceparent):
@@ -55,13 +62,14 @@ class ManagedReconciler:
         tx, job, blueprint = run.tx, run.job, run.blueprint
         most = MAX_SWEEP if job.pool_uid else self._config.last_good().jobs.max_clusters
         most = len(blueprint.steps) if blueprint.kind == "job_group" else most
-        for _ in range(2):
-            turns = await run.take_turns()
-            tallies = await store.tally(tx.db, job.published.uid)
-            gates = graph.gates(blueprint, tallies, blueprint.max_parallel or most, now())
-            if not await _open(run, gates):
-                break
-        else:
+        most = blueprint.max_parallel or most
+        turns = await run.take_turns()
+        if await self._tell_pool(run):
+            turns += await run.take_turns(just_seated=True)
+        tallies = await store.tally(tx.db, job.published.uid)
+        gates = graph.gates(blueprint, tallies, most, now())
+        await _open(run, gates)
+        if await self._tell_pool(run) or gates.admit or gates.cancel:
             run.look_again(now())
         if any(t.is_cancelled and t.stage in (Stage.WAITING, Stage.QUEUED) for t in tallies):
             run.look_again(now())
@@ -70,6 +78,14 @@ class ManagedReconciler:
         await _summarise(run, turns, tallies)
         if any(tally.stage is not Stage.ENDED for tally in tallies):
             run.look_again(min(job.synced_at + RESYNC, gates.look_at or now() + RESYNC))
+
+    async def _tell_pool(self, run: passing.Pass) -> bool:
+        """Returns whether any task now needs a turn."""
+        leaving, asking, pool_uid = run.leaving, run.asking, run.job.pool_uid
+        run.leaving, run.asking = [], []
+        if not (pool_uid and (leaving or asking)):
+            return False
+        return await self._pools.change_seats(run.tx, pool_uid, run.job.published, leaving, asking)
 
     async def _expire(self, run: passing.Pass) -> None:
         """Checkpoints and secrets are kept for a while, for `jobs retry`."""
@@ -97,18 +113,14 @@ class ManagedReconciler:
                 tx.send(DropCheckpoints(**shown.ownership(), attempts=last))
 
 
-async def _open(run: passing.Pass, gates: Gates) -> bool:
-    """Returns whether any task now needs a turn."""
+async def _open(run: passing.Pass, gates: Gates) -> None:
     tx, job, uid = run.tx, run.job, run.job.published.uid
     for step, why in gates.cancel.items():
         await store.cancel_tasks(tx, uid, why, tasks.c.step == step)
     for step, count in gates.admit.items():
         stage = Stage.QUEUED if job.pool_uid else Stage.ACTIVE
         admitted = await store.admit(tx.db, uid, step, count, stage)
-        if job.pool_uid:
-            asking = [(row.uid, step, row.index) for row in admitted]
-            await pool_store.change_seats(tx, job.pool_uid, job.published, [], asking)
-    return bool(gates.cancel or (gates.admit and not job.pool_uid))
+        run.asking += [(row.uid, step, row.index) for row in admitted if job.pool_uid]
 
 
 async def _summarise(run: passing.Pass, turns: list[Turn], tallies: list[Tally]) -> None:

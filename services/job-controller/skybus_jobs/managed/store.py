@@ -35,29 +35,34 @@ _LOCK = JOBS.filter_by(uid=sa.bindparam("uid")).with_for_update(key_share=True)
 _CHANGE_JOB = sa.update(managed_jobs).where(managed_jobs.c.uid == sa.bindparam("job"))
 _CHANGE_TASK = sa.update(tasks).where(tasks.c.uid == sa.bindparam("task"))
 _of_job = tasks.c.job_uid == sa.bindparam("job")
-_due = sa.union(
-    sa.select(tasks.c.uid).where(_of_job, tasks.c.stage == Stage.ACTIVE),
-    sa.select(seats.c.task_uid).where(
-        seats.c.job_uid == sa.bindparam("job"), seats.c.answered_at.is_not(None)
-    ),
+_is_answered = (seats.c.job_uid == sa.bindparam("job")) & seats.c.answered_at.is_not(None)
+_with_seats = sa.select(seats.c.task_uid).where(_is_answered)
+_active = sa.select(tasks.c.uid).where(_of_job, tasks.c.stage == Stage.ACTIVE)
+_called_off = (
     sa.select(tasks.c.uid)
-    .where(
-        _of_job, tasks.c.stage.in_([Stage.WAITING, Stage.QUEUED]), tasks.c.cancelled.is_not(None)
-    )
-    .limit(TURNS_AT_ONCE),
-).subquery()
+    .where(_of_job, tasks.c.stage.in_([Stage.WAITING, Stage.QUEUED]))
+    .where(tasks.c.cancelled.is_not(None))
+    .limit(TURNS_AT_ONCE)
+)
 _is_open = sa.and_(
     tables.attempts.c.job_uid == tasks.c.uid,
     tables.attempts.c.epoch == tasks.c.attempts,
     tables.attempts.c.ending.is_(None),
 )
-_TURNS = (
-    sa.select(tasks, *attempts.COLUMNS, *seats.c["task_uid", "share", "refusal", "evict_at"])
-    .join_from(_due, tasks, tasks.c.uid == _due.c[0])
-    .outerjoin(tables.attempts, _is_open)
-    .outerjoin(seats, seats.c.task_uid == tasks.c.uid)
-    .order_by(tasks.c.index)
-)
+
+
+def _turns_of(due: sa.Subquery) -> sa.Select[*tuple[Any, ...]]:
+    return (
+        sa.select(tasks, *attempts.COLUMNS, *seats.c["task_uid", "share", "refusal", "evict_at"])
+        .join_from(due, tasks, tasks.c.uid == due.c[0])
+        .outerjoin(tables.attempts, _is_open)
+        .outerjoin(seats, seats.c.task_uid == tasks.c.uid)
+        .order_by(tasks.c.index)
+    )
+
+
+_TURNS = _turns_of(sa.union(_active, _with_seats, _called_off).subquery())
+_JUST_SEATED = _turns_of(_with_seats.subquery()).where(tasks.c.stage == Stage.QUEUED)
 _alike = *tasks.c["step", "stage", "status"], tasks.c.cancelled.is_not(None)
 _TALLY = (
     sa.select(
@@ -153,9 +158,11 @@ async def publish(tx: Transaction, job: JobRecord, **values: Any) -> bool:
     return True
 
 
-async def turns(db: AsyncConnection, job_uid: str, blueprint: Blueprint) -> list[Turn]:
+async def turns(
+    db: AsyncConnection, job_uid: str, blueprint: Blueprint, *, just_seated: bool
+) -> list[Turn]:
     found = []
-    for row in await db.execute(_TURNS, {"job": job_uid}):
+    for row in await db.execute(_JUST_SEATED if just_seated else _TURNS, {"job": job_uid}):
         task = TaskRecord(*row[: len(_TASK_FIELDS)])
         seat = Seat(row.share, row.refusal, row.evict_at) if row.task_uid else None
         memory = task.memory or Memory()

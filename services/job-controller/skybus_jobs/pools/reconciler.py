@@ -1,18 +1,20 @@
 """Moves a pool on: its workers, then its queue, then its size. A pass is one transaction."""
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from skybus_jobs import attempts, holds, journal, variables
 from skybus_jobs.managed.store import Blueprints
 from skybus_jobs.pools import seating, sizing, store
-from skybus_jobs.pools.records import Hand, Line, PoolRecord, Sitter
+from skybus_jobs.pools.records import Ask, Hand, Line, PoolRecord, Sitter
 from skybus_jobs.pools.workers import Crew
 from skybus_jobs.records import MANAGED, POOL, Attempt
 from skybus_shared import fit
 from skybus_shared.contracts.attempts import AssignAttempt
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Cluster, KeepCluster
+from skybus_shared.contracts.managed import ManagedJob
 from skybus_shared.contracts.pools import PoolStatus, Worker, WorkerStatus
 from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets
 from skybus_shared.runtime.config import Config, LiveFile
@@ -34,38 +36,68 @@ class PoolReconciler:
             await self._service.catch_up_if_late()
             async with lease.transaction() as tx:
                 pool = await store.lock(tx.db, lease.key)
-                crew, state = Crew(pool, now()), pool.state
-                clusters = await holds.known(tx.db, [hand.cluster_id for hand in state.hands])
-                unready = [h.cluster_id for h in state.hands if h.setup_ranks and not h.is_set_up]
-                setups = await attempts.of_jobs(tx.db, unready)
-                sitters = await store.sitters(tx.db, lease.key)
-                busy = Counter(sitter.share.cluster_id for sitter in sitters)
-                _review(crew, clusters, setups, busy)
-                lines = await self._lines(tx, crew)
-                seated = await self._seat(tx, crew, clusters, lines, sitters)
-                busy.update(seated)
-                look_at = self._resize(crew, lines, busy)
-                resync = crew.now - state.synced_at >= RESYNC
-                state.synced_at = crew.now if resync else state.synced_at
-                await _order(tx, crew, clusters, setups if resync else None)
-                await _publish(tx, pool, clusters, busy.total(), sum(line.count for line in lines))
+                resync = now() - pool.state.synced_at >= RESYNC
+                crew = await self._advance(tx, pool, resync=resync)
+                for job_uid in crew.answered:
+                    tx.wake(MANAGED, job_uid)
             if resync:
-                seen = [(hand.cluster_id, clusters.get(hand.cluster_id)) for hand in state.hands]
+                seen = [(h.cluster_id, crew.clusters.get(h.cluster_id)) for h in pool.state.hands]
                 await holds.ask_about(self._service, lease, pool.published, seen)
-        if crew.setups or any(line.count and not line.first for line in lines):
-            look_at = crew.now
-        moments = filter(None, (look_at, state.synced_at + RESYNC if state.hands else None))
-        return min((max((moment - now()).total_seconds(), 0) for moment in moments), default=None)
+        return _seconds_until(crew.look_at)
+
+    async def change_seats(
+        self,
+        tx: Transaction,
+        pool_uid: str,
+        job: ManagedJob,
+        leaving: Sequence[str],
+        asking: Sequence[store.Asking],
+    ) -> bool:
+        """Within a job's own pass, so that a freed seat is filled in one transaction.
+
+        Returns whether any of that job's tasks has been answered.
+        """
+        pool = await store.lock(tx.db, pool_uid)
+        await store.change_seats(tx.db, pool_uid, job, leaving, asking)
+        crew = await self._advance(tx, pool, resync=False)
+        for job_uid in crew.answered - {job.uid}:
+            tx.wake(MANAGED, job_uid)
+        if (delay := _seconds_until(crew.look_at)) is not None:
+            tx.wake(POOL, pool_uid, delay=delay)
+        return job.uid in crew.answered
+
+    async def _advance(self, tx: Transaction, pool: PoolRecord, *, resync: bool) -> Crew:
+        state = pool.state
+        clusters = await holds.known(tx.db, [hand.cluster_id for hand in state.hands])
+        crew = Crew(pool, clusters, now())
+        unready = [h.cluster_id for h in state.hands if h.setup_ranks and not h.is_set_up]
+        setups = await attempts.of_jobs(tx.db, unready)
+        sitters = await store.sitters(tx.db, pool.published.uid)
+        busy = Counter(sitter.share.cluster_id for sitter in sitters)
+        _review(crew, setups, busy)
+        lines = await self._lines(tx, crew)
+        busy.update(await self._seat(tx, crew, lines, sitters))
+        resize_at = self._resize(crew, lines, busy)
+        state.synced_at = crew.now if resync else state.synced_at
+        await _order(tx, crew, setups if resync else None)
+        await _publish(tx, pool, clusters, busy.total(), sum(line.count for line in lines))
+        has_more = any(line.count and not line.first for line in lines)
+        moments = (
+            crew.now if has_more else resize_at,
+            state.synced_at + RESYNC if state.hands else None,
+        )
+        crew.look_at = min(filter(None, moments), default=None)
+        return crew
 
     async def _lines(self, tx: Transaction, crew: Crew) -> list[Line]:
         """Those that can never be seated are told so."""
         lines = []
         for row in await store.waiting(tx.db, crew.pool.published.uid):
-            demand = (await self._blueprints.of(tx.db, row.job_uid)).steps[row.step].demand
-            line = Line(**row._mapping, demand=demand)
+            step = (await self._blueprints.of(tx.db, row.job_uid)).steps[row.step]
+            line = Line(**row._mapping, ask=Ask(step.demand, step.needs_a_worker_alone))
             if why := _refusal(crew.pool, line):
                 await store.refuse(tx.db, line, why, crew.now)
-                tx.wake(MANAGED, line.job_uid)
+                crew.answered.add(line.job_uid)
             else:
                 lines.append(line)
         return lines
@@ -74,13 +106,12 @@ class PoolReconciler:
         self,
         tx: Transaction,
         crew: Crew,
-        clusters: dict[str, Cluster],
         lines: list[Line],
         sitters: list[Sitter],
     ) -> list[str]:
         """Returns the cluster of each new seat."""
         state, grace = crew.pool.state, crew.pool.state.scaling.preemption_grace_seconds
-        ready = [clusters[h.cluster_id] for h in state.hands if h.status is WorkerStatus.READY]
+        ready = [crew.clusters[h.cluster_id] for h in state.hands if h.status is WorkerStatus.READY]
         if not (lines and ready):
             return []
         result = seating.seat(
@@ -94,9 +125,8 @@ class PoolReconciler:
         state.served = result.served
         await store.grant(tx.db, {uid: share for _, uid, share in result.granted}, crew.now)
         await store.evict(tx.db, result.evicted, crew.now + timedelta(seconds=grace or 0))
-        told = {line.job_uid for line, *_ in result.granted} | {s.job_uid for s in result.evicted}
-        for job_uid in told:
-            tx.wake(MANAGED, job_uid)
+        crew.answered |= {line.job_uid for line, *_ in result.granted}
+        crew.answered |= {sitter.job_uid for sitter in result.evicted}
         return [share.cluster_id for *_, share in result.granted]
 
     def _resize(self, crew: Crew, lines: list[Line], busy: Counter[str]) -> datetime | None:
@@ -120,13 +150,15 @@ class PoolReconciler:
         return min(filter(None, (launch_at, remove_at, again)), default=None)
 
 
-def _review(
-    crew: Crew, clusters: dict[str, Cluster], setups: dict[str, Attempt], busy: Counter[str]
-) -> None:
+def _seconds_until(moment: datetime | None) -> float | None:
+    return max((moment - now()).total_seconds(), 0) if moment else None
+
+
+def _review(crew: Crew, setups: dict[str, Attempt], busy: Counter[str]) -> None:
     state = crew.pool.state
     for hand in list(state.hands):
         own = hand.cluster_id
-        crew.review(hand, clusters.get(own), setups.get(own), is_busy=bool(busy[own]))
+        crew.review(hand, setups.get(own), is_busy=bool(busy[own]))
     for hand in state.hands if crew.pool.removed else ():
         crew.release(hand, "its pool was taken down")
     for hand, why in sizing.to_drain(state, busy):
@@ -145,18 +177,14 @@ def _refusal(pool: PoolRecord, line: Line) -> str | None:
     causes = []
     for hand in hands:
         assert hand.machine is not None
-        need = seating.need_on(
-            hand.machine, pool.moulds[hand.revision].demand.num_nodes, line.demand
-        )
+        need = seating.need_on(hand.machine, pool.moulds[hand.revision].demand.num_nodes, line.ask)
         if not isinstance(need, str):
             return None
         causes.append(need)
     return f"the task fits no worker of pool {name}: {fit.summarise(causes)}"
 
 
-async def _order(
-    tx: Transaction, crew: Crew, clusters: dict[str, Cluster], again: dict[str, Attempt] | None
-) -> None:
+async def _order(tx: Transaction, crew: Crew, again: dict[str, Attempt] | None) -> None:
     """With `again`, everything is sent once more, in case a command was lost."""
     pool, uid = crew.pool, crew.pool.published.uid
     hands = crew.orders if again is None else pool.state.hands
@@ -165,7 +193,7 @@ async def _order(
     await attempts.add(tx.db, (POOL, uid), [attempt for _, attempt in crew.setups])
     repeats = [(h, again[h.cluster_id]) for h in hands if again and h.cluster_id in again]
     for hand, attempt in *crew.setups, *repeats:
-        tx.send(_setup_order(pool, hand, attempt, clusters[hand.cluster_id]))
+        tx.send(_setup_order(pool, hand, attempt, crew.clusters[hand.cluster_id]))
     await journal.write(tx, uid, crew.notes)
 
 

@@ -70,6 +70,12 @@ class PoolRecord:
     published: Pool
 
 
+@dataclass(frozen=True, eq=False)
+class Ask:
+    demand: Demand
+    alone: bool = False  # Its artifacts would be mixed up with those of a task like it.
+
+
 @dataclass
 class Line:
     """Waiting tasks that are alike: those of one step of one job."""
@@ -81,7 +87,7 @@ class Line:
     priority: int
     count: int
     first: list[str]  # The uids of those at its head.
-    demand: Demand
+    ask: Ask
 
 
 @dataclass(frozen=True)

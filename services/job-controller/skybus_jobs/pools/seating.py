@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from skybus_jobs.pools.records import Line, Share, Sitter
+from skybus_jobs.pools.records import Ask, Line, Share, Sitter
 from skybus_jobs.records import Rank
 from skybus_jobs.scheduling import WHOLE, Room
 from skybus_shared import fit
 from skybus_shared.contracts.clusters import Cluster
-from skybus_shared.contracts.placement import Demand, Machine
+from skybus_shared.contracts.placement import Machine
 
 _CRUMB = 1e-6
 
@@ -24,12 +24,12 @@ class Need(NamedTuple):
     memory: float
 
 
-def need_on(machine: Machine, nodes: int, demand: Demand) -> Need | str:
+def need_on(machine: Machine, nodes: int, ask: Ask) -> Need | str:
     """Or why it does not fit. A task that asks for nothing gets one CPU, or a whole GPU node."""
-    if demand.num_nodes > nodes:
-        return f"a worker has {nodes} of the {demand.num_nodes} nodes that the task needs"
+    if ask.demand.num_nodes > nodes:
+        return f"a worker has {nodes} of the {ask.demand.num_nodes} nodes that the task needs"
     causes = []
-    for wanted in demand.resources:
+    for wanted in ask.demand.resources:
         if cause := fit.mismatch(wanted, machine) or fit.other_image(wanted, machine):
             causes.append(cause)
             continue
@@ -37,18 +37,19 @@ def need_on(machine: Machine, nodes: int, demand: Demand) -> Need | str:
         memory = min(fit.memory_asked(wanted, cpus or 1) or 0, machine.memory)
         if machine.accelerators and not (gpus or cpus or memory):
             return Need(math.ceil(sum(machine.accelerators.values())), machine.cpus, 0)
-        return Need(gpus, cpus or (0 if gpus else min(1, machine.cpus)), memory)
+        usual = 0 if gpus else min(1, machine.cpus)
+        return Need(gpus, machine.cpus if ask.alone else cpus or usual, memory)
     return fit.summarise(causes)
 
 
-def fit_into_one(machine: Machine, nodes: int, demand: Demand, jobs_per_node: int) -> int:
+def fit_into_one(machine: Machine, nodes: int, ask: Ask, jobs_per_node: int) -> int:
     """How many such tasks an empty worker takes."""
-    need = need_on(machine, nodes, demand)
+    need = need_on(machine, nodes, ask)
     if isinstance(need, str):
         return 0
     has = math.ceil(sum((machine.accelerators or {}).values())), machine.cpus, machine.memory
     limits = [int(have / each + _CRUMB) for have, each in zip(has, need, strict=True) if each]
-    return max(min([jobs_per_node, *limits]), 1) * (nodes // demand.num_nodes)
+    return max(min([jobs_per_node, *limits]), 1) * (nodes // ask.demand.num_nodes)
 
 
 class Bench:
@@ -63,20 +64,20 @@ class Bench:
         }
         self._cpus = dict.fromkeys(self._rooms, self._machine.cpus)
         self._memory = dict.fromkeys(self._rooms, self._machine.memory)
-        self._needs: dict[int, Need | str] = {}
+        self._needs: dict[Ask, Need | str] = {}
         self.load = 0.0
         for sitter in sitters:
             self.take(sitter.share)
 
-    def suits(self, demand: Demand) -> Need | None:
-        if id(demand) not in self._needs:
-            self._needs[id(demand)] = need_on(self._machine, len(self._rooms), demand)
-        need = self._needs[id(demand)]
+    def suits(self, ask: Ask) -> Need | None:
+        if ask not in self._needs:
+            self._needs[ask] = need_on(self._machine, len(self._rooms), ask)
+        need = self._needs[ask]
         return None if isinstance(need, str) else need
 
-    def offer(self, demand: Demand) -> Share | None:
+    def offer(self, ask: Ask) -> Share | None:
         """All of the task's nodes, or none."""
-        if (need := self.suits(demand)) is None:
+        if (need := self.suits(ask)) is None:
             return None
         ranks = [
             Rank(node_id=node, runs=True, gpus=devices)
@@ -84,9 +85,11 @@ class Bench:
             if need.cpus <= self._cpus[node] + _CRUMB and need.memory <= self._memory[node] + _CRUMB
             if (devices := room.pick(need.gpus)) is not None
         ]
-        if len(ranks) < demand.num_nodes:
+        if len(ranks) < ask.demand.num_nodes:
             return None
-        return Share(cluster_id=self.cluster.id, ranks=ranks[: demand.num_nodes], **need._asdict())
+        return Share(
+            cluster_id=self.cluster.id, ranks=ranks[: ask.demand.num_nodes], **need._asdict()
+        )
 
     def take(self, share: Share) -> None:
         for rank in (rank for rank in share.ranks if rank.node_id in self._rooms):
@@ -144,7 +147,7 @@ def seat(
         line = min(waiting, key=turn)
         free.sort(key=lambda bench: -bench.load)  # The others can then go idle, and be removed.
         for bench in free:
-            if share := bench.offer(line.demand):
+            if share := bench.offer(line.ask):
                 bench.take(share)
                 line.count -= 1
                 result.granted.append((line, line.first.pop(0), share))
@@ -152,7 +155,7 @@ def seat(
                 result.served = [*(o for o in result.served if o != line.owner), line.owner]
                 break
         else:
-            free = _without_emptiest(free, line.demand)
+            free = _without_emptiest(free, line.ask)
             waiting.remove(line)
         if not line.first:
             waiting.remove(line)
@@ -166,8 +169,8 @@ def _points(share: Share, machine: Machine | None) -> int:
     return round(weight(share, machine) * WHOLE)
 
 
-def _without_emptiest(benches: list[Bench], demand: Demand) -> list[Bench]:
-    kept = next((bench for bench in reversed(benches) if bench.suits(demand)), None)
+def _without_emptiest(benches: list[Bench], ask: Ask) -> list[Bench]:
+    kept = next((bench for bench in reversed(benches) if bench.suits(ask)), None)
     return [bench for bench in benches if bench is not kept]
 
 
@@ -194,7 +197,7 @@ def _evict(
             )
             for share in promised[worker.id]:
                 bench.take(share)
-            return bench.offer(line.demand)
+            return bench.offer(line.ask)
 
         if offer_without(lower) is None:
             return None

@@ -53,7 +53,7 @@ def wanted(
     filled = sum(
         line.count / takes
         for line in lines
-        if (takes := seating.fit_into_one(state.shape, nodes, line.demand, jobs_per_node))
+        if (takes := seating.fit_into_one(state.shape, nodes, line.ask, jobs_per_node))
     )
     return _within_limits(state, max(busy + math.ceil(round(filled, 6)), bool(queued)))
 

@@ -9,18 +9,17 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_jobs.pools.records import Line, PoolRecord, Share, Sitter
-from skybus_jobs.records import POOL
 from skybus_jobs.tables import pools, seats
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.managed import MANAGED_SIGNAL, ManagedJob
 from skybus_shared.contracts.pools import PoolEvent, PoolStatus
 from skybus_shared.runtime.transaction import Transaction
 
+Asking = tuple[str, int, int]  # A task's uid, its step and its index.
 HEAD_OF_LINE = 256  # The most tasks of one line that a pass seats.
 _POOLS = sa.select(*pools.c[tuple(field.name for field in fields(PoolRecord))])
 _BY_UID = pools.c.uid == sa.bindparam("pool")
 _LOCK = _POOLS.where(_BY_UID).with_for_update(key_share=True)
-_HOLD_STILL = sa.select(pools.c.uid).where(_BY_UID).with_for_update(read=True)
 _CHANGE = sa.update(pools).where(_BY_UID)
 _in_pool = seats.c.pool_uid == sa.bindparam("pool")
 _alike = seats.c["job_uid", "job_id", "step", "owner", "priority"]
@@ -81,22 +80,19 @@ async def save(tx: Transaction, pool: PoolRecord, **shown: Any) -> None:
 
 
 async def change_seats(
-    tx: Transaction,
+    db: AsyncConnection,
     pool_uid: str,
     job: ManagedJob,
     leaving: Sequence[str],
-    asking: Sequence[tuple[str, int, int]],
+    asking: Sequence[Asking],
 ) -> None:
-    """Each that asks is given by its uid, its step and its index."""
-    await tx.db.execute(_HOLD_STILL, {"pool": pool_uid})
     if leaving:
-        await tx.db.execute(_LEAVE, {"tasks": list(leaving)})
+        await db.execute(_LEAVE, {"tasks": list(leaving)})
     alike = {"pool_uid": pool_uid, "job_uid": job.uid, "job_id": job.id}
     alike |= {"owner": job.owner, "priority": job.priority}
     rows = [alike | {"task_uid": uid, "step": step, "index": index} for uid, step, index in asking]
     if rows:
-        await tx.db.execute(sa.insert(seats), rows)
-    tx.wake(POOL, pool_uid)
+        await db.execute(sa.insert(seats), rows)
 
 
 async def waiting(db: AsyncConnection, uid: str) -> list[sa.Row[*tuple[Any, ...]]]:

@@ -20,11 +20,14 @@ class Crew:
     """A pool's workers in one pass, and what is to be done about them."""
 
     pool: PoolRecord
+    clusters: dict[str, Cluster]
     now: datetime
     orders: list[Hand] = field(default_factory=list)  # To be sent to the provisioner.
     setups: list[tuple[Hand, Attempt]] = field(default_factory=list)  # New ones.
     forgotten: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    answered: set[str] = field(default_factory=set)  # The jobs that have news of a seat.
+    look_at: datetime | None = None
 
     def hire(self) -> None:
         state, cluster_id = self.pool.state, new_id()
@@ -53,10 +56,8 @@ class Crew:
         else:
             self.release(hand, why)
 
-    def review(
-        self, hand: Hand, cluster: Cluster | None, setup: Attempt | None, *, is_busy: bool
-    ) -> None:
-        state = self.pool.state
+    def review(self, hand: Hand, setup: Attempt | None, *, is_busy: bool) -> None:
+        state, cluster = self.pool.state, self.clusters.get(hand.cluster_id)
         hand.idle_since = None if is_busy else hand.idle_since or self.now
         if cluster is None:
             return

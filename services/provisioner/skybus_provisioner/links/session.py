@@ -25,7 +25,7 @@ from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.sealing import fetch_secrets
 from skybus_shared.runtime.service import Service
-from skybus_shared.runtime.waiting import through_outages, woken
+from skybus_shared.runtime.waiting import Pace, through_outages, woken
 
 _HELLO_SECONDS = 30
 _SAVE_PATIENCE_SECONDS = 10
@@ -253,7 +253,10 @@ class Session:
 
     async def _record_reports(self) -> None:
         """The newest report of each attempt is kept, and all that are waiting commit as one."""
+        pace = Pace()
         while await woken(self._reported, None):
+            await pace.turn(self._reports)
+            self._reported.clear()
             batch, self._reports = self._reports, {}
             await through_outages(partial(self._commit, list(batch.values())))
 
@@ -268,12 +271,13 @@ class Session:
             wanted = await tx.db.scalar(_LOCK_CLUSTER, {"id": self._node.cluster_id})
             for report, assignment, progress in news:
                 if progress.is_news_to(assignment.progress):
-                    await assignments.record(tx, assignment, progress)
                     changed[report.id] = replace(assignment, progress=progress)
                 if report.drained and report.outcome:
-                    await assignments.close(tx, assignment, report.log_size)
+                    await assignments.finish(tx, assignment, progress, report.log_size)
                     if wanted is not ClusterStatus.UP:
                         tx.wake(CLUSTER, self._node.cluster_id)
+                elif report.id in changed:
+                    await assignments.record(tx, assignment, progress)
         self._open |= {key: value for key, value in changed.items() if key in self._open}
         if any(report.drained for report in reports):
             self._lease.woken.set()  # So that the agent is told to forget them.
