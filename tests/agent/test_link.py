@@ -159,3 +159,12 @@ async def test_a_bad_message_ends_the_link(streams, case):
     for wait in (channel.receive_json(), pump):
         with pytest.raises(LinkError, match="a message"):
             await wait
+
+
+async def test_a_widened_channel_takes_more_from_a_node_unread(links):
+    sender = await links[1].open({})
+    receiver = await links[0].accept()
+    receiver.widen()
+    await sender.send(bytes(mux.DOWN.window))
+    sender.end()
+    assert len(await read_all(receiver)) == mux.DOWN.window

@@ -12,6 +12,7 @@ from skybus import Autostop, SkybusError, Task
 from skybus_provisioner.providers.protocol import ProviderContext
 from tests.client.shell import read_until
 from tests.infra.beds import run
+from tests.system.managing import Managing
 from tests.waiting import until
 
 CUT_SECONDS = 60
@@ -19,6 +20,14 @@ COUNTING = """
 count=0
 until [ -e ~/go ]; do echo "$$ $((count += 1))"; sleep 0.05; done
 echo "$$ end after $count"
+"""
+RESUMING = """
+state=$SKYBUS_CHECKPOINT_DIR/state
+if [ -e $state ]; then echo "resumed from $(cat $state)"; exit; fi
+echo step 1 >$state
+trap 'echo step 2 >$state; exit 1' USR1
+echo training
+while :; do sleep 0.1; done
 """
 MEETING = """
 python3 - <<'END'
@@ -112,6 +121,14 @@ class Everywhere:
         first, *rest, second, gpus, data = skybus("logs", "pair", "--rank", 0).out.split()
         assert first != second
         assert rest == [gpus, data] == ["0,1", "sent"]
+
+    def test_a_checkpoint_follows_a_managed_job_to_its_next_cluster(self, bus, bed):
+        jobs = Managing(bus)
+        job = jobs.launch(task(bed, RESUMING))
+        jobs.await_output(job, "training")
+        bus.client.down(jobs.job(job)["cluster"])
+        assert (jobs.finish(job)["status"], jobs.job(job)["recoveries"]) == ("SUCCEEDED", 1)
+        assert "resumed from step 1" in jobs.log(job, attempt=2)
 
     def test_a_job_outlives_a_killed_provisioner(self, bus, bed):
         job = start_counting(bus, bed)

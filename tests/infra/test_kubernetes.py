@@ -14,6 +14,7 @@ from skybus_provisioner.providers.kubernetes import KubernetesProvider, kubeconf
 from skybus_shared.contracts.placement import Machine
 from tests.infra import scenarios
 from tests.infra.scenarios import begin_launch, builder, output_of, reason_of, refusal, task
+from tests.system.managing import Managing
 from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
@@ -300,6 +301,33 @@ def test_an_eviction_warns_the_job_and_is_named(bus, bed):
     assert "Kubernetes deletes this pod in" in output
     assert output.endswith("saved\n")
     assert "its pod was evicted: Eviction API" in bus.finish(stubborn)[0].reason
+
+
+@pytest.mark.parametrize(
+    ("manner", "resumed_from"), [([], "step 2"), (["--force", "--grace-period=0"], "step")]
+)
+def test_a_managed_job_recovers_from_the_deletion_of_its_pod(bus, bed, manner, resumed_from):
+    jobs = Managing(bus)
+    job = jobs.launch(task(bed, scenarios.RESUMING, checkpoint_interval=0.2))
+    jobs.await_output(job, "training")
+    until(lambda: jobs.tasks(job)[0]["checkpoint_at"])
+    bed.kubectl("delete", "pod", pods(bed)[0]["metadata"]["name"], "--wait=false", *manner)
+    assert (jobs.finish(job)["status"], jobs.job(job)["recoveries"]) == ("SUCCEEDED", 1)
+    first, second = jobs.attempts(job)
+    assert (first["outcome"], first["cluster"] != second["cluster"]) == ("lost", True)
+    assert "delete" in first["cause"]
+    assert f"resumed from {resumed_from}" in jobs.log(job, attempt=2)
+
+
+def test_the_pods_of_a_job_group_reach_each_other_by_name(bus, bed):
+    jobs = Managing(bus)
+    fetch = "import urllib.request as r; print(r.urlopen('http://server-0.duo:8000').status)"
+    server = task(bed, "python3 -m http.server 8000", name="server")
+    client = task(bed, f'until python3 -c "{fetch}"; do sleep 0.2; done', name="client")
+    header = "name: duo\nexecution: parallel\nprimary_tasks: client\n"
+    job = jobs.launch("---\n".join([header, server, client]))
+    assert jobs.finish(job)["status"] == "SUCCEEDED"
+    assert jobs.log(job, "client").endswith("200\n")
 
 
 def test_a_pod_that_fills_its_disk_is_evicted_for_that(bus, bed):

@@ -269,11 +269,13 @@ class Runner:
         sent = {*saves.sent, *([signal.SIGUSR1] if self._alarm.has_rung else [])}
         died = saving.died_of_signal(self._keeper.exit_code, sent)
         is_starved = omens.out_of_memory_kills() > self._memory_kills
+        # One that gives up on a notice will run again, and its time is for the checkpoint.
+        is_cut_off = ending.exit_code is None or bool(ending.exit_code and self._notice)
         return Finish(
             died=died or is_starved or saves.is_unseen or self._keeper.stopping,
             signalled=saves.has_signalled,
             cuts=saves.cuts,
-            artifacts=[] if ending.exit_code is None else self._artifacts(),
+            artifacts=[] if is_cut_off else self._artifacts(),
         )
 
     def _set_down(self, keeping: Keeping, ending: Ending, finish: Finish) -> None:

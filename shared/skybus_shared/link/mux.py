@@ -51,6 +51,7 @@ class Channel:
         self._link = link
         self._number = number
         self._credit = link._sending.window
+        self._window = link._receiving.window
         self._buffer = bytearray()
         self._consumed = 0  # Read, and not yet given back as credit.
         self._message = bytearray()
@@ -97,7 +98,7 @@ class Channel:
         data = bytes(self._buffer[:limit])
         del self._buffer[:limit]
         self._consumed += len(data)
-        if self._consumed >= self._link._receiving.window // 4 and not self._over.is_set():
+        if self._consumed >= self._window // 4 and not self._over.is_set():
             self._link._post(Kind.CREDIT, self._number, self._consumed.to_bytes(4, "big"))
             self._consumed = 0
         self._release_if_spent()
@@ -124,6 +125,12 @@ class Channel:
             return frames.load_json(data)
         except LinkError as error:
             self._link._refuse(str(error))
+
+    def widen(self) -> None:
+        """Lets a node send as far ahead as we may, for bulk data that is sure to be read."""
+        more, self._window = DOWN.window - self._window, DOWN.window
+        if more and not self._over.is_set():
+            self._link._post(Kind.CREDIT, self._number, more.to_bytes(4, "big"))
 
     def end(self) -> None:
         """Says that no more will be sent. Receiving goes on."""
@@ -170,13 +177,13 @@ class Channel:
             return  # It crossed our CLOSE on the way.
         elif frame.kind is Kind.CREDIT:
             self._credit += int.from_bytes(frame.payload, "big")
-            if self._credit > self._link._sending.window:
+            if self._credit > DOWN.window:
                 raise LinkError("the peer gave more credit than was used")
             self._writable.set()
         else:
             self._peer_ended = frame.kind is Kind.END
             self._buffer += frame.payload
-            if len(self._buffer) + self._consumed > self._link._receiving.window:
+            if len(self._buffer) + self._consumed > self._window:
                 raise LinkError("the peer sent more than its credit")
             self._readable.set()
 

@@ -9,7 +9,7 @@ from skybus._managed import ManagedJob, ManagedTask, TaskAttempt, TaskCounts
 from skybus._resources import Machine
 from skybus._words import dollars, duration
 
-_ENDINGS = {"preempted": "was preempted", "lost": "was lost", "cancelled": "was cancelled"}
+_ENDINGS = {"preempted": "was preempted", "lost": "was lost", "cancelled": "was stopped"}
 
 
 def progress(tasks: TaskCounts) -> str:

@@ -80,6 +80,7 @@ class Receiver:
         try:
             if not (assignment and assignment.script and assignment.script.keeping):
                 raise Refused(_OVER)
+            channel.widen()
             await self._take(channel, header, assignment, max_bytes)
             await reply(channel, {"lacking": []})
         except Refused as refusal:

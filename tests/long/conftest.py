@@ -1,0 +1,3 @@
+from tests.system.conftest import _separate_services, bus, jobs, traces
+
+__all__ = ["_separate_services", "bus", "jobs", "traces"]
