@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-infra lint format bench bench-infra pins
+.PHONY: install demo test test-long test-infra lint format bench bench-infra pins
 
 install: $(INSTALLED)
 
@@ -23,7 +23,10 @@ demo: $(INSTALLED)
 	@echo "  skybus api stop"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --ignore tests/infra
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --ignore tests/infra --ignore tests/long
+
+test-long: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/long
 
 # Needs root, on Debian 12. Each testbed has a worker of its own.
 test-infra: $(INSTALLED)
@@ -42,6 +45,7 @@ format: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.plans
+	$(BIN)/python -m benchmarks.managed
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra
