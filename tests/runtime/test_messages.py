@@ -215,3 +215,20 @@ async def test_every_query_gets_a_reply(start):
         with pytest.raises(Refusal) as refusal:
             await service.bus.ask(Ask(**WHO, word=word))
         assert refusal.value.problem.code == code
+
+
+class Chant(Command, to="optimizer", name="chant"):
+    bundled = True
+
+    word: str
+
+
+async def test_bundled_messages_travel_together_up_to_a_size_and_all_arrive(start):
+    service = await start(lambda service: service.handle(Chant, write))
+    words = ["two\nlines", "short", *(letter * (wire.MAX_BUNDLE_BYTES // 2) for letter in "ab")]
+    async with service.transaction() as tx:
+        for word in words:
+            tx.send(Chant(**WHO, word=word))
+    assert len(tx.outgoing) == 2
+    await has_done(service, *words)
+    assert await done(service) == sorted(words)

@@ -71,6 +71,8 @@ class Notice(Model):
 class AssignAttempt(Command, to="provisioner", name="assign_attempt"):
     """The whole wanted state of an attempt. It is sent again, a version higher, on each change."""
 
+    bundled = True
+
     id: str
     version: int
     job_uid: str
@@ -120,6 +122,8 @@ class Progress(Model):
 
 
 class RecordProgress(Command, to="job-controller", name="record_progress"):
+    bundled = True
+
     cluster_id: str
     attempt_id: str
     rank: int

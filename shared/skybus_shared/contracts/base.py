@@ -99,6 +99,8 @@ class Page(Model, Generic[Item]):
 
 class Message(Owned):
     route: ClassVar[str]  # The subject, or the wildcard, that this type is sent on.
+    # Those of one transaction travel together, and fail together. So none may be refused.
+    bundled: ClassVar[bool] = False
 
     def bus_subject(self) -> str:
         return self.route

@@ -23,6 +23,8 @@ class LogChunk(Message):
 
 
 class CloseLog(Command, to="log-aggregator", name="close_log"):
+    bundled = True
+
     job_uid: str
     attempt: int
     rank: int

@@ -35,7 +35,7 @@ _MAX_DELIVERIES = 25  # For a message that kills the process before it can fail.
 class _Delivery:
     id: str | None  # None for messages that are harmless to repeat.
     traceparent: str | None
-    message: Message
+    messages: list[Message]
     handler: Handler
     done: asyncio.Future[str] = field(default_factory=asyncio.Future)
 
@@ -71,11 +71,17 @@ class Inbox:
         name, message = "unknown", None
         try:
             model, handler = self.handlers[route]
-            name, message = model.__name__, wire.decode(model, raw.data)
+            name = model.__name__
+            messages = (
+                wire.decode_all(model, raw.data)
+                if model.bundled
+                else [wire.decode(model, raw.data)]
+            )
+            message = messages[0]
             if tries > _MAX_DELIVERIES:
                 raise RuntimeError(f"delivered {tries} times without an end")
             delivery = _Delivery(
-                headers.get(ID_HEADER), headers.get("traceparent"), message, handler
+                headers.get(ID_HEADER), headers.get("traceparent"), messages, handler
             )
             result = await self._deliver(delivery, raw)
             await raw.ack()
@@ -138,8 +144,9 @@ class Inbox:
                     results.append("repeated")
                     continue
                 new.discard(delivery.id or "")
-                with self._tracing.span(type(delivery.message).__name__, delivery.traceparent):
-                    await delivery.handler(tx, delivery.message)
+                with self._tracing.span(type(delivery.messages[0]).__name__, delivery.traceparent):
+                    for message in delivery.messages:
+                        await delivery.handler(tx, message)
                 results.append("handled")
         return results
 

@@ -47,20 +47,24 @@ class Transaction:
     outgoing: list[dict[str, Any]] = field(default_factory=list)
     signals: set[tuple[str, str]] = field(default_factory=set)
     ignored: set[str] = field(default_factory=set)
+    _bundles: dict[tuple[str, str | None], dict[str, Any]] = field(default_factory=dict)
     _wakes: dict[Work, tuple[float, str | None]] = field(default_factory=dict)
 
     def send(
         self, message: Message, *, message_id: str | None = None, traceparent: str | None = None
     ) -> None:
         """The message joins the current trace, or the saved one that it belongs to."""
-        self.outgoing.append(
-            {
-                "id": message.id if isinstance(message, Event) else message_id or new_id(),
-                "subject": message.bus_subject(),
-                "body": wire.encode(message),
-                "traceparent": traceparent or telemetry.traceparent(),
-            }
-        )
+        subject, body = message.bus_subject(), wire.encode(message)
+        traceparent = traceparent or telemetry.traceparent()
+        bundle = self._bundles.get((subject, traceparent))
+        if bundle and len(bundle["body"]) + len(body) < wire.MAX_BUNDLE_BYTES and body[:1] == b"{":
+            bundle["body"] += b"\n" + body
+            return
+        own_id = message.id if isinstance(message, Event) else message_id or new_id()
+        row = {"id": own_id, "subject": subject, "body": body, "traceparent": traceparent}
+        self.outgoing.append(row)
+        if message.bundled and body[:1] == b"{":
+            self._bundles[subject, traceparent] = row
 
     def wake(self, kind: str, key: str, *, delay: float = 0) -> None:
         """Has the reconciler of this kind look at the key, after the delay at the latest."""

@@ -11,6 +11,7 @@ M = TypeVar("M", bound=BaseModel)
 
 # NATS closes the connection of a client that sends over 1 MiB, headers included.
 MAX_BODY_BYTES = 900 * 1024
+MAX_BUNDLE_BYTES = 128 * 1024
 _COMPRESS_ABOVE = 768 * 1024
 
 
@@ -26,6 +27,11 @@ def encode(model: BaseModel) -> bytes:
             "Move long scripts and values into files in the workdir.",
         )
     return body
+
+
+def decode_all(model: type[M], body: bytes) -> list[M]:
+    """A bundle is several bodies, one a line."""
+    return [decode(model, part) for part in (body.split(b"\n") if body[:1] == b"{" else [body])]
 
 
 def decode(model: type[M], body: bytes) -> M:

@@ -76,7 +76,7 @@ class ManagedReconciler:
         if run.resync:
             await store.change(tx, job, synced_at=now())
         await _summarise(run, turns, tallies)
-        if any(tally.stage is not Stage.ENDED for tally in tallies):
+        if any(tally.stage is Stage.ACTIVE for tally in tallies):
             run.look_again(min(job.synced_at + RESYNC, gates.look_at or now() + RESYNC))
 
     async def _tell_pool(self, run: passing.Pass) -> bool:

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import cache, partial
 
 from skybus_jobs import attempts, holds, journal, variables
 from skybus_jobs.managed.store import Blueprints
 from skybus_jobs.pools import seating, sizing, store
+from skybus_jobs.pools.asks import Asks
 from skybus_jobs.pools.records import Ask, Hand, Line, PoolRecord, Sitter
 from skybus_jobs.pools.workers import Crew
 from skybus_jobs.records import MANAGED, POOL, Attempt
@@ -29,7 +31,7 @@ class PoolReconciler:
     def __init__(self, service: Service, config: LiveFile[Config], blueprints: Blueprints) -> None:
         self._service = service
         self._config = config
-        self._blueprints = blueprints
+        self._asks = Asks(blueprints)
 
     async def __call__(self, lease: Lease) -> float | None:
         with self._service.tracing.span("reconcile pool", lease.traceparent):
@@ -91,11 +93,10 @@ class PoolReconciler:
 
     async def _lines(self, tx: Transaction, crew: Crew) -> list[Line]:
         """Those that can never be seated are told so."""
-        lines = []
+        lines, refusal = [], cache(partial(_refusal, crew.pool))
         for row in await store.waiting(tx.db, crew.pool.published.uid):
-            step = (await self._blueprints.of(tx.db, row.job_uid)).steps[row.step]
-            line = Line(**row._mapping, ask=Ask(step.demand, step.needs_a_worker_alone))
-            if why := _refusal(crew.pool, line):
+            line = Line(**row._mapping, ask=await self._asks.of(tx.db, row.job_uid, row.step))
+            if why := refusal(line.ask):
                 await store.refuse(tx.db, line, why, crew.now)
                 crew.answered.add(line.job_uid)
             else:
@@ -165,7 +166,7 @@ def _review(crew: Crew, setups: dict[str, Attempt], busy: Counter[str]) -> None:
         crew.drain(hand, why, is_busy=bool(busy[hand.cluster_id]))
 
 
-def _refusal(pool: PoolRecord, line: Line) -> str | None:
+def _refusal(pool: PoolRecord, ask: Ask) -> str | None:
     state, name = pool.state, pool.published.name
     hands = [hand for hand in state.hands if not hand.released]
     if pool.removed:
@@ -177,7 +178,7 @@ def _refusal(pool: PoolRecord, line: Line) -> str | None:
     causes = []
     for hand in hands:
         assert hand.machine is not None
-        need = seating.need_on(hand.machine, pool.moulds[hand.revision].demand.num_nodes, line.ask)
+        need = seating.need_on(hand.machine, pool.moulds[hand.revision].demand.num_nodes, ask)
         if not isinstance(need, str):
             return None
         causes.append(need)
