@@ -125,8 +125,9 @@ def _follow(turn: Turn, scene: Scene, attempt: Attempt) -> None:
         turn.notes.append(f"Notice for attempt {attempt.epoch}: {cluster.reason}")
     if leaving and leaving.at > scene.now:
         turn.look_again(leaving.at)
+    may_run = attempt.is_prepared and scene.group.is_complete and not task.cancelled
     turn.attempt = attempt.ordered(
-        run_allowed=attempt.run_allowed or (attempt.is_prepared and scene.group.is_complete),
+        run_allowed=attempt.run_allowed or may_run,
         stopping=attempt.stopping or is_broken or bool(leaving and leaving.at <= scene.now),
         notice=notice,
         peers=attempt.peers | scene.group.peers,

@@ -115,23 +115,18 @@ def consider_moving(turn: Turn, scene: Scene, cluster: Cluster) -> None:
     if race is None or machine is None or not machine.rented:
         return
     turn.look_again(scene.now + race.step)
-    running = Choice.SPOT if machine.use_spot else Choice.ON_DEMAND
     if machine.use_spot:
         race.saw_spot(available=True)
-    elif not work_saved_by(turn):  # It would begin again from nothing.
-        return
-    choice = race.choose(running, spot_available=True if coming else None)
-    if choice is running or choice is Choice.WAIT:
-        if coming and coming.spot:
-            turn.release(coming, "moving to it would no longer pay")
-        if not (coming and coming.spot is False):  # A move for the deadline is seen through.
-            return
-    elif coming is None:
-        if (turn.memory.resume_at or scene.now) <= scene.now:
-            _ask(turn, scene, spot=choice is Choice.SPOT)
-        return
-    assert coming is not None
-    if coming.up_at:
+    if coming is None:
+        running = Choice.SPOT if machine.use_spot else Choice.ON_DEMAND
+        may_go = machine.use_spot or work_saved_by(turn)  # Not for a price, with nothing saved.
+        is_due = (turn.memory.resume_at or scene.now) <= scene.now
+        if may_go and is_due and race.choose(running) not in (running, Choice.WAIT):
+            _ask(turn, scene, spot=not machine.use_spot)
+    # A move is seen through. Weighed again, its new machine would be paid for and given back.
+    elif coming.spot and (machine.use_spot or not race.can_risk_spot):
+        turn.release(coming, "moving to it would no longer pay")
+    elif coming.up_at:
         why = "spot capacity is back" if coming.spot else "its deadline needs an on-demand machine"
         turn.memory.leaving = Leaving(outcome="moved", why=why, at=scene.now + race.step)
 

@@ -37,49 +37,73 @@ class Race:
         """Another zone may well have some, so the next try is not put off."""
         self._memory.spot_history = self._memory.spot_history.seen(self._elapsed, False)
 
-    def choose(self, running: Choice, *, spot_available: bool | None = None) -> Choice:
+    def choose(self, running: Choice) -> Choice:
         """Spot is known only by trying, so it is taken to be there whenever a try is due."""
         memory = self._memory
         if memory.has_no_spot:
             return Choice.ON_DEMAND
-        if spot_available is None:
-            spot_available = memory.try_spot_at is None or memory.try_spot_at <= self._now
-        prices = memory.spot_price, memory.on_demand_price
-        situation = Situation(
-            elapsed=self._elapsed,
-            time_left=self._time_left,
-            work=self._work,
-            work_left=self._work_left(),
-            restart=self._restart(running),
-            step=self.step.total_seconds(),
-            running=running,
-            starting_left=0,
-            spot_available=spot_available,
-            spot_price_ratio=prices[0] / prices[1]
-            if prices[0] and prices[1]
-            else _USUAL_SPOT_RATIO,
-            history=memory.spot_history,
-        )
-        return deadlines.choose(situation)
+        choice = deadlines.choose(self._situation(running))
+        if not self._has_overrun():
+            return choice
+        # Nobody knows how much is left, so no time is spent on moving or on waiting.
+        if running is not Choice.WAIT:
+            return running
+        return Choice.ON_DEMAND if choice is Choice.WAIT else choice
 
     @property
     def is_pressed(self) -> bool:
         """Whether there is no more time to wait for a spot machine that is on its way."""
-        needed = self._work_left() + self._restart(Choice.SPOT) + self.step.total_seconds()
-        return self._time_left < needed
+        return self._spare() < 0
+
+    @property
+    def can_risk_spot(self) -> bool:
+        """Whether a start on spot could come to nothing, and on-demand still be in time."""
+        return self._spare() >= self._restart()
+
+    def _situation(self, running: Choice) -> Situation:
+        memory, step = self._memory, self.step.total_seconds()
+        if running is Choice.SPOT:
+            # The policy stays on spot once a restart would be late. So our margins, with one for a
+            # late look, count as time until the next look: they bring the move forward instead.
+            restart = self._start() + step
+            step += self._restart() - restart + step
+        else:  # Going onto spot also stakes the work between two checkpoints.
+            restart = self._restart() + memory.longest_gap
+        spot, on_demand = memory.spot_price, memory.on_demand_price
+        return Situation(
+            elapsed=self._elapsed,
+            time_left=self._time_left,
+            work=self._work,
+            work_left=self._work_left(),
+            restart=restart,
+            step=step,
+            running=running,
+            starting_left=0,
+            spot_available=memory.try_spot_at is None or memory.try_spot_at <= self._now,
+            spot_price_ratio=spot / on_demand if spot and on_demand else _USUAL_SPOT_RATIO,
+            history=memory.spot_history,
+        )
+
+    def _spare(self) -> float:
+        return self._time_left - self._work_left() - self._restart() - self.step.total_seconds()
+
+    def _has_overrun(self) -> bool:
+        ranks = self._turn.attempt.progress if self._turn.attempt else []
+        ran_at = max((rank.ran_at for rank in ranks if rank.ran_at), default=self._now)
+        return self._memory.work_saved + (self._now - ran_at).total_seconds() > self._work
 
     def _work_left(self) -> float:
-        """For a new machine. A job that has outrun its estimate is taken to be nearly done."""
+        """For a new machine."""
         done = self._memory.work_saved + work_saved_by(self._turn)
         return max(self._work - done, self.step.total_seconds())
 
-    def _restart(self, running: Choice) -> float:
-        """Going onto spot also stakes the work between two checkpoints. On it, that is counted."""
-        memory = self._memory
-        guess = min(max(self._work / 10, 5), 600)
-        start = memory.longest_start * _START_MARGIN or guess
-        stake = 0 if running is Choice.SPOT else memory.longest_gap
-        return start + self.step.total_seconds() + stake
+    def _start(self) -> float:
+        """From asking for a cluster to `run`: as measured, or else a guess."""
+        return self._memory.longest_start or min(max(self._work / 10, 5), 600)
+
+    def _restart(self) -> float:
+        margin = _START_MARGIN if self._memory.longest_start else 1
+        return self._start() * margin + self.step.total_seconds()
 
 
 def work_saved_by(turn: Turn) -> float:

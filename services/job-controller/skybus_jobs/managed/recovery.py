@@ -1,6 +1,7 @@
 """What the end of an attempt means for its task: an outcome, or another attempt. Pure."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
 from skybus_jobs import outcomes
 from skybus_jobs.managed.records import Leaving, Memory
@@ -10,6 +11,7 @@ from skybus_shared.contracts.jobs import JobStatus
 from skybus_shared.contracts.managed import AttemptOutcome, ManagedStatus, Step
 
 MAX_LOSSES = 10
+_SHUTDOWN = timedelta(minutes=5)  # Scripts may die this long before we see their node taken.
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,10 @@ def ending_of(
         return Ending("failed", "it reached its max_duration", timed_out=True)
     if leaving:
         return Ending(leaving.outcome, leaving.why)
-    lost = next((rank.reason for rank in ranks if rank.outcome == "lost"), None)
+    lost = next((r.reason or "a node was lost" for r in ranks if r.outcome == "lost"), None)
     failure = outcomes.first_failure(ranks)
     is_spot = cluster.machine is not None and cluster.machine.use_spot
-    was_warned = any(rank.warned for rank in ranks)
-    if was_warned or any(node.reclaim_at for node in cluster.nodes):
+    if _met_preemption(ranks, cluster):
         if is_spot:
             return Ending("preempted", f"its spot machine in {_place(cluster)} was taken back")
         return Ending("lost", lost or (failure and failure.reason) or cluster.reason)
@@ -45,6 +46,15 @@ def ending_of(
         return Ending("lost", lost or shut_down)
     in_setup = failure.status is JobStatus.FAILED_SETUP
     return Ending("failed", failure.reason, failure.exit_code, in_setup=in_setup)
+
+
+def _met_preemption(ranks: list[Progress], cluster: Cluster) -> bool:
+    """We may hear of an ending late, together with a preemption that came well after it."""
+    if any(rank.warned for rank in ranks):
+        return True
+    ended_at = max((rank.ended_at for rank in ranks if rank.ended_at), default=None)
+    taken = (node.reclaim_at for node in cluster.nodes if node.reclaim_at)
+    return any(ended_at is None or moment <= ended_at + _SHUTDOWN for moment in taken)
 
 
 def _as_far_as_known(rank: Progress, step: Step) -> Progress:

@@ -36,10 +36,16 @@ def need_on(machine: Machine, nodes: int, ask: Ask) -> Need | str:
         gpus, cpus = fit.gpus_asked(wanted), fit.cpus_asked(wanted)
         memory = min(fit.memory_asked(wanted, cpus or 1) or 0, machine.memory)
         if machine.accelerators and not (gpus or cpus or memory):
-            return Need(math.ceil(sum(machine.accelerators.values())), machine.cpus, 0)
+            return Need(_devices(machine), machine.cpus, 0)
+        if 0 < (part := sum((machine.accelerators or {}).values())) < 1:  # Its one device is that.
+            gpus = min(math.floor(gpus / part * WHOLE + _CRUMB) / WHOLE, 1)
         usual = 0 if gpus else min(1, machine.cpus)
         return Need(gpus, machine.cpus if ask.alone else cpus or usual, memory)
     return fit.summarise(causes)
+
+
+def _devices(machine: Machine) -> int:
+    return math.ceil(sum((machine.accelerators or {}).values()))
 
 
 def fit_into_one(machine: Machine, nodes: int, ask: Ask, jobs_per_node: int) -> int:
@@ -47,7 +53,9 @@ def fit_into_one(machine: Machine, nodes: int, ask: Ask, jobs_per_node: int) -> 
     need = need_on(machine, nodes, ask)
     if isinstance(need, str):
         return 0
-    has = math.ceil(sum((machine.accelerators or {}).values())), machine.cpus, machine.memory
+    if 0 < need.gpus < 1:  # What is left over on several GPUs does not add up.
+        need = need._replace(gpus=1 / int(1 / need.gpus + _CRUMB))
+    has = _devices(machine), machine.cpus, machine.memory
     limits = [int(have / each + _CRUMB) for have, each in zip(has, need, strict=True) if each]
     return max(min([jobs_per_node, *limits]), 1) * (nodes // ask.demand.num_nodes)
 
@@ -65,9 +73,10 @@ class Bench:
         self._cpus = dict.fromkeys(self._rooms, self._machine.cpus)
         self._memory = dict.fromkeys(self._rooms, self._machine.memory)
         self._needs: dict[Ask, Need | str] = {}
-        self.load = 0.0
+        self.load, self.is_being_cleared = 0.0, False
         for sitter in sitters:
             self.take(sitter.share)
+            self.is_being_cleared |= sitter.evict_at is not None
 
     def suits(self, ask: Ask) -> Need | None:
         if ask not in self._needs:
@@ -103,7 +112,7 @@ def weight(share: Share, machine: Machine | None) -> float:
     """In nodes: the largest part of one that it takes, of GPUs, CPUs or memory."""
     if machine is None:
         return len(share.ranks)
-    has = sum((machine.accelerators or {}).values()), machine.cpus, machine.memory
+    has = _devices(machine), machine.cpus, machine.memory
     parts = zip((share.gpus, share.cpus, share.memory), has, strict=True)
     return len(share.ranks) * max((used / have for used, have in parts if have), default=1)
 
@@ -127,8 +136,8 @@ def seat(
     """Takes those that it seats out of their lines.
 
     Higher priority goes first; then the owner who has least of the pool, or was served longest ago;
-    then the older job. A line that cannot go keeps the emptiest worker that suits it from those
-    behind, so that small tasks do not starve a large one.
+    then the older job. A line that cannot go keeps workers from those behind, so that small tasks
+    neither starve a large one nor take the room that is being made for it.
     """
     result = Seating(served=list(served))
     on: dict[str, list[Sitter]] = {worker.id: [] for worker in workers}
@@ -143,6 +152,7 @@ def seat(
         return -line.priority, usage[line.owner], last, line.job_id, line.step
 
     waiting = [line for line in lines if line.first]
+    kept: dict[tuple[str, int], set[str]] = {}
     while waiting and free:
         line = min(waiting, key=turn)
         free.sort(key=lambda bench: -bench.load)  # The others can then go idle, and be removed.
@@ -155,13 +165,16 @@ def seat(
                 result.served = [*(o for o in result.served if o != line.owner), line.owner]
                 break
         else:
-            free = _without_emptiest(free, line.ask)
+            own = kept[line.job_uid, line.step] = _to_keep(free, line.ask)
+            free = [bench for bench in free if bench.cluster.id not in own]
             waiting.remove(line)
         if not line.first:
+            if line.count:  # The rest of it is read in the next pass, and nobody may pass them.
+                return result
             waiting.remove(line)
     if may_evict:
         blocked = sorted((line for line in lines if line.count), key=turn)
-        result.evicted = _evict(blocked, on, workers, result, jobs_per_node)
+        result.evicted = _evict(blocked, kept, on, workers, result, jobs_per_node=jobs_per_node)
     return result
 
 
@@ -169,16 +182,26 @@ def _points(share: Share, machine: Machine | None) -> int:
     return round(weight(share, machine) * WHOLE)
 
 
-def _without_emptiest(benches: list[Bench], ask: Ask) -> list[Bench]:
-    kept = next((bench for bench in reversed(benches) if bench.suits(ask)), None)
-    return [bench for bench in benches if bench is not kept]
+def _to_keep(fullest_first: list[Bench], ask: Ask) -> set[str]:
+    """Of the workers that suit it: those that are being cleared, or else the emptiest."""
+    suiting = [bench for bench in fullest_first if bench.suits(ask)]
+    cleared = [bench for bench in suiting if bench.is_being_cleared]
+    return {bench.cluster.id for bench in cleared or suiting[-1:]}
+
+
+def _harm(victims: list[Sitter]) -> tuple[list[int], list[float]]:
+    """Their priorities, the highest first; and then how long they have run."""
+    priorities = sorted((sitter.priority for sitter in victims), reverse=True)
+    return priorities, sorted((-sitter.answered_at.timestamp() for sitter in victims), reverse=True)
 
 
 def _evict(
     blocked: Sequence[Line],
+    kept: dict[tuple[str, int], set[str]],
     on: dict[str, list[Sitter]],
     workers: Sequence[Cluster],
     seating: Seating,
+    *,
     jobs_per_node: int,
 ) -> list[Sitter]:
     """The fewest, lowest and youngest that make room, counting those who are leaving already."""
@@ -189,7 +212,6 @@ def _evict(
 
     def make_room(worker: Cluster, line: Line) -> tuple[list[Sitter], Share] | None:
         lower = [sitter for sitter in staying[worker.id] if sitter.priority < line.priority]
-        lower.sort(key=lambda sitter: (sitter.priority, -sitter.answered_at.timestamp()))
 
         def offer_without(victims: list[Sitter]) -> Share | None:
             bench = Bench(
@@ -199,22 +221,31 @@ def _evict(
                 bench.take(share)
             return bench.offer(line.ask)
 
+        def sparing(in_order: list[Sitter]) -> list[Sitter]:
+            victims = lower
+            for spared in sorted(in_order, key=lambda sitter: -sitter.priority):
+                if offer_without(rest := [sitter for sitter in victims if sitter is not spared]):
+                    victims = rest
+            return victims
+
         if offer_without(lower) is None:
             return None
-        for spared in reversed(lower.copy()):
-            if offer_without(rest := [sitter for sitter in lower if sitter is not spared]):
-                lower = rest
-        share = offer_without(lower)
-        return (lower, share) if share else None
+        oldest_first = sorted(lower, key=lambda sitter: sitter.answered_at)
+        smallest_first = sorted(oldest_first, key=lambda s: weight(s.share, worker.machine))
+        victims = min(sparing(oldest_first), sparing(smallest_first), key=_harm)
+        share = offer_without(victims)
+        return (victims, share) if share else None
 
     evicted: list[Sitter] = []
     lowest = min((s.priority for sitters in staying.values() for s in sitters), default=math.inf)
     for line in (line for line in blocked if line.priority > lowest):
         for _ in range(min(line.count, len(line.first))):
             ways = [way for worker in workers if (way := make_room(worker, line))]
-            if not ways:
+            if not ways:  # It goes on waiting, so room made on what it keeps would be of no use.
+                own = kept.get((line.job_uid, line.step), set())
+                workers = [worker for worker in workers if worker.id not in own]
                 break
-            victims, share = min(ways, key=lambda way: [s.priority for s in reversed(way[0])])
+            victims, share = min(ways, key=lambda way: _harm(way[0]))
             staying[share.cluster_id] = [s for s in staying[share.cluster_id] if s not in victims]
             promised[share.cluster_id].append(share)
             evicted += victims

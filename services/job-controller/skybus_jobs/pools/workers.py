@@ -69,7 +69,9 @@ class Crew:
         elif cluster.problem:
             self._fail(hand, " ".join(filter(None, (cluster.problem.detail, cluster.problem.hint))))
         elif cluster.wanted is not ClusterStatus.UP or any(node.gone for node in cluster.nodes):
-            self.release(hand, cluster.reason or "its cluster was taken down")
+            is_taken = any(node.reclaim_at for node in cluster.nodes)
+            end = self.release if hand.is_set_up or is_taken else self._fail
+            end(hand, cluster.reason or "its cluster was taken down")
         elif any(node.reclaim_at for node in cluster.nodes):
             self.drain(hand, cluster.reason or "it will be preempted", is_busy=is_busy)
         elif not hand.is_set_up:
@@ -88,6 +90,8 @@ class Crew:
             hand.setup_ranks = len(ranks)
             attempt = Attempt.begin(cluster.id, 1, cluster.id, ranks, run_allowed=True)
             self.setups.append((hand, attempt))
+        elif setup and any(rank.warned for rank in setup.progress):
+            self.release(hand, "it was preempted while it was being set up")
         elif setup and (failure := outcomes.first_failure(setup.progress)):
             logs = f"skybus jobs pool logs {self.pool.published.name} {hand.number}"
             self._fail(hand, f"{failure.reason}; see `{logs}`")
