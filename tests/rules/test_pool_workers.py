@@ -58,6 +58,7 @@ class Site:
         self.clusters, self.setups, self.busy_until, self.queued = {}, {}, {}, []
         self.clock, self.setup_ends, self.look_at = 0, WORKS, None
         self.fewest_ready = self.most_held = 0
+        self.machines = 1000
 
     def update(self, mode):
         state = self.state
@@ -107,6 +108,11 @@ class Site:
             assert not (hand.released and hand.cluster_id in busy), "a busy worker was released"
             status = ClusterStatus.TERMINATED if hand.released else ClusterStatus.UP
             self.clusters[hand.cluster_id] = cluster(hand.cluster_id, ON_DEMAND, status=status)
+        for place, hand in enumerate(hand for hand in state.hands if not hand.released):
+            if place >= self.machines:
+                self.clusters[hand.cluster_id] = cluster(nodes=0, status=ClusterStatus.INIT)
+            elif not self.clusters[hand.cluster_id].nodes:
+                self.clusters[hand.cluster_id] = cluster(hand.cluster_id, ON_DEMAND)
         for hand, _ in crew.setups:
             own = hand.cluster_id
             assert own not in self.setups, "a setup ran twice"
@@ -166,21 +172,29 @@ def test_an_update_ends_also_under_load(mode, size, tasks):
     site.run(5).update(mode)
     assert (site.run(60).revisions, len(site.ready)) == ([2] * size, size)
     if mode == "rolling":
-        assert (site.fewest_ready, site.most_held) == (max(size - 1, 0), size)
+        assert (site.fewest_ready, site.most_held) == (size, size + bool(size))
     else:
         assert (site.fewest_ready, site.most_held) == (size, 2 * size)
 
 
-@pytest.mark.parametrize(("mode", "kept"), [("rolling", 3), ("blue_green", 4)])
-def test_a_failing_revision_stops_and_the_old_workers_serve_until_it_is_mended(mode, kept):
+@pytest.mark.parametrize("mode", ["rolling", "blue_green"])
+def test_a_failing_revision_stops_and_the_old_workers_serve_until_it_is_mended(mode):
     site = Site(4, 4).run(5)
     site.setup_ends = FAILS
     site.update(mode)
-    assert (site.run(60).revisions, len(site.ready)) == ([1] * kept, kept)
+    assert (site.run(60).revisions, len(site.ready)) == ([1] * 4, 4)
     assert sizing.has_failed(site.state)
     site.setup_ends = WORKS
     site.update(mode)
     assert site.run(60).revisions == [3] * 4
+
+
+def test_a_rolling_update_makes_room_where_there_is_no_spare_machine():
+    site = Site(3, 3).run(5)
+    site.machines = 3
+    site.update("rolling")
+    assert site.run(45).revisions == [1, 1, 1, 2]
+    assert (site.run(200).revisions, site.fewest_ready) == ([2, 2, 2], 2)
 
 
 @pytest.mark.parametrize("ending", [FAILS, VANISHES], ids=["fails", "vanishes"])

@@ -89,7 +89,8 @@ def test_how_an_attempt_ended(ranks, facts, expected):
     own = step(program=program(artifacts=facts.get("artifacts", ())))
     ending = recovery.ending_of(ranks, own, facts.get("on", cluster()), facts.get("leaving"))
     assert (ending.outcome, ending.exit_code) == expected
-    assert bool(ending.cause) == (ending.outcome != "succeeded")
+    is_doubtful = any(rank.warned and rank.outcome == "succeeded" for rank in ranks)
+    assert bool(ending.cause) == (ending.outcome != "succeeded" or is_doubtful)
 
 
 ERROR, CURABLE = Ending("failed", exit_code=1), Ending("failed", exit_code=42)

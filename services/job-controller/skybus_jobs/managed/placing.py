@@ -134,9 +134,8 @@ def consider_moving(turn: Turn, scene: Scene, cluster: Cluster) -> None:
 def _ask(turn: Turn, scene: Scene, *, spot: bool | None) -> None:
     job, cluster_id = scene.job.published, new_id()
     name = holds.cluster_name(turn.task.name or job.name, job.id, cluster_id)
-    hold = Hold(
-        cluster_id=cluster_id, name=name, asked_at=scene.now, spot=spot, steer=_steer(turn, scene)
-    )
+    steer = None if spot is False else _steer(turn, scene)
+    hold = Hold(cluster_id=cluster_id, name=name, asked_at=scene.now, spot=spot, steer=steer)
     turn.memory.holds.append(hold)
     turn.memory.resume_at = None
     turn.orders.append(hold)

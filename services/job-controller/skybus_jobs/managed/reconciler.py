@@ -158,8 +158,10 @@ async def _reason(run: passing.Pass, turns: list[Turn], status: ManagedStatus) -
         ended = ended.where(tasks.c.status.in_(_FAILURES if status.is_failure else [status]))
         task = (await run.tx.db.execute(ended.order_by(tasks.c.ended_at).limit(1))).one()
         return str(task.reason) if is_alone else f"task {task.name or task.index}: {task.reason}"
-    if job.cancelled or status.is_final:
+    if job.cancelled:
         return telling[0].reason if telling and is_alone else job.cancelled
+    if status.is_final:
+        return turns[-1].task.reason if turns and is_alone else None
     if not job.pool_uid or is_alone:
         for first in telling:
             return first.reason if is_alone else f"task {first.name or first.index}: {first.reason}"

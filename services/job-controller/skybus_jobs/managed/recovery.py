@@ -11,6 +11,7 @@ from skybus_shared.contracts.jobs import JobStatus
 from skybus_shared.contracts.managed import AttemptOutcome, ManagedStatus, Step
 
 MAX_LOSSES = 10
+_AFTER_A_WARNING = "it exited with 0 after a warning, which counts as finished"
 _SHUTDOWN = timedelta(minutes=5)  # Scripts may die this long before we see their node taken.
 
 
@@ -27,9 +28,10 @@ def ending_of(
     ranks: list[Progress], step: Step, cluster: Cluster, leaving: Leaving | None
 ) -> Ending:
     """Every rank has an outcome. A failure in the midst of a preemption is put down to that."""
+    may_have_given_up = any(rank.warned and rank.outcome == "succeeded" for rank in ranks)
     ranks = [_as_far_as_known(rank, step) for rank in ranks]
     if all(rank.outcome == "succeeded" for rank in ranks):
-        return Ending("succeeded", exit_code=0)
+        return Ending("succeeded", _AFTER_A_WARNING if may_have_given_up else None, exit_code=0)
     if any(rank.timed_out for rank in ranks):
         return Ending("failed", "it reached its max_duration", timed_out=True)
     if leaving:

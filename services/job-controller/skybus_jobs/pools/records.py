@@ -34,6 +34,7 @@ class Hand(BaseModel):
     machine: Machine | None = None
     setup_ranks: int = 0  # Once its setup has been sent.
     is_set_up: bool = False
+    is_starved: bool = False  # It has waited a while for a machine.
     idle_since: datetime | None = None
     released: str | None = None  # Why.
 

@@ -34,7 +34,8 @@ def to_drain(state: PoolState, busy: Mapping[str, int]) -> list[tuple[Hand, str]
     old = sorted(old, key=usefulness, reverse=True)
     size = _within_limits(state, state.size)
     missing = size - sum(hand.status is WorkerStatus.READY for hand in new)
-    kept = max(missing - 1 if state.mode == "rolling" else size * (missing > 0), 0)
+    makes_room = any(hand.is_starved for hand in new)  # The old ones may have all the hardware.
+    kept = max(missing - makes_room if state.mode == "rolling" else size * (missing > 0), 0)
     retired = [hand for place, hand in enumerate(old) if place >= kept or not hand.is_set_up]
     return [
         *((hand, "the pool was made smaller") for hand in new[state.scaling.max_workers :]),
@@ -62,7 +63,7 @@ def to_launch(state: PoolState, now: datetime) -> tuple[int, datetime | None]:
     """How many to launch now, and when that may change. It notes a shortage in `state`."""
     scaling, have = state.scaling, len(staying(state))
     old = [h for h in state.hands if h.revision != state.revision and not h.released]
-    have += len(old) if state.mode == "rolling" else 0
+    have += len(old[1:]) if state.mode == "rolling" else 0
     state.short_since = (state.short_since or now) if state.size > have else None
     if state.short_since is None or has_failed(state):
         return 0, None

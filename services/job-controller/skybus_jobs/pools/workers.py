@@ -12,6 +12,7 @@ from skybus_shared.contracts.clusters import Cluster, ClusterStatus
 from skybus_shared.contracts.pools import WorkerStatus as Status
 
 _PAST_KEPT = 20
+_STARVED_AFTER = timedelta(seconds=50)  # Just under the time between a pool's looks.
 _LONGEST_PAUSE_SECONDS = 600
 
 
@@ -62,6 +63,8 @@ class Crew:
         if cluster is None:
             return
         hand.machine = cluster.machine or hand.machine
+        is_placed = hand.is_set_up or any(node.address for node in cluster.nodes)
+        hand.is_starved = not is_placed and self.now - hand.created_at > _STARVED_AFTER
         if cluster.machine and hand.revision == state.revision:
             state.shape = cluster.machine
         if hand.released:
