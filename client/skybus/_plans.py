@@ -70,6 +70,7 @@ class JobPlan(Plan):
 
     copies: list[int]  # How many times each task runs.
     at_once: int  # The most clusters that it has at a time.
+    schedule: str | None  # The cron line by which it repeats.
 
 
 @dataclass(frozen=True)

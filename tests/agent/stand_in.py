@@ -298,4 +298,4 @@ async def read_all(channel):
 
 def keeping(**changes):
     defaults = {"checkpoint": None, "inputs": {}, "artifacts": [], "checkpoint_seconds": 3600}
-    return {**defaults, "max_bytes": 10**9, "patience_seconds": 60, **changes}
+    return {**defaults, "only_new": False, "max_bytes": 10**9, "patience_seconds": 60, **changes}

@@ -62,6 +62,18 @@ async def test_a_checkpoint_follows_its_task_and_only_news_is_sent(node):
     await eventually(lambda: not os.listdir(node.home / ".skybus-jobs"))
 
 
+async def test_a_log_that_grows_does_not_make_an_old_checkpoint_look_new(node):
+    grow = "echo line >>log" + gate("one") + "echo line >>log" + gate("two") + "echo tenth >model"
+    name = await start(node, f"{IN}echo 9 >model; {grow}{IDLE}", notice=BRISK)
+    model = node.home / ".skybus-jobs/task/checkpoint/model"
+    for saves, (opened, text) in enumerate([("one", "2 files, 12 B"), ("two", "2 files, 16 B")], 2):
+        await node.printed(name, "2 files, 7 B")
+        (node.home / opened).touch()
+        await node.printed(name, text)
+        await node.until(lambda least=saves: node.reports[name]["saves"] >= least)
+        assert node.reports[name]["saved_at"] == pytest.approx(model.stat().st_mtime, abs=1e-3)
+
+
 async def test_an_empty_or_deleted_folder_costs_no_save(node):
     for epoch, script in enumerate(["true", 'rmdir "$SKYBUS_CHECKPOINT_DIR"'], start=1):
         result = await run(node, script, epoch=epoch)
@@ -245,7 +257,7 @@ async def test_artifacts_are_named_and_handed_on(node):
     script = (
         "mkdir -p out/'[7]' ~/far; touch out/a.csv out/a.txt; echo r >out/'[7]'/r; echo f >~/far/f"
     )
-    patterns = ["out/*.csv", "out/${RUN}", "~/far", "$TOKEN", "./out/a.csv"]
+    patterns = ["out/*.csv", "$PWD/out/${RUN}", "$HOME/far", "~/far", "$TOKEN", "./out/a.csv"]
     spec = {"env": {"RUN": "[7]"}, "secrets": {"TOKEN": "hunter2"}}
     made = await run(node, script + "; touch hunter2; exit 1", artifacts=patterns, spec=spec)
     assert node.saved("artifacts") == [{"out/a.csv": b"", "out/[7]/r": b"r\n", "far/f": b"f\n"}]

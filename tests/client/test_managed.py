@@ -128,6 +128,17 @@ def test_a_download_harms_nothing_of_the_users(client, tmp_path):
     assert (os.access(out / "a", os.X_OK), os.listdir(out.parent)) == (True, ["out"])
 
 
+def test_a_name_that_is_not_utf8_is_downloaded_as_it_was(skybus):
+    skybus("jobs", "launch", "-", stdin="artifacts: out\nrun: mkdir out; echo 1 >out/$'caf\\xe9'")
+    folder = skybus.cwd / skybus("jobs", "download").out.strip()
+    assert os.listdir(bytes(folder / "out")) == [b"caf\xe9"]
+
+
+def test_the_price_of_a_schedule_says_that_it_repeats(skybus):
+    task = "schedule: '@daily'\nresources: {infra: sim}\nrun: 'true'"
+    assert "until you cancel it?" in skybus("jobs", "launch", "-", stdin=task, code=1).err
+
+
 WARNED_AT_STEP_20 = """
 import runpy, signal, sys
 

@@ -8,6 +8,7 @@ import pytest
 
 from skybus_jobs.pools import seating
 from skybus_jobs.pools.records import Ask, Line, Sitter
+from skybus_shared.clashes import Clash, clash_of
 from tests.rules.managed import ON_DEMAND, at, changed, cluster, demand
 
 JOBS_PER_NODE = 6
@@ -25,9 +26,9 @@ class Queue:
         self.workers, self.may_evict = workers or [worker()], may_evict
         self.lines, self.sitters, self.served, self.evicted, self.clock = [], {}, [], [], 0
 
-    def add(self, name, count=1, owner="ann", priority=0, shown=None, alone=False, **wanted):
+    def add(self, name, count=1, owner="ann", priority=0, shown=None, clash=Clash.NONE, **wanted):
         uids = [f"{name}{number}" for number in range(count)][:shown]
-        ask = Ask(demand(**wanted), alone)
+        ask = Ask(demand(**wanted), clash is Clash.COPIES, name if clash else None)
         self.lines.append(Line(name, len(self.lines), 0, owner, priority, count, uids, ask))
         return self
 
@@ -61,7 +62,7 @@ HOLDS = {
     "gangs": (worker(nodes=2), {"gpus": 2, "nodes": 2}, 2),
     "gangs that overlap": (worker(nodes=4), {"gpus": 4, "nodes": 3}, 1),
     "each node counts": (worker(nodes=2), {"gpus": 4}, 2),
-    "artifacts that would be mixed up": (worker(), {"gpus": 1, "alone": True}, 1),
+    "artifacts that would be mixed up": (worker(), {"gpus": 1, "clash": Clash.COPIES}, 1),
     "too many GPUs": (worker(), {"gpus": 8}, 0),
     "too many nodes": (worker(), {"nodes": 2}, 0),
 }
@@ -72,6 +73,36 @@ def test_a_worker_holds_as_many_as_sizing_counts_on(one, wanted, count):
     queue = Queue(one).add("a", 20, **wanted)
     expected = seating.fit_into_one(one.machine, one.num_nodes, queue.lines[0].ask, JOBS_PER_NODE)
     assert (len(queue.seat()), expected) == (count, count)
+
+
+GRID = {"LR": ["1", "2"], "SEED": ["1", "2"], "DATA": ["only"]}
+# Artifact paths, the matrix, the repeats, and whose files they could be mixed up with.
+CLASHES = {
+    "no artifacts": ([], GRID, 9, Clash.NONE),
+    "the task's id": (["out/${SKYPILOT_TASK_ID}"], GRID, 9, Clash.NONE),
+    "the rank": (["out/$SKYBUS_JOB_RANK"], GRID, 9, Clash.OTHER_JOBS),
+    "a lone task": (["out"], {}, 1, Clash.OTHER_JOBS),
+    "all that varies": (["$LR-$SEED"], GRID, 1, Clash.OTHER_JOBS),
+    "part of it": (["$LR"], GRID, 1, Clash.COPIES),
+    "all of it, repeated": (["$LR-$SEED"], GRID, 2, Clash.COPIES),
+    "a variable that is the same for all": (["$HOME/out"], {}, 2, Clash.COPIES),
+    "the worst path decides": (["$SKYBUS_TASK_ID", "out"], {}, 2, Clash.COPIES),
+}
+
+
+@pytest.mark.parametrize(
+    ("paths", "matrix", "repeats", "clash"), CLASHES.values(), ids=list(CLASHES)
+)
+def test_whose_artifacts_could_be_mixed_up(paths, matrix, repeats, clash):
+    assert clash_of(paths, matrix, repeats) is clash
+
+
+def test_a_worker_has_one_job_at_a_time_whose_paths_others_may_have():
+    writes = {"gpus": 1, "clash": Clash.OTHER_JOBS}
+    queue = Queue().add("a", 2, **writes).add("plain", gpus=1).add("b", **writes)
+    assert queue.seat() == ["a0", "a1", "plain0"]
+    assert queue.seat(leaving=["a0"]) == []
+    assert queue.seat(leaving=["a1"]) == ["b0"]
 
 
 def test_priority_then_fair_share_then_order():

@@ -25,8 +25,8 @@ def state_of(fewest, most, mode="rolling", **scaling):
     return PoolState(scaling=scaling, mode=mode, free_only=False, synced_at=START)
 
 
-def line(count, cpus=8):
-    return Line("job", 1, 0, "ann", 0, count, [], Ask(demand(cpus=cpus)))
+def line(count, cpus=8, writer=None):
+    return Line("job", 1, 0, "ann", 0, count, [], Ask(demand(cpus=cpus), writer=writer))
 
 
 # The pool's settings, its busy workers, its queue, and the size that it wants. A worker has 8 CPUs.
@@ -37,6 +37,7 @@ SIZES = {
     "never over its maximum": (state_of(0, 10), 3, [line(40)], 10),
     "small tasks share": (state_of(0, 99), 1, [line(9, cpus=2)], 4),
     "also those of several jobs": (state_of(0, 99), 0, [line(1, cpus=1)] * 16, 2),
+    "unless their artifacts clash": (state_of(0, 99), 0, [line(1, 1, job) for job in "abc"], 3),
     "what fits no worker adds none": (state_of(0, 99), 1, [line(9, cpus=64)], 1),
     "under the threshold": (state_of(0, 99, queue_length_threshold=5), 2, [line(4)], 2),
     "at the threshold": (state_of(0, 99, queue_length_threshold=5), 2, [line(5)], 7),
@@ -161,6 +162,13 @@ def test_a_warned_worker_takes_no_more_tasks_and_is_replaced_at_once():
     site.clusters[first.cluster_id] = with_head(site.clusters[first.cluster_id], reclaim_at=at(99))
     assert [hand.status for hand in site.run(1).state.hands] == ["DRAINING", "PROVISIONING"]
     assert [hand.number for hand in site.run(25).state.hands] == [2]
+
+
+def test_a_worker_that_has_stopped_is_replaced_though_it_is_up_again():
+    site = Site(1, 1).run(5)
+    [first] = site.ready
+    site.clusters[first.cluster_id] = changed(site.clusters[first.cluster_id], stops=1)
+    assert [hand.number for hand in site.run(5).ready] == [2]
 
 
 @pytest.mark.parametrize("mode", ["rolling", "blue_green"])

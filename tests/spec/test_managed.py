@@ -93,6 +93,7 @@ REFUSED = {
     "a URL": ("artifacts:\n- a\n- s3://b", {}, ":3: artifacts[1]: 's3://b' is not a path on"),
     "an empty path": ("artifacts: ''", {}, ":1: artifacts: '' is not a path on the node"),
     "many artifacts": (f"artifacts: {list(range(101))}", {}, "at most 100 items"),
+    "for ever": ("pool: {downscale_delay_seconds: 99999999999}", {}, "1000000000"),
     "no values": ("matrix:\n  A: []", {}, ":2: matrix.A has no values"),
     "a nested value": ("matrix:\n  A:\n  - [1]", {}, ":3: matrix.A: expected one value"),
     "a bad name": ("matrix: {a-b: 1}", {}, ":1: matrix: 'a-b' is not a variable's name"),

@@ -86,7 +86,7 @@ run: exit $((SKYBUS_ATTEMPT == 1 ? 33:5))
     assert "exit status 5" in ended["reason"]
 
 
-def test_a_job_that_cannot_run_says_why(jobs):
+def test_a_job_that_cannot_run_says_why(jobs, bus):
     unfit = jobs.launch("resources: {infra: sim, gpus: 'H100:64'}\nrun: 'true'")
     broken = jobs.launch("setup: exit 3\nrun: 'true'")
     endless = jobs.launch(
@@ -104,6 +104,11 @@ def test_a_job_that_cannot_run_says_why(jobs):
         assert reason in ended["reason"]
     assert "shared server" in jobs.refusal("/jobs", task="event_callback: id\nrun: 'true'")
     assert "nothing to run" in jobs.refusal("/jobs", task="name: idle")
+    never = "deadline: 2h\nestimated_duration: 1h\nresources: {job_recovery: none}\nrun: 'true'"
+    assert "job_recovery is NONE" in jobs.refusal("/jobs", task=never)
+    assert "no pool named nope" in jobs.refusal("/jobs/cancel", pool="nope")
+    too_early = bus.http.get("/v1/jobs", params={"submitted_after": "0001-01-01T00:00+05:00"})
+    assert "outside the years" in too_early.json()["detail"]
     assert "has passed" in jobs.refusal(
         "/jobs", task="deadline: 2020-01-01T00:00Z\nestimated_duration: 1h\nrun: 'true'"
     )
@@ -154,6 +159,7 @@ def test_a_cancel_holds_in_every_state(jobs, bus):
     unsent = jobs.launch(SPOT + "run: echo never")
     answer = jobs.cancel(running, starved, unsent, notice_seconds=600)
     assert [job["status"] for job in answer["managed_jobs"]] == ["CANCELLING"] * 3
+    assert "still being cancelled" in jobs.refusal(f"/jobs/{running}/retry")
     bus.start("provisioner")
     assert [jobs.finish(job)["status"] for job in (running, starved, unsent)] == ["CANCELLED"] * 3
     assert not bus.machines()
@@ -187,9 +193,9 @@ def test_callbacks_come_in_order_on_a_server_of_ones_own(jobs, bus, tmp_path):
     bus.spawn("personal", ["gateway", "job-controller"], listener="gateway", SKYBUS_SHARED="false")
     bus.start("personal")
     task = f"""name: told
-envs: {{WORD: "it's; $(id)"}}
+envs: {{WORD: "it's; $(id)", PATH: /of/the/node, HOME: /nowhere}}
 event_callback: echo "$JOB_ID $TASK_ID $TASK_NAME $JOB_STATUS $WORD" >>{tmp_path}/told; echo noted
-run: sleep 0.2
+run: /bin/sleep 0.2
 """
     request = jobs.call("POST", "/jobs", {"task": task}, wait=60)
     job = request["managed_jobs"][0]["id"]
@@ -208,7 +214,8 @@ def test_hooks_run_before_a_cluster_stops_and_before_it_goes(jobs, bus):
 envs: {WORD: kept}
 config:
   hooks:
-  - {run: sleep 600, events: down, timeout: 0.2}
+  - {run: 'sleep 600 & echo $! >~/child; wait', events: down, timeout: 0.5}
+  - {run: 'while [ -s /proc/$(cat ~/child)/exe ]; do sleep 0.02; done; echo gone >&2', events: down}
   - {run: 'echo "$SKYBUS_HOOK_EVENT $WORD"; exit 4'}
 """,
     )
@@ -217,5 +224,6 @@ config:
     bus.client.down("hooked")
     lines = jobs.call("GET", "/clusters/hooked/hook-log", follow=True).splitlines()
     assert [line for line in lines if "kept" in line] == ["stop kept", "down kept"]
-    assert "skybus: it has run out of time" in lines
+    assert {"skybus: it has run out of time", "gone"} < set(lines)
+    assert all(line.startswith("skybus: ") or line.endswith(("kept", "gone")) for line in lines)
     assert lines.count("skybus: it ended with status 4") == 2

@@ -77,3 +77,18 @@ def test_only_a_changed_file_replaces_workers_and_a_broken_one_stops_there(jobs,
     jobs.call("DELETE", "/pools/kept", wait=60)
     pools_own = "id NOT IN (SELECT uid FROM jobs.managed_jobs)"
     until(lambda: not bus.sql(f"SELECT 1 FROM gateway.secrets WHERE {pools_own}"))
+
+
+def test_jobs_that_write_the_same_paths_get_only_their_own_artifacts(jobs):
+    jobs.apply("common", "pool: {workers: 1}")
+    task = "artifacts: out/$SKYBUS_JOB_RANK\nrun: mkdir -p out/0; touch out/0/%s; sleep 0.2"
+    launched = {name: jobs.launch(task % name, pool="common") for name in ("a", "b")}
+    for name, job in launched.items():
+        jobs.finish(job)
+        files = jobs.call("GET", f"/jobs/{job}/tasks/0/files")["items"]
+        assert [file["path"] for file in files if file["kind"] == "file"] == [f"out/0/{name}"]
+    assert "out/0/a is left out" in jobs.log(launched["b"])
+    fixed = {"task": "artifacts: out\nrun: 'true'", "pool": "common", "num_jobs": 2}
+    assert (
+        "one task of this sweep at a time" in jobs.call("POST", "/plan/jobs", fixed)["warnings"][0]
+    )

@@ -44,7 +44,9 @@ def agree_to_price(plan: Plan) -> bool:
         return False
     show(plan, as_note=True)
     console.note(_DEARER)
-    session.confirm(f"Launch {_at_its_peak(plan)}", yes=False, named=False)
+    cron = plan.schedule if isinstance(plan, JobPlan) else None
+    repeats = f", each time `{cron}` comes round, until you cancel it" if cron else ""
+    session.confirm(f"Launch {_at_its_peak(plan)}{repeats}", yes=False, named=False)
     return True
 
 

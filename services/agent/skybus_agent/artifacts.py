@@ -13,8 +13,10 @@ from skybus_agent.snapshots import Item, Tree
 from skybus_agent.writers import Cut
 
 
-def filled(pattern: str, variables: dict[str, str]) -> str:
+def filled(pattern: str, node: Node, own: dict[str, str]) -> str:
     """A value is text, and no pattern."""
+    user = os.fsdecode(node.environment.get(b"USER", b"$USER"))
+    variables = {"HOME": str(node.home), "USER": user, **own, "PWD": str(node.workdir)}
 
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2]
@@ -29,8 +31,10 @@ def enter_mounts(node: Node) -> None:
     os.chdir(node.state)  # Where the agent's socket is.
 
 
-def gather(node: Node, patterns: list[str], cuts: list[Cut]) -> tuple[Tree, list[str]]:
-    """Also returns what the job's log should say."""
+def gather(
+    node: Node, patterns: list[str], cuts: list[Cut], since_ns: int
+) -> tuple[Tree, list[str]]:
+    """The files that have changed since then, and what the job's log should say."""
     tree: Tree = {}
     notes = []
     for pattern in patterns:
@@ -40,6 +44,10 @@ def gather(node: Node, patterns: list[str], cuts: list[Cut]) -> tuple[Tree, list
         for path in map(os.path.normpath, paths):
             if not _add(tree, name_of(path, str(node.workdir)), os.path.realpath(path)):
                 notes.append(f"the artifact {path} is left out: another one has its name")
+    if older := sorted(n for n, i in tree.items() if i.kind == "file" and i.changed_ns < since_ns):
+        tree = {name: tree[name] for name in tree.keys() - older}
+        which = older[0] + f" (and {len(older) - 1} more)" * (len(older) > 1)
+        notes.append(f"the artifact {which} is left out: it was on the worker before this attempt")
     for name in watching.unfinished_in(tree, cuts):
         del tree[name]
         notes.append(f"the artifact {name} is left out: it was still being written")

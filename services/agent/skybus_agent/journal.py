@@ -78,6 +78,10 @@ class Journal:
         fields = read_json(self.folder / "identity")
         return Identity(*fields) if fields else None
 
+    def created_ns(self) -> int:
+        """By the file system's clock, which lags the system's."""
+        return (self.folder / "identity").stat().st_mtime_ns
+
     def state(self) -> State | None:
         """None until a runner has taken the attempt on."""
         fields = _read_slot(self.folder / "state")

@@ -263,7 +263,7 @@ class Runner:
         if not (keeping and keeping["artifacts"] and self._state.ran_at):
             return []
         variables = self._work.variables(self._spec["steps"][-1], secret=False)
-        return [artifacts.filled(pattern, variables) for pattern in keeping["artifacts"]]
+        return [artifacts.filled(path, self._node, variables) for path in keeping["artifacts"]]
 
     def _finish_of(self, saves: Saving, ending: Ending) -> Finish:
         sent = {*saves.sent, *([signal.SIGUSR1] if self._alarm.has_rung else [])}

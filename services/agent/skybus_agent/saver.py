@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from skybus_agent import artifacts, blobs, containers, snapshots, watching, writers
+from skybus_agent.dating import Dating
+from skybus_agent.journal import Journal
 from skybus_agent.node import Node
 from skybus_agent.snapshots import Changed, Lacking, Reader, Snapshot, Tree, Unsavable
 from skybus_agent.watching import TICK_SECONDS, Watch
@@ -59,6 +61,7 @@ class Saver:
         with suppress(OSError, manifest.ManifestError):
             lines = (self._cache / "manifest").read_bytes().splitlines()
             self._stored = {entry.path: entry for entry in manifest.decode(lines)}
+        self._dating = Dating()
         self._unsent: Snapshot | None = None
         self._notice: float | None = None
         self._held_at: float | None = None
@@ -161,11 +164,11 @@ class Saver:
         self._unsent = None
 
     def _record(self, snapshot: Snapshot) -> None:
-        self._stored, self._complaint = snapshot.entries, None
+        before, self._stored, self._complaint = self._stored, snapshot.entries, None
         entries = list(snapshot.entries.values())
         if self._notice is not None:
             self._say(note=f"saved the checkpoint: {snapshots.in_words(entries)}")
-        self._say(saved=snapshot.written_at)
+        self._say(saved=self._dating.moment_of(snapshot, before))
         with suppress(OSError):  # It is for a saver that takes our place.
             self._cache.mkdir(exist_ok=True)
             (self._cache / "manifest").write_bytes(manifest.encode(entries))
@@ -223,7 +226,8 @@ class Saver:
         deadline = time.monotonic() + task.keeping["patience_seconds"]
         try:
             artifacts.enter_mounts(task.node)
-            tree, notes = artifacts.gather(task.node, patterns, cuts)
+            since_ns = Journal(task.journal_folder).created_ns() if task.keeping["only_new"] else 0
+            tree, notes = artifacts.gather(task.node, patterns, cuts, since_ns)
             for note in notes:
                 self._say(note=note)
             while True:
@@ -235,7 +239,7 @@ class Saver:
                 except Changed:
                     if time.monotonic() > deadline:
                         raise Unsavable("a process keeps changing them") from None
-                    tree = artifacts.gather(task.node, patterns, cuts)[0]
+                    tree = artifacts.gather(task.node, patterns, cuts, since_ns)[0]
                 self._listen(blobs.RETRY_SECONDS)
         except _TROUBLE as error:
             return str(error)

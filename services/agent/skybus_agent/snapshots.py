@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import stat
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Callable, Dict, Iterator, NamedTuple
@@ -52,11 +51,6 @@ Tree = Dict[str, Item]  # By the name in the manifest.
 class Snapshot(NamedTuple):
     tree: Tree
     entries: dict[str, Entry]
-
-    @property
-    def written_at(self) -> float:
-        newest = max((item.modified_ns for item in self.tree.values()), default=0)
-        return max(min(newest / 1e9, time.time()), 0)
 
 
 def scan(folder: Path) -> Tree:

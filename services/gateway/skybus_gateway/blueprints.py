@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from skybus_gateway import submissions, support
+from skybus_shared.clashes import Clash, clash_of
 from skybus_shared.contracts.attempts import Keeping
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.managed import Blueprint, JobKind, Step, Timetable
@@ -12,6 +13,10 @@ from skybus_shared.spec import MAX_SWEEP, JobRecovery, Pool, Task, Workload
 _ASLEEP = (
     "This server runs on your own machine. While that sleeps, running jobs go on, "
     "but nothing is recovered, started or saved until it wakes."
+)
+_ALONE = (
+    "A worker runs one task of this sweep at a time, as they would all write to the same "
+    "artifact paths. To share workers, put $SKYBUS_TASK_ID or $SKYBUS_JOB_RANK in each path."
 )
 
 
@@ -30,12 +35,17 @@ def check(
         raise Refusal("too-large", f"That is {total:,} tasks, and a job may have {MAX_SWEEP:,}.")
     if pool and workload.kind == "job_group":
         raise Refusal("invalid", "A job group needs clusters of its own.", "Leave out --pool.")
+    if not pool and any(task.deadline and _recovery(task).strategy == "NONE" for task in tasks):
+        detail = "A deadline needs recovery from preemptions, and job_recovery is NONE."
+        raise Refusal("invalid", detail, "Leave out one of the two.")
     if not any(task.run or (task.setup and not pool) for task in tasks):
         raise Refusal(
             "invalid", "There is nothing to run.", "Give a command, or a file with `run`."
         )
     use: support.Use = "pooled" if pool else "managed"
     warnings = [warning for task in tasks for warning in support.check(task, workspace, use)]
+    if pool and any(clash_of(t.artifacts, t.matrix, num_jobs) is Clash.COPIES for t in tasks):
+        warnings.append(_ALONE)
     return list(dict.fromkeys(warnings)) + [_ASLEEP] * (not is_shared)
 
 
@@ -56,8 +66,9 @@ def blueprint_of(
         keeping = Keeping(
             checkpoint_seconds=task.checkpoint_interval or checkpoint_seconds,
             artifacts=task.artifacts,
+            only_new=not is_own and bool(clash_of(task.artifacts, task.matrix, num_jobs)),
         )
-        recovery = (task.resources[0].job_recovery or JobRecovery()).with_defaults()
+        recovery = _recovery(task)
         step = Step.model_validate(
             {
                 "name": workload.task_name(index),
@@ -91,6 +102,10 @@ def blueprint_of(
         free_only=free_only,
         secrets_id=uid if any(task.secrets for task in workload.tasks) else None,
     )
+
+
+def _recovery(task: Task) -> JobRecovery:
+    return (task.resources[0].job_recovery or JobRecovery()).with_defaults()
 
 
 def _kind(workload: Workload, steps: list[Step]) -> JobKind:

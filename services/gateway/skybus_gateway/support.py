@@ -95,11 +95,6 @@ def _ignored(task: Task, use: Use) -> Iterator[str]:
         yield "resources.job_recovery has no effect: it is for managed jobs."
     if use in ("managed", "worker") and any(wanted.autostop for wanted in task.resources):
         yield "resources.autostop has no effect but its hook: the cluster ends with its work."
-    if use == "pooled" and (fixed := [path for path in task.artifacts if "$" not in path]):
-        yield (
-            f"A worker runs one such task at a time, as all would write {fixed[0]} in one workdir. "
-            "To share workers, put $SKYBUS_JOB_RANK or $SKYBUS_TASK_ID in each artifact's path."
-        )
     for key in "autostop", "priority":
         if len({getattr(wanted, key) for wanted in task.resources}) > 1:
             yield f"resources.{key} differs between alternatives: the first one given applies."

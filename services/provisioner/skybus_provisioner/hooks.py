@@ -18,10 +18,18 @@ from skybus_shared.spec import Hook
 # One that fails, or outstays its time, does not keep the next from running.
 _ONE_HOOK = """\
 echo "skybus: {event} hook {number}"
-( eval {script} ) </dev/null & hook=$!
-( sleep {seconds} && echo "skybus: it has run out of time" && kill -KILL $hook ) & timer=$!
-wait $hook || echo "skybus: it ended with status $?"
-kill $timer 2>/dev/null
+(
+  exec 3>&2 2>/dev/null
+  set -m  # For a process group of its own, where the shell can.
+  ( set +m; exec 2>&3 3>&-; eval {script} ) </dev/null & hook=$!
+  set +m
+  (
+    sleep {seconds} && echo "skybus: it has run out of time" &&
+      {{ kill -KILL -$hook || kill -KILL $hook; }}
+  ) & timer=$!
+  wait $hook || echo "skybus: it ended with status $?"
+  kill $timer
+)
 """
 _SLACK_SECONDS = 10
 

@@ -131,6 +131,7 @@ class ClusterReconciler:
             ):
                 autostop.shut_down(edit, "a machine had stopped by itself")
                 return False
+            edit.cluster.stops += stopped and cluster.managed_by is not None
             if edit.cluster.deadline is None and cluster.wanted is not Status.UP:
                 grace = timedelta(seconds=self._providers.config.last_good().cancel_grace_seconds)
                 edit.cluster.deadline = now() + grace + lifecycle.DRAIN_WAIT

@@ -32,6 +32,7 @@ class Keeping(Model):
 
     checkpoint_seconds: float  # Between timed saves.
     artifacts: list[str] = []
+    only_new: bool = False  # Other tasks have used their paths, so older files are not its own.
     inputs: list[Input] = []
 
 

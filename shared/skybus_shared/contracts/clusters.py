@@ -52,7 +52,7 @@ class Cluster(Owned):
     nodes: list[Node]
     ports: list[str] = Field(default=[], description="Of its head node, as 80 or 8000-8010.")
     autostop: AutostopRule | None
-    stops: int = Field(description="How many times it has been told to stop.")
+    stops: int = Field(description="It grows each time that the cluster is stopped.")
     created_at: datetime
     managed_by: str | None = Field(default=None, description="The managed job or the pool.")
     problem: Problem | None = Field(default=None, description="Why its launch was given up.")

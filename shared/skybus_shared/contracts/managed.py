@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from skybus_shared.clashes import Clash, clash_of
 from skybus_shared.contracts.attempts import Program
 from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Query
 from skybus_shared.contracts.clusters import Hooks, Note, RegistryAccount
@@ -158,10 +159,9 @@ class Step(Model):
     lingers: float | None = None  # In a group, if it is not primary: how long it outlasts those.
 
     @property
-    def needs_a_worker_alone(self) -> bool:
-        """A pool's tasks share a workdir, so only a path with a variable in it is a task's own."""
-        keeping = self.program.keeping
-        return keeping is not None and any("$" not in path for path in keeping.artifacts)
+    def clash(self) -> Clash:
+        paths = self.program.keeping.artifacts if self.program.keeping else []
+        return clash_of(paths, dict(self.matrix), self.repeats)
 
     @property
     def copies(self) -> int:

@@ -68,6 +68,7 @@ class Keeping(TypedDict):
     checkpoint: StoredSave | None
     inputs: dict[str, list[StoredSave]]  # By folder. The first to have a path wins.
     artifacts: list[str]
+    only_new: bool  # Of the artifacts, only what has changed since the attempt began.
     checkpoint_seconds: float
     max_bytes: int  # Of one save.
     patience_seconds: float  # How long the last save may stall after a cancel, or on a writer.

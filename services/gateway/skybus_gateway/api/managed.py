@@ -1,6 +1,7 @@
 """Routes for managed jobs."""
 
 import asyncio
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Self
 
@@ -43,6 +44,14 @@ def _infra(text: str) -> str:
     return text
 
 
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("in UTC that is outside the years 1 to 9999") from None
+
+
+Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 Words = Annotated[str, Field(min_length=1, max_length=300, pattern=_NO_NUL)]
 JobChoice = Annotated[str, Path(pattern=r"^([0-9]{1,10}|latest)$", description="Or `latest`.")]
 TaskChoice = Annotated[str, Path(max_length=300, pattern=_NO_NUL, description="Index or name.")]
@@ -93,6 +102,7 @@ class ManagedCancelBody(Body):
 class ManagedPlan(Plan):
     copies: list[int] = Field(description="How many times each task runs.")
     at_once: int = Field(description="The most clusters that it has at a time.")
+    schedule: str | None = Field(default=None, description="The cron line by which it repeats.")
 
 
 @task_route(router, "/jobs", **ANSWERS)
@@ -151,7 +161,8 @@ async def plan_managed_job(call: Reading, body: ManagedBody) -> ManagedPlan:
         len(each) if workload.kind == "job_group" else min(most, (max if is_chain else sum)(each))
     )
     news = {"warnings": warnings + made.warnings, "copies": copies, "at_once": at_once}
-    return ManagedPlan.model_validate(dict(made) | news)
+    schedule = workload.schedule.cron if workload.schedule else None
+    return ManagedPlan.model_validate(dict(made) | news | {"schedule": schedule})
 
 
 @router.get("/jobs")
@@ -163,8 +174,8 @@ async def list_managed_jobs(
     name: Words | None = None,
     pool: PoolName | None = None,
     infra: Annotated[Words, AfterValidator(_infra)] | None = None,
-    submitted_after: AwareDatetime | None = None,
-    submitted_before: AwareDatetime | None = None,
+    submitted_after: Moment | None = None,
+    submitted_before: Moment | None = None,
     after: JobId | None = None,
     limit: Limit = 200,
 ) -> Page[ManagedJob]:

@@ -2,10 +2,11 @@
 
 import asyncio
 import hashlib
+import json
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Response
 
 from skybus_gateway.api.context import Call, Reading
 from skybus_gateway.api.managed import JobChoice, TaskChoice, get_task
@@ -40,10 +41,11 @@ def _objects(call: Call) -> ObjectStore:
     return ObjectStore(call.gateway.service.settings.object_store)
 
 
-@router.get("")
+@router.get("", response_model=Page[SavedFile])
 async def list_saved_files(
     call: Reading, job_id: JobChoice, task: TaskChoice, kind: SaveKind = "artifacts"
-) -> Page[SavedFile]:
+) -> Response:
+    """In a name that is not UTF-8, each odd byte is the code point U+DC00 plus that byte."""
     uid, files = (await get_task(call, job_id, task)).task.uid, []
     saves = (await call.ask(ListSaves(**call.caller.ownership(), job_uid=uid))).items
     for save in sorted((save for save in saves if save.kind == kind), key=lambda save: save.rank):
@@ -53,8 +55,9 @@ async def list_saved_files(
         except FileNotFoundError:
             raise _replaced() from None
         entries = await asyncio.to_thread(sorted, manifest.decode(content.splitlines()))
-        files += [SavedFile(rank=save.rank, **entry._asdict()) for entry in entries]
-    return Page[SavedFile](items=files)
+        files += [{"rank": save.rank, **entry._asdict()} for entry in entries]
+    page = Page[SavedFile](items=[]).model_dump() | {"items": files}
+    return Response(await asyncio.to_thread(json.dumps, page), media_type="application/json")
 
 
 @router.get(

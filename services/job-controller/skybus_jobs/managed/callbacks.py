@@ -44,7 +44,7 @@ def _variables(job: ManagedJob, turn: Turn) -> dict[str, str]:
         "JOB_ID": str(job.id),
         "TASK_ID": str(task.index),
         "JOB_STATUS": task.status,
-        "CLUSTER_NAME": task.cluster or (coming.name if coming else ""),
+        "CLUSTER_NAME": coming.name if coming else task.cluster or "",
         "TASK_NAME": task.name or "",
         "EVENT_TYPE": "Spot",  # The only value that SkyPilot gives it.
     }
@@ -60,7 +60,8 @@ async def run_next(service: Service, blueprints: Blueprints, lease: Lease) -> fl
         result = "was not run, as this server is now shared"
     else:
         host = environment.select(service.settings.environ, (*environment.HOST_VARIABLES, "HOME"))
-        result = await _run(step.callback or "", host | step.program.envs | due.variables)
+        kept = environment.select(host, ("PATH", "HOME"))  # A task's own are meant for its nodes.
+        result = await _run(step.callback or "", host | step.program.envs | due.variables | kept)
     async with lease.transaction() as tx:
         await tx.db.execute(sa.delete(callbacks).filter_by(id=due.id))
         about = f"event_callback for {due.variables['JOB_STATUS']}"

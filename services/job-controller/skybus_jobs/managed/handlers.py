@@ -63,6 +63,8 @@ async def cancel(tx: Transaction, command: CancelManagedJobs) -> None:
     if command.name and not jobs:
         detail = f"No unfinished managed job is named {command.name}."
         raise Refusal("job-not-found", detail, "`skybus jobs queue` lists them.")
+    if command.pool and not jobs:
+        await pool_store.uid_for_jobs(tx.db, command.workspace, command.pool)  # It may be mistyped.
     warnings = [
         f"Job {job.published.id} had already ended: {job.published.status}."
         for job in jobs
@@ -90,6 +92,9 @@ async def retry(blueprints: Blueprints, tx: Transaction, command: RetryManagedJo
     shown, blueprint = job.published, await blueprints.of(tx.db, job.published.uid)
     if shown.schedule:
         raise Refusal("conflict", f"Job {shown.id} is a schedule.", "Launch its file again.")
+    if shown.status is ManagedStatus.CANCELLING:
+        hint = "Retry it once it is CANCELLED."
+        raise Refusal("conflict", f"Job {shown.id} is still being cancelled.", hint)
     if not shown.ended_at or shown.status is ManagedStatus.SUCCEEDED:
         raise Refusal("conflict", f"Job {shown.id} is {shown.status}: it has nothing to retry.")
     if blueprint.secrets_id and not job.secrets_id:

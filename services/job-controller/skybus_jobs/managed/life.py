@@ -118,7 +118,7 @@ def _follow(turn: Turn, scene: Scene, attempt: Attempt) -> None:
         placing.secure(turn, scene)
     notice, leaving = attempt.notice, memory.leaving
     if notice is None and leaving and leaving.at > scene.now:
-        notice = Notice(why=f"this attempt will be stopped, as {leaving.why}", at=leaving.at)
+        notice = Notice(why=f"this attempt will be stopped ({leaving.why})", at=leaving.at)
         turn.notes.append(f"Warning attempt {attempt.epoch} to checkpoint: {leaving.why}")
     elif notice is None and taken_at and taken_at > scene.now:
         notice = Notice(why="a node of this job will be taken away", at=taken_at)

@@ -4,6 +4,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_jobs.managed.store import Blueprints
 from skybus_jobs.pools.records import Ask
+from skybus_shared.clashes import Clash
 
 _LINES_KEPT = 100_000
 
@@ -14,7 +15,7 @@ class Asks:
     def __init__(self, blueprints: Blueprints) -> None:
         self._blueprints = blueprints
         self._of_line: dict[tuple[str, int], Ask] = {}
-        self._distinct: dict[tuple[str, bool], Ask] = {}
+        self._distinct: dict[tuple[str, bool, str | None], Ask] = {}
 
     async def of(self, db: AsyncConnection, job_uid: str, number: int) -> Ask:
         if ask := self._of_line.get((job_uid, number)):
@@ -22,7 +23,8 @@ class Asks:
         if len(self._of_line) >= _LINES_KEPT:
             self._of_line, self._distinct = {}, {}
         step = (await self._blueprints.of(db, job_uid)).steps[number]
-        ask = Ask(step.demand, step.needs_a_worker_alone)
-        ask = self._distinct.setdefault((ask.demand.model_dump_json(), ask.alone), ask)
+        alone, writer = step.clash is Clash.COPIES, f"{job_uid}/{number}" if step.clash else None
+        alike = step.demand.model_dump_json(), alone, writer
+        ask = self._distinct.setdefault(alike, Ask(step.demand, alone, writer))
         self._of_line[job_uid, number] = ask
         return ask

@@ -19,6 +19,7 @@ class Share(Model):
     gpus: float
     cpus: float
     memory: float
+    writer: str | None = None
 
 
 class Hand(BaseModel):
@@ -75,6 +76,7 @@ class PoolRecord:
 class Ask:
     demand: Demand
     alone: bool = False  # Its artifacts would be mixed up with those of a task like it.
+    writer: str | None = None  # Its line, if they would be with those of any other line.
 
 
 @dataclass

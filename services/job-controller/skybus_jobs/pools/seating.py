@@ -73,6 +73,7 @@ class Bench:
         self._cpus = dict.fromkeys(self._rooms, self._machine.cpus)
         self._memory = dict.fromkeys(self._rooms, self._machine.memory)
         self._needs: dict[Ask, Need | str] = {}
+        self._writer: str | None = None
         self.load, self.is_being_cleared = 0.0, False
         for sitter in sitters:
             self.take(sitter.share)
@@ -88,6 +89,8 @@ class Bench:
         """All of the task's nodes, or none."""
         if (need := self.suits(ask)) is None:
             return None
+        if ask.writer and self._writer not in (None, ask.writer):
+            return None
         ranks = [
             Rank(node_id=node, runs=True, gpus=devices)
             for node, room in self._rooms.items()
@@ -96,15 +99,15 @@ class Bench:
         ]
         if len(ranks) < ask.demand.num_nodes:
             return None
-        return Share(
-            cluster_id=self.cluster.id, ranks=ranks[: ask.demand.num_nodes], **need._asdict()
-        )
+        ranks = ranks[: ask.demand.num_nodes]
+        return Share(cluster_id=self.cluster.id, ranks=ranks, writer=ask.writer, **need._asdict())
 
     def take(self, share: Share) -> None:
         for rank in (rank for rank in share.ranks if rank.node_id in self._rooms):
             self._rooms[rank.node_id].take(rank.gpus, share.gpus)
             self._cpus[rank.node_id] -= share.cpus
             self._memory[rank.node_id] -= share.memory
+        self._writer = self._writer or share.writer
         self.load += weight(share, self._machine)
 
 

@@ -52,7 +52,7 @@ def wanted(
     if queued < state.scaling.queue_length_threshold or state.shape is None:
         return _within_limits(state, max(busy, bool(queued)))
     filled = sum(
-        line.count / takes
+        math.ceil(line.count / takes) if line.ask.writer else line.count / takes
         for line in lines
         if (takes := seating.fit_into_one(state.shape, nodes, line.ask, jobs_per_node))
     )

@@ -77,11 +77,15 @@ class Crew:
             end(hand, cluster.reason or "its cluster was taken down")
         elif any(node.reclaim_at for node in cluster.nodes):
             self.drain(hand, cluster.reason or "it will be preempted", is_busy=is_busy)
-        elif not hand.is_set_up:
-            self._set_up(hand, cluster, setup)
-        if hand.is_set_up and not hand.released and not any(n.reclaim_at for n in cluster.nodes):
-            is_up = cluster.status is ClusterStatus.UP
-            hand.status, hand.reason = Status.READY if is_up else Status.NOT_READY, cluster.reason
+        elif cluster.stops:  # What its setup left running is gone.
+            self.drain(hand, "it had stopped while the server was away", is_busy=is_busy)
+        else:
+            if not hand.is_set_up:
+                self._set_up(hand, cluster, setup)
+            if hand.is_set_up:
+                is_up = cluster.status is ClusterStatus.UP
+                hand.status = Status.READY if is_up else Status.NOT_READY
+                hand.reason = cluster.reason
 
     def _set_up(self, hand: Hand, cluster: Cluster, setup: Attempt | None) -> None:
         state, hand.reason = self.pool.state, cluster.reason

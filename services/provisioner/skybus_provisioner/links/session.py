@@ -238,6 +238,7 @@ class Session:
             "checkpoint": checkpoint,
             "inputs": inputs,
             "artifacts": keeping.artifacts,
+            "only_new": keeping.only_new,
             "checkpoint_seconds": keeping.checkpoint_seconds,
             "max_bytes": translation.max_save_bytes(config),
             "patience_seconds": _SAVE_PATIENCE_SECONDS,
