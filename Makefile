@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+STORM := tests/long/test_stormy_jobs.py
 
 .PHONY: install demo test test-long test-infra lint format bench bench-infra pins
 
@@ -25,8 +26,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder --ignore tests/infra --ignore tests/long
 
+# The storm's hundred nodes would starve any test beside them.
 test-long: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/long
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/long --ignore $(STORM)
+	$(BIN)/python -m pytest $(STORM)
 
 # Needs root, on Debian 12. Each testbed has a worker of its own.
 test-infra: $(INSTALLED)

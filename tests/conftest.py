@@ -25,6 +25,6 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that no worker is left to finish one alone."""
-    order = ["system", "packaging", "standalone", "client"]
+    order = ["system", "standalone", "client"]
     rank = {folder: position for position, folder in enumerate(order)}
     items.sort(key=lambda item: rank.get(item.path.parent.name, len(order)))

@@ -57,6 +57,12 @@ def test_every_job_ends_as_it_should_and_no_machine_is_left(jobs, bus, tmp_path,
     (tmp_path / "calm").touch()
     bus.start("job-controller")
 
+    def count_unfinished():
+        return len(jobs.call("GET", "/jobs", skip_finished=True, limit=len(ids))["items"])
+
+    # Any one job may be last in a long backlog, so it is progress that has a time limit.
+    while left := count_unfinished():
+        until(lambda left=left: count_unfinished() < left)
     ended = {job: jobs.finish(job) for job in ids}
     assert {job: ended[job]["status"] for job in ids} == {
         job: "CANCELLED" if job in doomed else "SUCCEEDED" for job in ids

@@ -27,12 +27,15 @@ async def test_chunks_that_repeat_overlap_and_overtake_give_each_byte_once(setti
     chance.shuffle(messages)
     service = build_app(settings())
 
-    async def read(**address):
-        return await service.bus.ask(ReadLogs(**LOG | address, offsets={0: 0}))
+    async def read(offset=0, **address):
+        return await service.bus.ask(ReadLogs(**LOG | address, offsets={0: offset}))
 
     async def is_whole():
-        page = await read()
-        data = b"".join(span.data for span in page.spans)
+        data, page = b"", None
+        while page is None or page.more:  # A page holds only so many unpacked pieces.
+            page = await read(len(data))
+            assert page.spans or not page.more
+            data += b"".join(span.data for span in page.spans)
         assert content.startswith(data)
         assert data == content or not page.closed
         return page.closed
