@@ -1,16 +1,23 @@
 """The `slurm` provider, on a real Slurm with no accounting database."""
 
+import os
 import re
 import shutil
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from skybus_provisioner.providers.contract import ProviderContract
+from skybus_provisioner.providers.protocol import NodeRef, ProviderError
 from skybus_provisioner.providers.slurm import SlurmProvider
+from skybus_provisioner.providers.slurm.allocation import Allocation, Record
+from skybus_provisioner.providers.slurm.login import Login, own_shell
 from skybus_provisioner.providers.slurm.queue import USUAL_SECONDS
 from skybus_shared.contracts.placement import Machine
+from skybus_shared.link import bundle
 from tests.infra import scenarios
 from tests.infra.scenarios import begin_launch, builder, output_of, reason_of, refusal, task
 from tests.waiting import until
@@ -53,6 +60,32 @@ class TestContractWithNoLoginNode(TestContract):
 
 class TestScenarios(scenarios.Everywhere, scenarios.InContainers):
     pass
+
+
+async def test_nothing_is_submitted_with_half_an_agent(bed):
+    shell, agent = own_shell(os.environ | bed.variables), bundle.build().data
+
+    @asynccontextmanager
+    async def dying():
+        async with shell() as (reader, writer):
+
+            def write(data):
+                writer.write(data[: len(data) // 2] if data == agent else data)
+                if data == agent:
+                    writer.write_eof()
+
+            yield reader, SimpleNamespace(write=write)
+
+    held = Allocation(Login(dying, str(bed.folder / "cut")), "half")
+    node = NodeRef(key="half", region="hpc", zone="main")
+    record = Record(nodes=[node], site="", tags={}, gives_up_at=None)
+    try:
+        with pytest.raises(ProviderError, match="the agent did not arrive whole"):
+            await held.submit(record, ["--job-name=half"])
+        assert await held.files() == []  # So the next try starts afresh.
+        assert bed.on("login", "squeue --noheader") == ""
+    finally:
+        await held.remove()
 
 
 @pytest.mark.parametrize("host", ["login", "node2"])

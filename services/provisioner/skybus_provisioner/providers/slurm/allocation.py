@@ -80,7 +80,10 @@ look() {
 _SUBMIT = f"""
 if [ ! -f "$folder/record" ]; then
   (umask 077; mkdir -p "$folder") && cd "$folder" && mkdir -p $ranks &&
-    head -c "$size" >agent.pyz && printf %s "$node_script" >node.sh &&
+    head -c "$size" >agent.$$ || exit {_REFUSED}
+  # A sender that dies ends the input, which is no error to head.
+  [ "$(wc -c <agent.$$)" -eq "$size" ] || {{ echo "the agent did not arrive whole"; exit 1; }}
+  mv -f agent.$$ agent.pyz && printf %s "$node_script" >node.sh &&
     printf '%s\\n' "$record" >draft && mv -f draft record || exit {_REFUSED}
   job=$(printf %s "$batch_script" |
     sbatch "$@" --parsable --chdir="$folder" --output=slurm.out /dev/stdin "$folder") ||
