@@ -51,6 +51,7 @@ def test_a_sweep_keeps_to_its_limit_and_is_cancelled_as_one(jobs, bus):
     jobs.await_output(job, "ready", task=1)
     jobs.cancel(job, task="1")
     jobs.await_output(job, "ready", task=2)
+    until(lambda: "STARTING" not in jobs.statuses(job))  # Output can overtake the status.
     assert jobs.statuses(job)[:4] == ["RUNNING", "CANCELLED", "RUNNING", "PENDING"]
     assert len(bus.client.status()) == 2
     assert [row["id"] for row in jobs.call("GET", "/jobs", status="RUNNING")["items"]] == [job]
