@@ -54,6 +54,8 @@ services:
         postgresql://skybus_provisioner:${SKYBUS_PROVISIONER_PASSWORD:?}@postgres/postgres
       SKYBUS_JOB_CONTROLLER_DATABASE_URL: &jobs-database
         postgresql://skybus_jobs:${SKYBUS_JOBS_PASSWORD:?}@postgres/postgres
+      SKYBUS_SERVE_CONTROLLER_DATABASE_URL: &serve-database
+        postgresql://skybus_serve:${SKYBUS_SERVE_PASSWORD:?}@postgres/postgres
       SKYBUS_LOG_AGGREGATOR_DATABASE_URL: &logs-database
         postgresql://skybus_logs:${SKYBUS_LOGS_PASSWORD:?}@postgres/postgres
 
@@ -92,6 +94,24 @@ services:
     environment:
       <<: *environment
       SKYBUS_DATABASE_URL: *jobs-database
+
+  serve-controller:
+    <<: *service
+    command: [skybus, run, serve-controller]
+    volumes: ["home:/var/lib/skybus/home:ro"]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *serve-database
+
+  # It keeps its last routes in the home. Each service takes one of the ports.
+  load-balancer:
+    <<: *service
+    command: [skybus, run, load-balancer]
+    ports: ["127.0.0.1:30001-30020:30001-30020"]
+    volumes: [home:/var/lib/skybus/home]
+    environment:
+      <<: *environment
+      SKYBUS_SERVE_HOST: 0.0.0.0
 
   log-aggregator:
     <<: *service

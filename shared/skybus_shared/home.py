@@ -19,6 +19,7 @@ class Home:
         self.postgres = self.root / "postgres"
         self.nats = self.root / "nats"
         self.run = self.root / "run"
+        self.routes_file = self.run / "routes.json"  # The load balancer's, while it has any.
         self.stopped_file = self.run / "stopped"  # From `api stop` until the next start.
 
     @classmethod

@@ -127,7 +127,7 @@ class StandIn:
         name = f"attempt/{self.version}.{len(self.attempts)}"
         steps = [run_step(step) if isinstance(step, str) else step for step in steps]
         defaults = {"env": {}, "secrets": {}, "own_python": False, "grace_seconds": 600}
-        defaults |= {"max_seconds": None, "keeping": None, "heeds_notices": True}
+        defaults |= {"max_seconds": None, "keeping": None, "heeds_notices": True, "port": None}
         self.attempts[name] = {
             "id": name,
             "job": job or name,

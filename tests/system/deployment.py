@@ -25,7 +25,14 @@ from skybus_shared.link.leftovers import end_processes
 from tests.backends import Backends
 from tests.waiting import LIMIT_SECONDS, until
 
-SERVICES = ("gateway", "optimizer", "provisioner", "job-controller", "log-aggregator")
+SERVICES = (
+    "gateway",
+    "optimizer",
+    "provisioner",
+    "job-controller",
+    "serve-controller",
+    "log-aggregator",
+)
 TOKEN = "a-token-for-tests"
 CONFIG = """
 cancel_grace_seconds: 1

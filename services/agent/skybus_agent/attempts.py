@@ -59,6 +59,8 @@ class Attempt:
             saved_at=state.saved_at,
             warned=state.warned,
             timed_out=state.timed_out,
+            ports=list(state.ports),
+            proof_port=state.proof_port,
             log_size=self.size if ended and not self.erased else None,
             drained=self.drained,
         )

@@ -8,7 +8,7 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 from skybus_shared.link.leftovers import read_json, write_json
 from skybus_shared.link.protocol import Outcome
@@ -41,6 +41,8 @@ class State(NamedTuple):
     warned: bool = False
     timed_out: bool = False
     begun: bool = True
+    ports: Sequence[int] = ()
+    proof_port: int | None = None
 
     @property
     def is_working(self) -> bool:

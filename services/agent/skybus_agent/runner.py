@@ -22,6 +22,7 @@ from skybus_agent.node import StepFailed
 from skybus_agent.output import Output
 from skybus_agent.saver import Finish, Task
 from skybus_agent.saving import Saving
+from skybus_agent.serving import Berth
 from skybus_agent.steps import Work
 from skybus_shared.link.leftovers import Family, write_json
 from skybus_shared.link.processes import Process
@@ -59,12 +60,16 @@ class Runner:
         self._memory_kills = 0
         self._seconds_left = self._spec["max_seconds"] or float("inf")
         self._saving: Saving | None = None
+        self._berth: Berth | None = None
 
     def run(self, allowed_steps: int) -> int:
         self._allowed_steps = allowed_steps
         self._update()
         claim_epoch(self._node.state, self._work.identity)
-        ending = self._take_steps()
+        ending = self._find_port() or self._take_steps()
+        if self._berth:
+            self._berth.close()
+            self._berth = None
         self._heed(None)
         if self._notice and ending.outcome in ("failed", "lost"):
             reason = f"{ending.reason}, after the warning that {_in_words(self._notice)}"
@@ -103,6 +108,21 @@ class Runner:
         os.close(self._output.writer)
         self._keeper.linger(self._output.reader)
         return 0
+
+    def _find_port(self) -> Ending | None:
+        declared, work = self._spec["port"], self._work
+        if declared is None:
+            return None
+        try:
+            berth = self._berth = Berth(declared, work.identity.job, shared_host=work.shared_host)
+        except OSError as error:
+            return Ending("failed", None, f"no port could be had for it: {error}")
+        for prefix in "SKYBUS", "SKYPILOT":
+            self._spec["env"][f"{prefix}_SERVE_PORT"] = str(berth.port)
+        if berth.is_displaced:
+            self._output.note(f"port {declared} is taken, so SKYBUS_SERVE_PORT is {berth.port}")
+        self._update(ports=[berth.port], proof_port=berth.proof_port)
+        return None
 
     def _take_steps(self) -> Ending:
         steps, keeping = self._spec["steps"], self._spec["keeping"]
@@ -325,7 +345,9 @@ class Runner:
         if self._saving:
             self._saving.tend()
         saver = self._saving.saver if self._saving else None
-        watched = [peer.fileno() for peer in (self._listener, self._agent, saver) if peer]
+        nameplate = self._berth.nameplate if self._berth else None
+        peers = self._listener, self._agent, saver, nameplate
+        watched = [peer.fileno() for peer in peers if peer]
         if not self._output.unstored:  # With no room, the job's writes block until there is.
             watched.append(self._output.reader)
         is_busy = self._output.unstored or self._saving or self._notice
@@ -334,6 +356,10 @@ class Runner:
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + omens.LOOK_SECONDS
             self._heed(None)
+            if self._berth and self._state.ran_at and self._berth.follow(self._script_processes):
+                self._update(ports=[*self._state.ports, self._berth.port])
+        if self._berth and self._berth.nameplate.fileno() in ready:
+            self._berth.show_nameplate()
         if self._saving and saver and saver.fileno() in ready:
             self._saving.hear()
         if self._output.reader in ready:

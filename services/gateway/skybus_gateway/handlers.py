@@ -61,6 +61,7 @@ async def _advance(
 ) -> dict[str, Any]:
     changes: dict[str, Any] = {"status": RequestStatus.RUNNING, "jobs": answer.jobs}
     changes |= {"managed_jobs": answer.managed_jobs, "pool": answer.pool}
+    changes["service"] = answer.model_service
     if request.status is RequestStatus.PENDING or answer.done:
         await line.leave(tx, request.id)
     cluster = answer.cluster

@@ -2,7 +2,7 @@
 
 On the bus a message can overtake another, and a late `down` would end the cluster of the next
 launch. Each service has a line of its own, so that one that is away holds up no other.
-A workspace's managed jobs and pools share one.
+A workspace's managed jobs and pools share one, as do its services.
 """
 
 from datetime import timedelta

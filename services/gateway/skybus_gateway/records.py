@@ -11,6 +11,7 @@ from skybus_shared.contracts.clusters import Cluster, Note
 from skybus_shared.contracts.jobs import Job, SubmitJob
 from skybus_shared.contracts.managed import ManagedJob
 from skybus_shared.contracts.pools import Pool
+from skybus_shared.contracts.serving import ModelService
 
 REQUEST_SIGNAL = "request"  # Keyed by a request's id.
 Kind = Literal[
@@ -26,6 +27,11 @@ Kind = Literal[
     "jobs_retry",
     "pool_apply",
     "pool_down",
+    "serve_up",
+    "serve_update",
+    "serve_rollback",
+    "serve_scale",
+    "serve_down",
 ]
 
 
@@ -42,7 +48,7 @@ class Request(Owned):
     kind: Kind
     status: RequestStatus
     version: int
-    cluster_name: str | None = Field(description="None for managed jobs and pools.")
+    cluster_name: str | None = Field(description="None for managed jobs, pools and services.")
     reason: str | None = Field(description="What it is waiting for.")
     progress: list[Note]
     warnings: list[str]
@@ -50,6 +56,7 @@ class Request(Owned):
     jobs: list[Job] = Field(description="The job it submitted, or those it cancelled.")
     managed_jobs: list[ManagedJob] = []
     pool: Pool | None = None
+    service: ModelService | None = None
     error: Problem | None
     trace_id: str | None
     created_at: datetime

@@ -9,16 +9,17 @@ from typing import Literal
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.spec import Task, Workload, is_url
 
-Use = Literal["launch", "exec", "managed", "pooled", "worker"]  # `pooled` is a job in a pool.
+# `pooled` is a job in a pool.
+Use = Literal["launch", "exec", "managed", "pooled", "worker", "replica"]
 
 _MANAGED = "it is for `skybus jobs launch`", ("managed", "pooled")
 # The task runs as its author meant without these. Each has why, and the uses that do heed it.
 _WITHOUT_EFFECT: dict[str, tuple[str, tuple[str, ...]]] = {
-    "service": ("the task runs once, as a plain job", ()),
+    "service": ("it is for `skybus serve up`", ("replica",)),
     "pool": ("it is for `skybus jobs pool apply`", ("worker", "pooled")),
     "api_server_access": ("jobs are given no token", ()),
     "file_mounts_mapping": ("write file_mounts instead", ()),
-    "run": ("a pool's jobs bring their own", ("launch", "exec", "managed", "pooled")),
+    "run": ("a pool's jobs bring their own", ("launch", "exec", "managed", "pooled", "replica")),
     "deadline": ("it is for a managed job with its own cluster", ("managed",)),
     **dict.fromkeys(
         ("event_callback", "artifacts", "checkpoint_interval", "max_parallel"), _MANAGED
@@ -28,6 +29,7 @@ _SET_FOR_MANAGED = (
     *("MANAGED_JOB_ID", "TASK_IDS", "JOB_RANK", "NUM_JOBS", "ATTEMPT", "JOBGROUP_NAME"),
     *("CHECKPOINT_DIR", "INPUTS_DIR"),
 )
+_SET_FOR_REPLICAS = "SERVE_REPLICA_ID", "SERVE_PORT"
 _SET_FOR_THE_JOB = (
     *("NODE_RANK", "NODE_IPS", "NUM_NODES", "NUM_GPUS_PER_NODE", "SETUP_NODE_RANK"),
     *("SETUP_NODE_IPS", "SETUP_NUM_GPUS_PER_NODE", "TASK_ID", "CLUSTER_INFO", "USER"),
@@ -93,12 +95,15 @@ def _ignored(task: Task, use: Use) -> Iterator[str]:
             yield f"{key} has no effect: {why}."
     if not is_managed and any(wanted.job_recovery for wanted in task.resources):
         yield "resources.job_recovery has no effect: it is for managed jobs."
-    if use in ("managed", "worker") and any(wanted.autostop for wanted in task.resources):
+    if use in ("managed", "worker", "replica") and any(
+        wanted.autostop for wanted in task.resources
+    ):
         yield "resources.autostop has no effect but its hook: the cluster ends with its work."
     for key in "autostop", "priority":
         if len({getattr(wanted, key) for wanted in task.resources}) > 1:
             yield f"resources.{key} differs between alternatives: the first one given applies."
-    own = {p + name for p in ("SKYPILOT_", "SKYBUS_") for name in _SET_FOR_MANAGED if is_managed}
+    names = _SET_FOR_MANAGED if is_managed else _SET_FOR_REPLICAS if use == "replica" else ()
+    own = {prefix + name for prefix in ("SKYPILOT_", "SKYBUS_") for name in names}
     for name in sorted((RESERVED_VARIABLES | own) & {*task.envs, *task.secrets, *task.matrix}):
         yield f"envs.{name} has no effect: Skybus sets that variable for each job."
     for name in sorted(_SET_BY_BASH & {*task.envs, *task.secrets}):

@@ -8,6 +8,7 @@ from skybus_shared.contracts.clusters import Cluster, Note
 from skybus_shared.contracts.jobs import Job
 from skybus_shared.contracts.managed import ManagedJob
 from skybus_shared.contracts.pools import Pool
+from skybus_shared.contracts.serving import ModelService
 from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
 
 metadata = sa.MetaData()
@@ -31,6 +32,7 @@ requests = sa.Table(
     sa.Column("jobs", Json(list[Job]), nullable=False),
     sa.Column("managed_jobs", Json(list[ManagedJob]), nullable=False),
     sa.Column("pool", Json(Pool)),
+    sa.Column("service", Json(ModelService)),
     sa.Column("error", Json(Problem)),
     sa.Column("trace_id", sa.Text),
     sa.Column("created_at", TIME, nullable=False),
@@ -62,7 +64,7 @@ commands = sa.Table(
     sa.Index("ix_commands_line", "workspace", "cluster_name", "service", "sequence"),
 )
 
-# The secrets of one job, under its uid, or of one revision of a pool, until that is over.
+# The secrets of one job, under its uid, or of a revision of a pool or a service, until it is over.
 secrets = sa.Table(
     "secrets",
     metadata,

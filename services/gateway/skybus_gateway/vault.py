@@ -40,6 +40,11 @@ class Vault:
         """Keyed, so that a secret in the content cannot be found by guessing."""
         return hmac.new(self._fingerprint_key, content, hashlib.sha256).hexdigest()
 
+    def digest(self, values: Mapping[str, SecretStr]) -> str | None:
+        """It tells whether secrets have changed."""
+        pairs = sorted((name, value.get_secret_value()) for name, value in values.items())
+        return self.fingerprint(json.dumps(pairs).encode()) if pairs else None
+
     async def keep(
         self, db: AsyncConnection, caller: Owned, secrets_id: str, values: Mapping[str, SecretStr]
     ) -> None:

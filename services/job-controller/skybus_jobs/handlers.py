@@ -29,13 +29,15 @@ _NEXT_ID = (
 
 
 async def submit_job(tx: Transaction, command: SubmitJob) -> None:
+    if command.managed_by and await tx.db.scalar(sa.select(jobs.c.id).filter_by(uid=command.uid)):
+        return
     if command.cluster:
         await store.know_cluster(tx.db, command.cluster)
     named = command.cluster or await store.cluster_named(
         tx.db, command.workspace, command.cluster_name
     )
     job_id, cluster = (await tx.db.execute(_NEXT_ID, {"queue": named.id})).one()
-    _require_up(cluster)
+    _require_up(cluster, command.managed_by)
     wanted = fit.choose_for(cluster, command.resources, command.num_nodes)
     program = command.program
     job = Job(
@@ -56,6 +58,7 @@ async def submit_job(tx: Transaction, command: SubmitJob) -> None:
         submitted_at=now(),
         started_at=None,
         ended_at=None,
+        managed_by=command.managed_by,
     )
     needs = Needs(
         gpus=fit.gpus_asked(wanted) if program.run else 0,
@@ -77,9 +80,10 @@ async def submit_job(tx: Transaction, command: SubmitJob) -> None:
         tx.send(answer)
 
 
-def _require_up(cluster: Cluster) -> None:
+def _require_up(cluster: Cluster, sender: str | None) -> None:
     name = cluster.name
-    if cluster.managed_by and cluster.wanted is not ClusterStatus.TERMINATED:
+    is_another = cluster.managed_by != sender
+    if cluster.managed_by and is_another and cluster.wanted is not ClusterStatus.TERMINATED:
         raise Refusal.managed(name, cluster.managed_by)
     if cluster.wanted is ClusterStatus.TERMINATED:
         raise Refusal.no_cluster(name)

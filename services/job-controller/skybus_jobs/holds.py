@@ -1,6 +1,5 @@
 """The clusters that managed jobs and pools hold, as the provisioner last described them."""
 
-import re
 from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
@@ -19,12 +18,6 @@ _IDS = sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text)))
 _KNOWN = sa.select(queues.c.cluster).where(queues.c.cluster_id == _IDS)
 _HOLDER = sa.select(*holds.c["kind", "key"]).filter_by(cluster_id=sa.bindparam("id"))
 _HOLD = insert(holds).on_conflict_do_nothing()
-
-
-def cluster_name(stem: str | None, number: int, cluster_id: str) -> str:
-    words = "-".join(re.findall("[a-z0-9]+", (stem or "").lower()))[:30].rstrip("-")
-    words = words if words[:1].isalpha() else f"job-{words}".rstrip("-")
-    return f"{words}-{number}-{cluster_id[:4]}"
 
 
 async def known(db: AsyncConnection, ids: Collection[str]) -> dict[str, Cluster]:

@@ -10,9 +10,10 @@ from skybus_jobs import attempts, outcomes, scheduling, store, variables
 from skybus_jobs.outcomes import Verdict
 from skybus_jobs.records import QUEUE, Attempt, Entry, Rank
 from skybus_jobs.tables import cancels, jobs, queues
+from skybus_shared.contracts.attempts import Progress
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import Cluster, GetCluster
-from skybus_shared.contracts.jobs import JobStatus
+from skybus_shared.contracts.jobs import JobStatus, Listening
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.leases import Lease
@@ -111,9 +112,13 @@ async def _apply(tx: Transaction, entry: Entry, verdict: Verdict) -> None:
     if verdict.status.is_final:
         ended_at = max((by_node(rank.progress.ended_at) for rank in ranks), default=by_node(None))
         started_at = started_at and min(started_at, ended_at)
+    head, listening = ranks[0].progress if ranks else Progress(), None
+    if head.ports and head.proof_port:
+        listening = Listening(port=head.ports[-1], proof_port=head.proof_port)
     await store.change_job(
         tx,
         entry,
+        listening=listening,
         status=verdict.status,
         reason=verdict.reason,
         exit_code=verdict.exit_code,

@@ -7,10 +7,11 @@ from skybus_jobs.pools.records import PoolState, Share
 from skybus_jobs.records import Needs, Rank
 from skybus_shared.contracts.attempts import Notice, Program, Progress
 from skybus_shared.contracts.clusters import Cluster
-from skybus_shared.contracts.jobs import JobStatus
+from skybus_shared.contracts.jobs import JobStatus, Listening
 from skybus_shared.contracts.managed import Blueprint, ManagedJob, ManagedStatus, TaskAttempt
 from skybus_shared.contracts.placement import Machine
 from skybus_shared.contracts.pools import Mould, Pool
+from skybus_shared.runtime.notebook import Notebook
 from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
 
 metadata = sa.MetaData()
@@ -54,6 +55,8 @@ jobs = sa.Table(
     sa.Column("submitted_at", TIME, nullable=False),
     sa.Column("started_at", TIME),
     sa.Column("ended_at", TIME),
+    sa.Column("listening", Json(Listening)),
+    sa.Column("managed_by", sa.Text),
     sa.Column("needs", Json(Needs), nullable=False),
     sa.Column("program", Json(Program), nullable=False),
     sa.Column("cancelled", sa.Text),
@@ -186,15 +189,7 @@ holds = sa.Table(
 )
 
 # The journal of a managed job or a pool.
-notes = sa.Table(
-    "notes",
-    metadata,
-    sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
-    sa.Column("subject", sa.Text, nullable=False),
-    sa.Column("time", TIME, nullable=False),
-    sa.Column("text", sa.Text, nullable=False),
-    sa.Index("ix_notes_subject", "subject", "id"),
-)
+notebook = Notebook(metadata)
 
 # Runs of `event_callback` that are due.
 callbacks = sa.Table(

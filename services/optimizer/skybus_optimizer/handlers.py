@@ -24,7 +24,10 @@ async def place_cluster(markets: Markets, tx: Transaction, command: PlaceCluster
         may_free_up=findings.may_free_up,
     )
     if findings.options:
-        best = steering.best(findings.options, demand.steer)
+        if demand.spread:
+            best = steering.spread_out(findings.options, demand.spread)
+        else:
+            best = steering.best(findings.options, demand.steer)
         notes, machine = best.notes(), best.machine()
         if demand.compares and machine.use_spot:
             price = await asyncio.to_thread(steering.on_demand_price, demand, market)

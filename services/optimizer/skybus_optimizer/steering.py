@@ -1,11 +1,12 @@
-"""What a managed job asks of a placement, beyond the lowest price. Pure."""
+"""What a managed job or a service asks of a placement, beyond the lowest price. Pure."""
 
 from collections.abc import Sequence
 
 from skybus_optimizer import searching
 from skybus_optimizer.market import Market
 from skybus_optimizer.options import Option
-from skybus_shared.contracts.placement import Demand, Steer
+from skybus_shared import fit, spreading
+from skybus_shared.contracts.placement import Demand, Spread, Steer
 
 
 def best(options: Sequence[Option], steer: Steer | None) -> Option:
@@ -13,15 +14,25 @@ def best(options: Sequence[Option], steer: Steer | None) -> Option:
     ranked = sorted(options, key=lambda option: option.rank("cost"))
     if steer is None:
         return ranked[0]
-
-    def sort_of(option: Option) -> tuple[object, ...]:
-        return option.standing(), option.need.wanted.use_spot, option.host is None
-
     for option in ranked:
         is_there = (option.seller.name, option.place.region) == (steer.cloud, steer.region)
-        if is_there == steer.towards and (is_there or sort_of(option) == sort_of(ranked[0])):
+        if is_there == steer.towards and (is_there or _sort_of(option) == _sort_of(ranked[0])):
             return option
     return ranked[0]
+
+
+def spread_out(options: Sequence[Option], spread: Spread) -> Option:
+    ranked = sorted(options, key=lambda option: option.rank("cost"))
+    if not ranked[0].need.wanted.use_spot:
+        return ranked[0]
+    places: dict[str, Option] = {}
+    for option in (each for each in ranked if _sort_of(each) == _sort_of(ranked[0])):
+        places.setdefault(fit.spell_place(option.machine()), option)
+    return places[spreading.choose({name: each.cost for name, each in places.items()}, spread)]
+
+
+def _sort_of(option: Option) -> tuple[object, ...]:
+    return option.standing(), option.need.wanted.use_spot, option.host is None
 
 
 def on_demand_price(demand: Demand, market: Market) -> float | None:

@@ -152,6 +152,8 @@ def _new(attempt: AssignAttempt, share: Share, *, in_container: bool) -> Assignm
         secret_names=program.secret_names,
         max_seconds=program.max_seconds,
         keeping=None if share.run_env is None else program.keeping,
+        port=None if share.rank else program.port,
+        is_replica=program.port is not None,
     )
     return Assignment(
         **attempt.ownership(),

@@ -251,6 +251,7 @@ class Edit:
             created_at=cluster.created_at,
             managed_by=cluster.managed_by,
             problem=cluster.problem,
+            waits_for_capacity=cluster.effort.rounds > 0,
             cost=round(cluster.cost, 8),
         )
         if current != before:

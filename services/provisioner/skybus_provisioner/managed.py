@@ -1,4 +1,4 @@
-"""The clusters of managed jobs and pools, which the job-controller asks for and gives back."""
+"""The clusters of managed jobs, pools and services, which controllers ask for and give back."""
 
 from datetime import timedelta
 
@@ -20,6 +20,9 @@ async def keep_cluster(tx: Transaction, command: KeepCluster) -> None:
         if command.released:
             async with editing(tx, command.id) as edit:
                 edit.want(ClusterStatus.TERMINATED, command.released)
+                if command.purge:
+                    edit.change_effort(purge=True)
+                    edit.wake()
         return
     namesake = await store.latest_named(tx.db, command.workspace, command.name)
     record = ClusterRecord(

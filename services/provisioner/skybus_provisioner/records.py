@@ -159,6 +159,8 @@ class Script(Model):
     secret_names: list[str] | None = None
     max_seconds: float | None = None
     keeping: Keeping | None = None
+    port: int | None = None
+    is_replica: bool = False
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Chooses and opens the gateway's port."""
+"""Chooses and opens the server's ports."""
 
 import socket
 from contextlib import suppress
@@ -8,6 +8,7 @@ from skybus_standalone.program import CannotStart
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORT = 46590
+USUAL_BALANCER_PORT = 46591
 
 
 def listen(host: str = LOOPBACK, port: int = 0) -> socket.socket:
@@ -32,6 +33,13 @@ def listen_for_gateway(home: Home, host: str, port: int | None) -> socket.socket
             memory.write_text(str(chosen))
         return listener
     raise CannotStart(f"Cannot listen on {host}, port {port or 'any'}: {failure}")
+
+
+def listen_for_balancer() -> socket.socket:
+    """For its health and its metrics."""
+    with suppress(OSError):
+        return listen(port=USUAL_BALANCER_PORT)
+    return listen()
 
 
 def address_of(listener: socket.socket) -> tuple[str, int]:

@@ -18,36 +18,38 @@ from starlette.applications import Starlette
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import database, telemetry
 from skybus_shared.runtime.bus import BusError
-from skybus_shared.runtime.probes import probe_routes
-from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.probes import Runnable, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
 from skybus_shared.runtime.waiting import woken
 
 log = logging.getLogger(__name__)
 
 INIT = "init"
+BALANCER = "load-balancer"  # It has no schema.
 # They start in this order, and stop in the opposite one.
 PACKAGES: dict[ServiceName, str] = {
     "log-aggregator": "skybus_logs",
     "optimizer": "skybus_optimizer",
     "job-controller": "skybus_jobs",
     "provisioner": "skybus_provisioner",
+    "serve-controller": "skybus_serve",
     "gateway": "skybus_gateway",
 }
+_RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}
 _GATEWAY_ADDRESS = "127.0.0.1:46590"
 
 
 def main(names: list[str]) -> int:
-    if unknown := set(names) - {*PACKAGES, INIT}:
-        choices = ", ".join([*sorted(PACKAGES), INIT])
+    if unknown := set(names) - {*_RUNNABLE, INIT}:
+        choices = ", ".join([*sorted(_RUNNABLE), INIT])
         print(f"There is no service {min(unknown)!r}. Choose from: {choices}.", file=sys.stderr)
         return 2
     settings = Settings.from_environment()
-    chosen = [name for name in PACKAGES if name in names]
+    chosen = [name for name in _RUNNABLE if name in names]
     try:
         # Loading allocates much and frees little, so collecting meanwhile only slows the start.
         gc.disable()
-        services = [import_module(f"{PACKAGES[name]}.app").build_app(settings) for name in chosen]
+        services = [import_module(f"{_RUNNABLE[name]}.app").build_app(settings) for name in chosen]
         gc.freeze()
         gc.set_threshold(10_000)  # A batch of rows is gone again before that many are made.
         gc.enable()
@@ -67,14 +69,15 @@ def main(names: list[str]) -> int:
     return 0
 
 
-async def _run(settings: Settings, services: list[Service], *, init: bool) -> None:
-    names = list(PACKAGES) if init else [service.name for service in services]
+async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> None:
+    names = [name for name in PACKAGES if init or any(each.name == name for each in services)]
     urls = {name: settings.database_url(name) for name in names}
     admin_url = settings.environ.get("SKYBUS_ADMIN_DATABASE_URL")
     if init and not admin_url:
         raise SettingError("Set SKYBUS_ADMIN_DATABASE_URL.")
-    await database.wait_until_up(admin_url or urls[names[0]])
-    if admin_url:
+    if names:
+        await database.wait_until_up(admin_url or urls[names[0]])
+    if names and admin_url:
         await database.create_roles(admin_url, urls)
     if not services:
         return
@@ -116,7 +119,7 @@ def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
     return not isinstance(error, asyncio.CancelledError) and "graceful" not in str(record.msg)
 
 
-def _http_server(services: list[Service]) -> _Server:
+def _http_server(services: list[Runnable]) -> _Server:
     app = next((service.api for service in services if service.api), None) or Starlette()
     app.router.routes.extend(probe_routes(services))
     config = uvicorn.Config(
@@ -134,7 +137,7 @@ def _http_server(services: list[Service]) -> _Server:
     return _Server(config)
 
 
-def _listen(settings: Settings, services: list[Service]) -> socket.socket:
+def _listen(settings: Settings, services: list[Runnable]) -> socket.socket:
     default = _GATEWAY_ADDRESS if any(service.api for service in services) else "127.0.0.1:0"
     address = settings.environ.get("SKYBUS_LISTEN") or default
     host, _, port = address.rpartition(":")

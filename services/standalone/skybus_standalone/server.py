@@ -51,7 +51,7 @@ def supervise(home: Home, asked: Options, log: ServerLog, on_ready: Callable[[],
         read_or_create_secret(home.token_file)
         read_or_create_secret(home.secret_key_file)
         host = asked.host or listeners.LOOPBACK
-        services, backends = _programs(home, asked, host, stack)
+        services, balancer, backends = _programs(home, asked, host, stack)
         gateway = services[0].listener
         chosen = Options(bool(asked.separate), host, listeners.address_of(gateway)[1])
         endpoint, install = listeners.endpoint_of(gateway), server_record.this_install()
@@ -73,7 +73,9 @@ def supervise(home: Home, asked: Options, log: ServerLog, on_ready: Callable[[],
         try:
             # The services go first: their imports take longer than Postgres and NATS need.
             addresses = [listeners.address_of(service.listener) for service in services]
-            supervisor.run([services, backends], addresses, publish)
+            # Most servers have no service, and should not pay for a load balancer.
+            asleep = {} if home.routes_file.exists() else {balancer.name: balancer.listener}
+            supervisor.run([[*services, balancer], backends], addresses, publish, asleep)
             if not published:
                 raise CannotStart("The server was stopped while it started.")
         finally:
@@ -102,8 +104,8 @@ def stop(home: Home) -> bool:
 
 def _programs(
     home: Home, asked: Options, host: str, stack: ExitStack
-) -> tuple[list[Services], list[Program]]:
-    """The service processes, with the gateway's first, and the servers that they need."""
+) -> tuple[list[Services], Services, list[Program]]:
+    """The service processes, with the gateway's first; the load balancer; and Postgres and NATS."""
     gateway = stack.enter_context(listeners.listen_for_gateway(home, host, asked.port))
     environ = select(os.environ, (*HOST_VARIABLES, *SERVICE_VARIABLES))
     backend_environ = select(os.environ, (*HOST_VARIABLES, "HOME", "SKYBUS_*_BIN"))
@@ -119,11 +121,15 @@ def _programs(
         backends.append(postgres)
         environ |= database_urls(postgres)
     groups = {name: [name] for name in ROLES} if asked.separate else {"services": list(ROLES)}
+    bell = stack.enter_context(listeners.listen_for_balancer())
+    environ["SKYBUS_SERVE_BELL"] = "{}:{}".format(*listeners.address_of(bell))
     services = []
     for name, members in groups.items():
         listener = gateway if "gateway" in members else stack.enter_context(listeners.listen())
         services.append(Services(name, members, home, listener, environ))
-    return services, backends
+    own = {name: value for name, value in environ.items() if "DATABASE" not in name}
+    own["SKYBUS_SERVE_METRICS_URL"] = f"{listeners.endpoint_of(bell)}/metrics"
+    return services, Services("load-balancer", ["load-balancer"], home, bell, own), backends
 
 
 def _clear_remains(home: Home) -> bool:

@@ -15,6 +15,7 @@ ROLES = {
     "optimizer": "skybus_optimizer",
     "provisioner": "skybus_provisioner",
     "job-controller": "skybus_jobs",
+    "serve-controller": "skybus_serve",
     "log-aggregator": "skybus_logs",
 }
 

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from skybus_standalone.program import STOP_SECONDS, CannotStart, Program
@@ -70,15 +70,20 @@ class Supervisor:
         stages: Sequence[Sequence[Program]],
         health_addresses: Sequence[tuple[str, int]],
         on_pids: Callable[[dict[str, int]], None],
+        asleep: Mapping[str, socket.socket],
     ) -> None:
         """Run until asked to stop; `stop` must follow. Programs start in the order given.
 
         `on_pids` is called once every address has answered /healthz, and after each restart.
+        A program that is `asleep` starts when its socket is first called.
         """
         self._stages = [[Slot(program) for program in stage] for stage in stages]
         self._slots = [slot for stage in self._stages for slot in stage]
         for slot in self._slots:
             self._selector.register(slot.reader, selectors.EVENT_READ, partial(self._copy, slot))
+            if bell := asleep.get(slot.program.name):
+                slot.due = math.inf
+                self._selector.register(bell, selectors.EVENT_READ, partial(self._wake, slot, bell))
         for address in health_addresses:
             self._unanswered += 1
             self._ask_health(address)
@@ -94,7 +99,7 @@ class Supervisor:
                 if time.monotonic() > deadline:
                     said = "".join(slot.last_words() for slot in self._slots)
                     raise CannotStart(f"The server did not answer in {START_SECONDS:.0f} s.{said}")
-            elif pids != reported and len(pids) == len(self._slots):
+            elif pids != reported and min(wakes, default=math.inf) == math.inf:
                 on_pids(reported := pids)
             self._wait(min(wakes, default=math.inf))
 
@@ -113,6 +118,10 @@ class Supervisor:
                 process.wait()
         for slot in self._slots:
             self._copy(slot)
+
+    def _wake(self, slot: Slot, bell: socket.socket) -> None:
+        self._selector.unregister(bell)
+        slot.due = 0
 
     def _tend(self, slot: Slot) -> None:
         if slot.process and (status := slot.process.poll()) is not None:

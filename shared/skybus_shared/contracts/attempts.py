@@ -47,6 +47,7 @@ class Program(Model):
     secret_names: list[str] | None = None  # Those of them that it gets, if not all.
     max_seconds: float | None = None  # The node ends it after this long.
     keeping: Keeping | None = None
+    port: int | None = None  # It is a replica, whose server declares this one; or 0.
 
     @property
     def prepares(self) -> bool:
@@ -112,11 +113,13 @@ class Progress(Model):
     saved_at: datetime | None = None  # ...and when the job wrote the last of them.
     warned: bool = False  # It was given a notice, or its node was preempted with none.
     timed_out: bool = False  # It failed by reaching `max_seconds`.
+    ports: list[int] = []  # The one that a replica was given, and then any that it took instead.
+    proof_port: int | None = None
 
     @property
     def stage(self) -> int:
         """Grows with each piece of news."""
-        return _ENDED if self.outcome else self.phase + self.saves + self.warned
+        return _ENDED if self.outcome else self.phase + self.saves + self.warned + len(self.ports)
 
     def is_news_to(self, known: "Progress") -> bool:
         return self.stage > known.stage

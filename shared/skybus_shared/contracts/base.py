@@ -7,7 +7,9 @@ from typing import ClassVar, Generic, Literal, Self, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-ServiceName = Literal["gateway", "optimizer", "provisioner", "job-controller", "log-aggregator"]
+ServiceName = Literal[
+    "gateway", "optimizer", "provisioner", "job-controller", "serve-controller", "log-aggregator"
+]
 ProblemCode = Literal[
     "invalid",
     "invalid-task",
@@ -74,7 +76,7 @@ class Refusal(Exception):
 
     @classmethod
     def managed(cls, name: str, keeper: str) -> "Refusal":
-        hint = "Use `skybus jobs`, or another cluster."
+        hint = "Use `skybus jobs` or `skybus serve`, or another cluster."
         return cls("conflict", f"Cluster {name} belongs to {keeper}.", hint)
 
     @classmethod

@@ -1,5 +1,6 @@
 """Clusters, which the provisioner owns."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
@@ -54,8 +55,9 @@ class Cluster(Owned):
     autostop: AutostopRule | None
     stops: int = Field(description="It grows each time that the cluster is stopped.")
     created_at: datetime
-    managed_by: str | None = Field(default=None, description="The managed job or the pool.")
+    managed_by: str | None = Field(default=None, description="The managed job, pool or service.")
     problem: Problem | None = Field(default=None, description="Why its launch was given up.")
+    waits_for_capacity: bool = Field(default=False, description="Every place has refused it.")
     cost: float = Field(default=0, description="Dollars, for its nodes' time that has ended.")
 
     def added_nodes(self, num_nodes: int, *, resize: bool) -> int:
@@ -123,7 +125,7 @@ class LaunchCluster(Command, to="provisioner", name="launch_cluster"):
 
 
 class KeepCluster(Command, to="provisioner", name="keep_cluster"):
-    """The whole wanted state of a managed job's or a pool's cluster. It may come again, or late."""
+    """The whole wanted state of a cluster that a controller holds. It may come again, or late."""
 
     id: str
     name: str
@@ -134,6 +136,13 @@ class KeepCluster(Command, to="provisioner", name="keep_cluster"):
     registry: RegistryAccount | None
     hooks: Hooks | None = None
     released: str | None = None  # Why it is no longer wanted. That is never taken back.
+    purge: bool = False
+
+
+def cluster_name(stem: str | None, number: int, cluster_id: str) -> str:
+    words = "-".join(re.findall("[a-z0-9]+", (stem or "").lower()))[:30].rstrip("-")
+    words = words if words[:1].isalpha() else f"job-{words}".rstrip("-")
+    return f"{words}-{number}-{cluster_id[:4]}"
 
 
 class StartCluster(Command, to="provisioner", name="start_cluster"):

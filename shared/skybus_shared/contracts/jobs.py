@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field
 
 from skybus_shared.contracts.attempts import Program
-from skybus_shared.contracts.base import Command, Event, Owned, Page, Query
+from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Query
 from skybus_shared.contracts.clusters import Cluster
 from skybus_shared.spec import Resources
 
@@ -28,6 +28,11 @@ class JobStatus(StrEnum):
     @property
     def is_final(self) -> bool:
         return self not in (JobStatus.PENDING, JobStatus.SETTING_UP, JobStatus.RUNNING)
+
+
+class Listening(Model):
+    port: int
+    proof_port: int = Field(description="Whoever connects to it is sent the job's uid.")
 
 
 class Job(Owned):
@@ -51,6 +56,8 @@ class Job(Owned):
     submitted_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    listening: Listening | None = Field(default=None, description="If it is a service's replica.")
+    managed_by: str | None = Field(default=None, description="That service.")
 
 
 class JobEvent(Event, noun="job"):
@@ -72,6 +79,7 @@ class SubmitJob(Command, to="job-controller", name="submit_job"):
     program: Program
     sets_up: bool  # It comes from a launch: later jobs wait for its files and `setup`.
     cancelled: str | None = None  # Why, if it was cancelled while its cluster started.
+    managed_by: str | None = None  # From the holder of its cluster, which may send it again.
 
 
 class CancelJobs(Command, to="job-controller", name="cancel_jobs"):

@@ -139,6 +139,14 @@ class Steer(Model):
     towards: bool
 
 
+class Spread(Model):
+    """Where a service's other spot replicas are. Each place is spelt CLOUD/REGION/ZONE."""
+
+    taken: dict[str, int] = {}  # How many each has.
+    ahead: int = 0  # How many more are being placed before this one.
+    shunned: list[str] = []
+
+
 class Demand(Model):
     """All that the choice of a task's place depends on."""
 
@@ -151,6 +159,7 @@ class Demand(Model):
     outputs: dict[str, float] = {}
     config: TaskConfig | None = None
     steer: Steer | None = None
+    spread: Spread | None = None
     compares: bool = False  # A spot machine is to come with its `on_demand_price`.
 
     def buying(self, *, spot: bool) -> Self:

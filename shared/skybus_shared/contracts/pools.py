@@ -81,7 +81,7 @@ class PoolEvent(Event, noun="pool"):
 
 
 class Mould(Model):
-    """What a pool's workers are made from."""
+    """What a pool's workers, or a service's replicas, are made from."""
 
     demand: Demand
     program: Program

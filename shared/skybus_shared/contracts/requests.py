@@ -7,6 +7,7 @@ from skybus_shared.contracts.clusters import Cluster, Note
 from skybus_shared.contracts.jobs import Job
 from skybus_shared.contracts.managed import ManagedJob
 from skybus_shared.contracts.pools import Pool
+from skybus_shared.contracts.serving import ModelService
 
 
 class AnswerRequest(Command, to="gateway", name="answer_request"):
@@ -21,6 +22,7 @@ class AnswerRequest(Command, to="gateway", name="answer_request"):
     jobs: list[Job] = []
     managed_jobs: list[ManagedJob] = []
     pool: Pool | None = None
+    model_service: ModelService | None = None
 
     @classmethod
     def to(cls, asker: Owned, request_id: str, *, done: bool, **news: Any) -> Self:
@@ -40,3 +42,4 @@ class RevealSecrets(Query[SealedSecrets], to="gateway", name="reveal_secrets"):
 
     secrets_id: str
     public_key: bytes
+    names: list[str] | None = None  # Only these.

@@ -83,6 +83,7 @@ class AttemptSpec(TypedDict):
     max_seconds: float | None  # In its steps, and not while it waits to be allowed one.
     keeping: Keeping | None
     heeds_notices: bool
+    port: int | None  # For a replica's server: the one that it declares, or 0.
 
 
 class Notice(TypedDict):
@@ -150,6 +151,8 @@ class Report(TypedDict):
     saved_at: float | None  # When the newest file of the last checkpoint was written.
     warned: bool
     timed_out: bool
+    ports: list[int]  # The one that a replica was given, and then any that it took instead.
+    proof_port: int | None  # Whoever connects to it is sent the job's name.
     log_size: int | None  # Set with the outcome.
     drained: bool  # It has ended, and all its output is acknowledged.
 

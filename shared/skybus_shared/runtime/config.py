@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, StringConstraints
 
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.price_config import Prices, Shortages
@@ -32,6 +32,16 @@ class ManagedJobs(BaseModel):
     keep_days: float = Field(default=7, ge=0, le=3650)
 
 
+class Serving(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    host: IPvAnyAddress | None = None
+    public_host: Annotated[str, StringConstraints(pattern=r"^[-0-9a-zA-Z_.:]{1,253}$")] | None = None
+    first_port: int = Field(default=30001, ge=1, le=65535)
+    always_link: bool = False
+    workers: int = Field(default=1, ge=1, le=64)
+
+
 class Config(BaseModel):
     """config.yaml, but for the providers' sections. The provisioner adds and checks those."""
 
@@ -44,6 +54,7 @@ class Config(BaseModel):
     sweep_seconds: float = Field(default=60, ge=1, le=86_400)
     stray_grace_seconds: float = Field(default=600, ge=0, le=365 * 86_400)
     jobs: ManagedJobs = ManagedJobs()
+    serve: Serving = Serving()
     prices: Prices = Prices()
     shortages: Shortages = Shortages()
 

@@ -22,6 +22,7 @@ SCHEMAS: dict[ServiceName, str] = {
     "optimizer": "optimizer",
     "provisioner": "provisioner",
     "job-controller": "jobs",
+    "serve-controller": "serve",
     "log-aggregator": "logs",
 }
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"

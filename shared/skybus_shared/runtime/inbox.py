@@ -51,6 +51,7 @@ class Inbox:
         transaction: Callable[[], AbstractAsyncContextManager[Transaction]],
     ) -> None:
         self.handlers: dict[str, tuple[type[Message], Handler]] = {}
+        self.filters: dict[str, Callable[[Any], bool]] = {}
         self.retry_delays: tuple[float, ...] = RETRY_DELAYS
         self.ran_late = False
         self._service = service
@@ -83,7 +84,8 @@ class Inbox:
             delivery = _Delivery(
                 headers.get(ID_HEADER), headers.get("traceparent"), messages, handler
             )
-            result = await self._deliver(delivery, raw)
+            is_wanted = route not in self.filters or self.filters[route](message)
+            result = await self._deliver(delivery, raw) if is_wanted else "ignored"
             await raw.ack()
         except BUS_ERRORS:
             return  # It is delivered again, and the inbox table knows if it was handled.

@@ -2,16 +2,31 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from skybus_shared.runtime.service import Service
+
+class Runnable(Protocol):
+    """A service, or the load balancer."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def api(self) -> Starlette | None: ...
+
+    def running(self) -> AbstractAsyncContextManager[None]: ...
+
+    async def trouble(self) -> str | None: ...
 
 
-def probe_routes(services: Sequence[Service]) -> list[Route]:
+def probe_routes(services: Sequence[Runnable]) -> list[Route]:
     async def alive(_: Request) -> Response:
         return JSONResponse({"status": "ok"})
 

@@ -56,9 +56,20 @@ class Service:
         self.every(_TOPOLOGY_SECONDS, "check of NATS", self.mend_topology)
         self.every(3600, "inbox clean-up", self._forget_old_messages)
 
-    def handle(self, model: type[M], handler: Callable[[Transaction, M], Awaitable[None]]) -> None:
-        """A handler only records what is wanted. It says no by raising Refusal."""
+    def handle(
+        self,
+        model: type[M],
+        handler: Callable[[Transaction, M], Awaitable[None]],
+        *,
+        only: Callable[[M], bool] | None = None,
+    ) -> None:
+        """A handler only records what is wanted. It says no by raising Refusal.
+
+        Events that fail the test `only` cost no transaction.
+        """
         self.inbox.handlers[model.route] = (model, handler)
+        if only:
+            self.inbox.filters[model.route] = only
 
     def answer(self, model: type[Q], answerer: Callable[[Q], Awaitable[Model]]) -> None:
         self.queries.answerers[model.route] = (model, answerer)

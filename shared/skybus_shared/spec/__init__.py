@@ -13,7 +13,14 @@ from skybus_shared.spec.resources import (
     Resources,
     gpu_memory_request,
 )
-from skybus_shared.spec.serving import Pool, ReadinessProbe, ReplicaPolicy, Service
+from skybus_shared.spec.serving import (
+    MAX_REPLICAS,
+    LoadBalancer,
+    Pool,
+    ReadinessProbe,
+    ReplicaPolicy,
+    Service,
+)
 from skybus_shared.spec.settings import load_settings
 from skybus_shared.spec.storage import Bucket, GitWorkdir, Volume, VolumeFile
 from skybus_shared.spec.task import MAX_SWEEP, ManagedSecret, Task, Workload
@@ -25,6 +32,7 @@ from skybus_shared.spec.variables import fill_secrets
 __all__ = [
     "CLOUDS",
     "MAX_FILE_BYTES",
+    "MAX_REPLICAS",
     "MAX_SWEEP",
     "Autostop",
     "Bucket",
@@ -32,6 +40,7 @@ __all__ = [
     "GpuMemoryRequest",
     "Hook",
     "JobRecovery",
+    "LoadBalancer",
     "Loaded",
     "ManagedSecret",
     "Overrides",

@@ -1,5 +1,6 @@
 """The `service` and `pool` sections."""
 
+import re
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,6 +13,7 @@ from skybus_shared.spec.values import (
     OTHERWISE,
     Amount,
     Count,
+    Duration,
     FreeValue,
     Seconds,
     Section,
@@ -19,15 +21,29 @@ from skybus_shared.spec.values import (
 )
 
 MAX_WORKERS = 1000
+MAX_REPLICAS = 1000
 
 _DELAYS = {"upscale_delay_seconds": 300, "downscale_delay_seconds": 1200}
 _BY_INSTANCE = "instance_aware_least_load"
+_TARGETS = "target_qps_per_replica", "target_concurrency_per_replica", "target_latency_seconds"
 
 
 def _probe_path(path: str) -> str:
     if not path.startswith(("/", "${")):
         raise Invalid(f"{quote(path)} does not start with a slash", "Write, say, /health.")
     return path
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[-!#$%&'*+.^_`|~0-9a-zA-Z]{1,200}", name):
+        raise Invalid(f"{quote(name)} is not a header's name", "Write, say, X-Session-Id.")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if re.search(r"[\0\r\n]", value.strip()):
+        raise Invalid("a header's value cannot have several lines")
+    return value
 
 
 def _json_body(value: object) -> object:
@@ -38,6 +54,13 @@ def _json_body(value: object) -> object:
     if not isinstance(body, dict | list):
         raise Invalid("expected a map, or JSON text that holds one")
     return body
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+HeaderValue = Annotated[str, AfterValidator(_header_value)]
+Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
+Target = Annotated[Amount, Field(gt=0)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class ReadinessProbe(Section):
@@ -51,40 +74,44 @@ class ReadinessProbe(Section):
 
     path: Annotated[str, AfterValidator(_probe_path)]
     initial_delay_seconds: Seconds | None = None
-    timeout_seconds: Seconds | None = None
-    endpoint_probe_interval_seconds: Seconds | None = None
+    timeout_seconds: Duration | None = None
+    endpoint_probe_interval_seconds: Duration | None = None
     consecutive_failure_threshold_timeout: Seconds | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     post_data: Annotated[FreeValue, BeforeValidator(_json_body)] | None = None
 
 
-QpsTarget = Annotated[Annotated[dict[str, Amount], IF_MAP] | Annotated[Amount, OTHERWISE], BY_SHAPE]
+QpsTarget = Annotated[Annotated[dict[str, Target], IF_MAP] | Annotated[Target, OTHERWISE], BY_SHAPE]
 
 
 class ReplicaPolicy(Section):
     defaults: ClassVar = _DELAYS
 
-    min_replicas: Count
-    max_replicas: Count | None = None
+    min_replicas: Replicas
+    max_replicas: Replicas | None = None
     target_qps_per_replica: QpsTarget | None = None
-    num_overprovision: Count | None = None
+    target_concurrency_per_replica: Target | None = None
+    target_latency_seconds: Duration | None = None
+    window_seconds: Annotated[Seconds, Field(ge=1, le=3600)] | None = None
+    num_overprovision: Replicas | None = None
     upscale_delay_seconds: Seconds | None = None
     downscale_delay_seconds: Seconds | None = None
-    base_ondemand_fallback_replicas: Count | None = None
+    base_ondemand_fallback_replicas: Replicas | None = None
     dynamic_ondemand_fallback: bool | None = None
     spot_placer: Annotated[str, one_of("dynamic_fallback")] | None = None
 
     @model_validator(mode="after")
     def _can_scale(self) -> Self:
+        targets = [key for key in _TARGETS if getattr(self, key)]
         if self.max_replicas is None:
-            if self.target_qps_per_replica is not None:
-                raise Invalid("needs 'max_replicas' too", at=("target_qps_per_replica",))
+            if targets:
+                raise Invalid("needs 'max_replicas' too", at=(targets[0],))
         elif self.max_replicas < self.min_replicas:
             raise Invalid("is less than 'min_replicas'", at=("max_replicas",))
-        elif self.max_replicas > self.min_replicas and self.target_qps_per_replica is None:
+        elif self.max_replicas > self.min_replicas and not targets:
             raise Invalid(
                 "a range of replicas needs 'target_qps_per_replica' to scale by",
-                "Add it, or make the two limits equal.",
+                f"Add it, {_TARGETS[1]!r} or {_TARGETS[2]!r}; or make the two limits equal.",
                 ("max_replicas",),
             )
         return self
@@ -93,7 +120,12 @@ class ReplicaPolicy(Section):
 class LoadBalancer(Section):
     defaults: ClassVar = {"stream_timeout_seconds": 120}
 
-    stream_timeout_seconds: Seconds | None = None
+    stream_timeout_seconds: Duration | None = None
+    affinity_header: HeaderName | None = None
+    hold_seconds: Annotated[Seconds, Field(le=86_400)] | None = None
+    max_held_requests: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    drain_seconds: Annotated[Seconds, Field(le=86_400)] | None = None
+    port: Port | None = None
 
 
 class Tls(Section):
@@ -105,14 +137,16 @@ class Service(Section):
     defaults: ClassVar = {"load_balancing_policy": "least_load"}
 
     readiness_probe: ReadinessProbe | None = None
-    replicas: Count | None = None
+    replicas: Replicas | None = None
     replica_policy: ReplicaPolicy | None = None
-    ports: Annotated[int, Field(ge=1, le=65535)] | None = None
+    ports: Port | None = None
     load_balancing_policy: (
         Annotated[str, one_of("least_load", "round_robin", _BY_INSTANCE)] | None
     ) = None
     load_balancer: LoadBalancer | None = None
     tls: Tls | None = None
+    bearer_token: str | None = None
+    update_timeout_seconds: Duration | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -92,6 +92,21 @@ async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
     return LaunchPlan.model_validate(dict(made) | news)
 
 
+async def for_one_of_many(call: Call, task: spec.Task, warnings: list[str]) -> LaunchPlan:
+    """Where a pool's worker, or a service's replica, would go."""
+    question = MakePlan(
+        **call.caller.ownership(),
+        tasks=[TaskDemand(**dict(submissions.demand_of(task, None)), name=task.name)],
+        minimize="cost",
+        clouds=None,
+        for_launch=True,
+        providers=[],
+    )
+    made = await planned(partial(call.gateway.service.bus.ask, patience=0), question)
+    news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
+    return LaunchPlan.model_validate(dict(made) | news)
+
+
 async def planned(ask: Callable[[Any], Awaitable[Any]], question: MakePlan) -> Plan:
     """From what was last heard of the team's hosts. If nothing fits, they are asked anew."""
     concerns = list({each for task in question.tasks for each in task.concerns()})

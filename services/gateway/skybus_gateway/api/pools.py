@@ -1,28 +1,24 @@
 """Routes for pools of warm workers."""
 
-import json
 import secrets
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from skybus_gateway import blueprints, submissions, support
+from skybus_gateway import blueprints, support
 from skybus_gateway.api import plans, streams
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading
 from skybus_gateway.api.managed import journal_of
 from skybus_gateway.api.streams import Stream, Tail
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Writes
-from skybus_gateway.following import Follower, Record, Source
+from skybus_gateway.following import Source
 from skybus_shared import spec
 from skybus_shared.contracts import pools
 from skybus_shared.contracts.base import Page, new_id
 from skybus_shared.contracts.managed import MANAGED_SIGNAL
-from skybus_shared.contracts.plans import LaunchPlan, MakePlan, TaskDemand
+from skybus_shared.contracts.plans import LaunchPlan
 from skybus_shared.contracts.pools import MAX_WORKERS, Pool, SetupLog, UpdateMode
 
 router = APIRouter(prefix="/v1", tags=["pools"])
@@ -58,8 +54,7 @@ class PoolPlan(LaunchPlan):
 async def apply_pool(write: Writes, body: PoolBody) -> Response:
     """Create a pool, or change one. Its workers are replaced only if what they are made of has."""
     (loaded, task, warnings), secrets_id = await body.checked(write), new_id()
-    values = sorted((name, value.get_secret_value()) for name, value in loaded.secrets.items())
-    digest = write.gateway.vault.fingerprint(json.dumps(values).encode()) if values else None
+    digest = write.gateway.vault.digest(loaded.secrets)
     mould = blueprints.mould_of(task, secrets_id, body.uploads, digest)
     await check_uploads(write, mould.program)
     command = pools.ApplyPool(
@@ -84,18 +79,8 @@ async def apply_pool(write: Writes, body: PoolBody) -> Response:
 @task_route(router, "/plan/pools")
 async def plan_pool(call: Reading, body: PoolBody) -> PoolPlan:
     _, task, warnings = await body.checked(call)
-    question = MakePlan(
-        **call.caller.ownership(),
-        tasks=[TaskDemand(**dict(submissions.demand_of(task, None)), name=task.name)],
-        minimize="cost",
-        clouds=None,
-        for_launch=True,
-        providers=[],
-    )
-    made = await plans.planned(partial(call.gateway.service.bus.ask, patience=0), question)
-    news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
-    workers = blueprints.scaling_of(task, body.workers).max_workers
-    return PoolPlan.model_validate(dict(made) | news | {"workers": workers})
+    made = await plans.for_one_of_many(call, task, warnings)
+    return PoolPlan(**dict(made), workers=blueprints.scaling_of(task, body.workers).max_workers)
 
 
 @router.post("/pools/{name}/resize", **ANSWERS)
@@ -152,16 +137,8 @@ async def read_setup_log(
     async def look() -> Source:
         return source(await call.ask(query.model_copy(update={"worker": log.worker})))
 
-    async def records() -> AsyncGenerator[Record, None]:
-        bus, signal = call.gateway.service.bus, (MANAGED_SIGNAL, log.pool_uid)
-        follower = Follower(bus, call.caller, source(log), look, signal)
-        if tail is not None:
-            await follower.skip_to_tail(tail)
-        async with aclosing(follower.records(follow=follow)) as found:
-            async for record in found:
-                yield record
-
-    return streams.of_records(records(), 0)
+    signal = MANAGED_SIGNAL, log.pool_uid
+    return streams.of_source(call, source(log), look, signal, follow=follow, tail=tail)
 
 
 @router.get("/pools/{name}/journal", **streams.TEXT)

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from fastapi import Header, Query
 from fastapi.responses import StreamingResponse
 
-from skybus_gateway.following import Gap, Output, Record, State
+from skybus_gateway.api.context import Call
+from skybus_gateway.following import Follower, Gap, Output, Record, Source, State
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import ProvisionLog
 from skybus_shared.contracts.managed import Journal, TaskAttempt
@@ -44,6 +45,26 @@ def of_records(records: AsyncGenerator[Record, None], lone: int | None, accept: 
     if RECORDS in accept:
         return Stream(_as_records(records), RECORDS)
     return Stream(_as_text(records, LogText(lone_rank=lone)))
+
+
+def of_source(
+    call: Call,
+    source: Source,
+    look: Callable[[], Awaitable[Source]],
+    signal: tuple[str, str],
+    *,
+    follow: bool,
+    tail: int | None,
+) -> Stream:
+    async def records() -> AsyncGenerator[Record, None]:
+        follower = Follower(call.gateway.service.bus, call.caller, source, look, signal)
+        if tail is not None:
+            await follower.skip_to_tail(tail)
+        async with aclosing(follower.records(follow=follow)) as found:
+            async for record in found:
+                yield record
+
+    return of_records(records(), 0)
 
 
 async def of_notes(

@@ -109,7 +109,7 @@ def _as_json(task_file: bytes, request: Request) -> dict[str, Any]:
     overrides: dict[str, Any] = {}
     body: dict[str, Any] = {"task_base64": base64.b64encode(task_file).decode()}
     for key, value in request.query_params.multi_items():
-        if key in ("secret", "secrets"):
+        if key in ("secret", "secrets", "tls_key"):
             hint = "Put them in the file's `secrets`, or post JSON with `overrides.secrets`."
             raise Refusal("invalid", "Secrets may not go in a URL, which proxies log.", hint)
         if key == "env":

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("jobs", JSONB, nullable=False),
         sa.Column("managed_jobs", JSONB, nullable=False),
         sa.Column("pool", JSONB),
+        sa.Column("service", JSONB),
         sa.Column("error", JSONB),
         sa.Column("trace_id", sa.Text),
         sa.Column("created_at", TIME, nullable=False),

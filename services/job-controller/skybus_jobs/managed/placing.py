@@ -2,13 +2,12 @@
 
 from datetime import timedelta
 
-from skybus_jobs import holds
 from skybus_jobs.deadlines import Choice
 from skybus_jobs.managed.racing import Race, work_saved_by
 from skybus_jobs.managed.records import Hold, Leaving, Scene, Turn
 from skybus_shared import fit
 from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.clusters import Cluster, ClusterStatus
+from skybus_shared.contracts.clusters import Cluster, ClusterStatus, cluster_name
 from skybus_shared.contracts.managed import ManagedStatus
 from skybus_shared.contracts.placement import Steer
 
@@ -133,7 +132,7 @@ def consider_moving(turn: Turn, scene: Scene, cluster: Cluster) -> None:
 
 def _ask(turn: Turn, scene: Scene, *, spot: bool | None) -> None:
     job, cluster_id = scene.job.published, new_id()
-    name = holds.cluster_name(turn.task.name or job.name, job.id, cluster_id)
+    name = cluster_name(turn.task.name or job.name, job.id, cluster_id)
     steer = None if spot is False else _steer(turn, scene)
     hold = Hold(cluster_id=cluster_id, name=name, asked_at=scene.now, spot=spot, steer=steer)
     turn.memory.holds.append(hold)

@@ -50,6 +50,8 @@ def upgrade() -> None:
         sa.Column("submitted_at", TIME, nullable=False),
         sa.Column("started_at", TIME),
         sa.Column("ended_at", TIME),
+        sa.Column("listening", JSONB),
+        sa.Column("managed_by", sa.Text),
         sa.Column("needs", JSONB, nullable=False),
         sa.Column("program", JSONB, nullable=False),
         sa.Column("cancelled", sa.Text),
@@ -166,14 +168,7 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("key", sa.Text, nullable=False),
     )
-    op.create_table(
-        "notes",
-        sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
-        sa.Column("subject", sa.Text, nullable=False),
-        sa.Column("time", TIME, nullable=False),
-        sa.Column("text", sa.Text, nullable=False),
-        sa.Index("ix_notes_subject", "subject", "id"),
-    )
+    runtime_tables.create_notes_v1()
     op.create_table(
         "callbacks",
         sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),

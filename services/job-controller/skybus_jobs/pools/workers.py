@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from skybus_jobs import holds, outcomes
+from skybus_jobs import outcomes
 from skybus_jobs.pools.records import Hand, PoolRecord
 from skybus_jobs.records import Attempt, Rank
 from skybus_shared import fit
 from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.clusters import Cluster, ClusterStatus
+from skybus_shared.contracts.clusters import Cluster, ClusterStatus, cluster_name
 from skybus_shared.contracts.pools import WorkerStatus as Status
 
 _PAST_KEPT = 20
@@ -37,7 +37,7 @@ class Crew:
             number=state.last_number,
             revision=state.revision,
             cluster_id=cluster_id,
-            name=holds.cluster_name(self.pool.published.name, state.last_number, cluster_id),
+            name=cluster_name(self.pool.published.name, state.last_number, cluster_id),
             created_at=self.now,
             idle_since=self.now,
         )

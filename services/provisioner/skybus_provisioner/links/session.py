@@ -224,7 +224,9 @@ class Session:
             "grace_seconds": config.cancel_grace_seconds,
             "max_seconds": script.max_seconds,
             "keeping": await self._keeping(assignment, script.keeping, config),
-            "heeds_notices": not assignment.is_hook,
+            # A replica has nothing to save, and some servers take SIGUSR1 for something else.
+            "heeds_notices": not (assignment.is_hook or script.is_replica),
+            "port": script.port,
         }
 
     async def _keeping(

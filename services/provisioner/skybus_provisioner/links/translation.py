@@ -22,6 +22,7 @@ Offset = Annotated[int, Field(ge=0, le=2**60)]
 Moment = Annotated[float, Field(ge=0, le=2**35)]
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
 Count = Annotated[int, Field(ge=0, le=2**30)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 _PHASES = {
     "image": Phase.IMAGE,
     **dict.fromkeys(("files", "git"), Phase.FILES),
@@ -54,6 +55,8 @@ class Report(Model):
     saved_at: Moment | None
     warned: bool
     timed_out: bool
+    ports: Annotated[list[Port], Field(max_length=2)]
+    proof_port: Port | None
     log_size: Offset | None
     drained: bool
 
@@ -148,6 +151,8 @@ def progress_of(report: Report, assignment: Assignment) -> Progress:
         saved_at=_time_of(report.saved_at),
         warned=report.warned,
         timed_out=report.timed_out,
+        ports=report.ports,
+        proof_port=report.proof_port,
     )
 
 

@@ -36,3 +36,14 @@ def create_v1() -> None:
     op.create_index(
         "ix_leases_free_at", "leases", ["kind", sa.text("coalesce(expires_at, due_at)")]
     )
+
+
+def create_notes_v1() -> None:
+    op.create_table(
+        "notes",
+        sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("time", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("text", sa.Text, nullable=False),
+        sa.Index("ix_notes_subject", "subject", "id"),
+    )

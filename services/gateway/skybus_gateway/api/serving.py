@@ -1,0 +1,245 @@
+"""Routes for services."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import Field, SecretStr, model_validator
+
+from skybus_gateway import revisions, support
+from skybus_gateway.api import plans, streams
+from skybus_gateway.api.context import Call, Limit, Reading, ServiceName, Wait
+from skybus_gateway.api.pools import FreeOnly
+from skybus_gateway.api.streams import Stream, Tail
+from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.writing import ANSWERS, Writes
+from skybus_gateway.following import Source
+from skybus_shared import spec
+from skybus_shared.contracts import serving
+from skybus_shared.contracts.base import Page, new_id
+from skybus_shared.contracts.managed import Journal
+from skybus_shared.contracts.plans import LaunchPlan
+from skybus_shared.contracts.pools import UpdateMode
+from skybus_shared.contracts.serving import SERVICE_SIGNAL, ModelService, ReplicaLog
+from skybus_shared.runtime.waiting import woken
+from skybus_shared.spec import MAX_REPLICAS
+
+router = APIRouter(prefix="/v1", tags=["services"])
+
+Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
+Number = Annotated[int, Field(ge=1, le=2**31 - 1)]
+_LOOK_AGAIN_SECONDS = 2  # In case a signal was lost.
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    revision: serving.Revision
+    secrets: dict[str, SecretStr]
+    warnings: list[str]
+
+
+class RevisionBody(TaskBody):
+    tls_key: SecretStr | None = Field(default=None, description="What `tls.keyfile` holds.")
+    tls_certificate: str | None = Field(default=None, description="What `tls.certfile` holds.")
+    free_only: FreeOnly = False
+
+    async def checked(self, call: Call) -> tuple[spec.Loaded, spec.Task, list[str]]:
+        loaded = await self.load()
+        task = support.only_task(loaded.workload)
+        return loaded, task, loaded.warnings + revisions.check(task, call.caller.workspace)
+
+    async def prepared(self, call: Call) -> _Prepared:
+        loaded, task, warnings = await self.checked(call)
+        values = {name: loaded.secrets[name] for name in task.secrets}
+        every = values | await asyncio.to_thread(
+            revisions.balancer_secrets, task, loaded.secrets, self.tls_key, self.tls_certificate
+        )
+        revision = revisions.revision_of(
+            task,
+            self.uploads,
+            secrets_id=new_id() if every else None,
+            secrets_digest=call.gateway.vault.digest(values),
+            free_only=self.free_only,
+        )
+        await check_uploads(call, revision.mould.program)
+        return _Prepared(revision, every, warnings)
+
+
+class CreateBody(RevisionBody):
+    service: ServiceName | None = Field(default=None, description="Its name. Made up if left out.")
+
+
+class UpdateBody(RevisionBody):
+    mode: UpdateMode = "rolling"
+
+
+class RollbackBody(Body):
+    revision: Number | None = Field(default=None, description="By default the last that worked.")
+    mode: UpdateMode = "rolling"
+    free_only: FreeOnly = False
+
+
+class ScaleBody(Body):
+    min_replicas: Replicas | None = None
+    max_replicas: Replicas | None = None
+    free_only: FreeOnly = False
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.min_replicas is None and self.max_replicas is None:
+            raise ValueError("give min_replicas, max_replicas or both")
+        return self
+
+
+class ServicePlan(LaunchPlan):
+    """For one replica."""
+
+    replicas: int = Field(description="The most that the service may want, with its spares.")
+
+
+@task_route(router, "/services", **ANSWERS)
+async def create_service(write: Writes, body: CreateBody) -> Response:
+    """It succeeds once the endpoint listens. The replicas come after that."""
+    name, made = body.service or f"service-{secrets.token_hex(3)}", await body.prepared(write)
+    command = serving.CreateService(**write.caller.ownership(), name=name, revision=made.revision)
+    return await _send(write, "serve_up", command, made)
+
+
+@task_route(router, "/services/{name}/update", **ANSWERS)
+async def update_service(write: Writes, name: ServiceName, body: UpdateBody) -> Response:
+    """It succeeds once the revision is recorded. The service's `update` says how it goes."""
+    made = await body.prepared(write)
+    command = serving.UpdateService(
+        **write.caller.ownership(), name=name, revision=made.revision, mode=body.mode
+    )
+    return await _send(write, "serve_update", command, made)
+
+
+async def _send(
+    write: Writes,
+    kind: Literal["serve_up", "serve_update"],
+    command: serving.CreateService | serving.UpdateService,
+    made: _Prepared,
+) -> Response:
+    return await write.send(
+        kind,
+        None,
+        command,
+        secrets=made.secrets,
+        secrets_id=made.revision.secrets_id,
+        warnings=made.warnings,
+    )
+
+
+@task_route(router, "/plan/services")
+async def plan_service(call: Reading, body: CreateBody) -> ServicePlan:
+    _, task, warnings = await body.checked(call)
+    scaling = revisions.scaling_of(task)
+    if scaling.base_ondemand_fallback_replicas or scaling.dynamic_ondemand_fallback:
+        warnings.append("The replicas that run on demand cost more than the spot price shown.")
+    made = await plans.for_one_of_many(call, task, warnings)
+    return ServicePlan(**dict(made), replicas=scaling.max_replicas + scaling.num_overprovision)
+
+
+@router.post("/services/{name}/rollback", **ANSWERS)
+async def roll_back_service(write: Writes, name: ServiceName, body: RollbackBody) -> Response:
+    command = serving.RollBackService(**write.caller.ownership(), **dict(body), name=name)
+    return await write.send("serve_rollback", None, command)
+
+
+@router.post("/services/{name}/scale", **ANSWERS)
+async def scale_service(write: Writes, name: ServiceName, body: ScaleBody) -> Response:
+    """Change its limits. For a fixed size, give both."""
+    command = serving.ScaleService(**write.caller.ownership(), **dict(body), name=name)
+    return await write.send("serve_scale", None, command)
+
+
+@router.get("/services")
+async def list_services(
+    call: Reading,
+    after: Annotated[str | None, Query(pattern=r"^[-\w.]+$")] = None,
+    limit: Limit = 20,
+) -> Page[ModelService]:
+    """Those of the whole workspace."""
+    return await call.ask(serving.ListServices(**call.caller.ownership(), after=after, limit=limit))
+
+
+@router.get("/services/{name}")
+async def get_service(
+    call: Reading,
+    name: ServiceName,
+    after: Annotated[int | None, Query(description="Wait for a later `version`.")] = None,
+    wait: Wait = 0,
+) -> ModelService:
+    query = serving.GetService(**call.caller.ownership(), name=name)
+    found, loop = await call.ask(query), asyncio.get_running_loop()
+    until = loop.time() + wait
+    if after is None:
+        return found
+    async with call.gateway.service.bus.watching(SERVICE_SIGNAL, found.uid) as changed:
+        while (found := await call.ask(query)).version == after and loop.time() < until:
+            await woken(changed, min(until - loop.time(), _LOOK_AGAIN_SECONDS))
+    return found
+
+
+@router.delete("/services/{name}", **ANSWERS)
+async def remove_service(write: Writes, name: ServiceName, purge: bool = False) -> Response:
+    """Close its endpoint, and terminate its replicas. `purge` forgets those that cannot be."""
+    asker = write.caller.ownership()
+    command = serving.RemoveService(**asker, name=name, replica=None, purge=purge)
+    return await write.send("serve_down", None, command)
+
+
+@router.delete("/services/{name}/replicas/{replica}", **ANSWERS)
+async def remove_replica(
+    write: Writes,
+    name: ServiceName,
+    replica: Annotated[int, Path(ge=1, le=2**31 - 1)],
+    purge: bool = False,
+) -> Response:
+    """It finishes its requests first, and another takes its place."""
+    asker = write.caller.ownership()
+    command = serving.RemoveService(**asker, name=name, replica=replica, purge=purge)
+    return await write.send("serve_down", None, command)
+
+
+@router.get("/services/{name}/logs", **streams.TEXT)
+async def read_replica_log(
+    call: Reading,
+    name: ServiceName,
+    replica: Annotated[int | None, Query(ge=1, description="By default the latest.")] = None,
+    follow: bool = False,
+    tail: Tail = None,
+) -> Stream:
+    """The output of a replica's `setup` and `run`."""
+    query = serving.GetReplicaLog(**call.caller.ownership(), name=name, replica=replica)
+    log = await call.ask(query)
+
+    def source(log: ReplicaLog) -> Source:
+        return Source(log.job_uid, 1, range(log.ranks), log.ended)
+
+    async def look() -> Source:
+        return source(await call.ask(query.model_copy(update={"replica": log.replica})))
+
+    signal = SERVICE_SIGNAL, log.service_uid
+    return streams.of_source(call, source(log), look, signal, follow=follow, tail=tail)
+
+
+@router.get("/services/{name}/journal", **streams.TEXT)
+async def read_service_journal(
+    call: Reading,
+    name: ServiceName,
+    writer: Literal["controller", "load-balancer"] = "controller",
+    follow: bool = False,
+) -> Stream:
+    """What the serve-controller, or the load balancer, did for the service, and why."""
+    asker, uid = call.caller.ownership(), (await get_service(call, name)).uid
+
+    async def read(after: int) -> Journal:
+        query = serving.ReadServiceJournal(**asker, uid=uid, writer=writer, after=after)
+        return await call.ask(query)
+
+    bus = call.gateway.service.bus
+    return await streams.of_notes(bus, read, (SERVICE_SIGNAL, uid), follow=follow)

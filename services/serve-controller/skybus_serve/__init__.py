@@ -1,0 +1,1 @@
+"""The serve-controller, which keeps services' replicas ready, and its load balancer."""

@@ -1,0 +1,38 @@
+"""Wires the serve-controller together."""
+
+from functools import partial
+from pathlib import Path
+
+from skybus_serve import handlers, keeper, queries
+from skybus_serve.records import SERVICE
+from skybus_serve.routes import ListRoutes
+from skybus_shared.contracts import serving
+from skybus_shared.contracts.clusters import ClusterEvent
+from skybus_shared.contracts.jobs import JobEvent
+from skybus_shared.runtime.config import Config, live_config
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.settings import Settings
+
+MAX_SERVICES = 10_000  # In one process.
+
+
+def build_app(settings: Settings) -> Service:
+    service = Service("serve-controller", settings, migrations=Path(__file__).parent / "migrations")
+    config = live_config(settings.home.config_file, Config)
+
+    service.handle(serving.CreateService, partial(handlers.create, config))
+    service.handle(serving.UpdateService, handlers.update)
+    service.handle(serving.RollBackService, handlers.roll_back)
+    service.handle(serving.ScaleService, handlers.scale)
+    service.handle(serving.RemoveService, handlers.remove)
+    service.handle(ClusterEvent, handlers.note_news, only=handlers.is_of_a_replica)
+    service.handle(JobEvent, handlers.note_news, only=handlers.is_of_a_replica)
+
+    service.answer_from_database(serving.GetService, queries.get_service)
+    service.answer_from_database(serving.ListServices, queries.list_services)
+    service.answer_from_database(serving.GetReplicaLog, queries.get_replica_log)
+    service.answer_from_database(serving.ReadServiceJournal, queries.read_journal)
+    service.answer_from_database(ListRoutes, queries.list_routes)
+
+    service.reconcile(SERVICE, partial(keeper.keep, service, config), limit=MAX_SERVICES)
+    return service

@@ -1,0 +1,80 @@
+"""A replica, as a worker sees it: its open connections, and whether it is taking new ones."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections import deque
+from time import monotonic
+
+from skybus_serve.proxy.orders import TUNNEL_IS_OPEN, BackendOrder
+from skybus_serve.proxy.replica_side import ReplicaSide
+
+CONNECT_SECONDS = 5
+# A request that meets a server's closing of an idle connection cannot safely be sent again.
+# So we close first: the common servers wait for 2 seconds or more.
+IDLE_SECONDS = 1
+_LONGEST_REST = 2
+
+
+class Backend:
+    def __init__(self, service_uid: str, number: int) -> None:
+        self.id = number
+        self.weight = 1.0
+        self.in_flight = 0
+        self.takes_requests = False
+        self.rests_until = 0.0
+        self.failures = 0  # To connect, in a row.
+        self.idle: deque[ReplicaSide] = deque()  # The last to be used is at the end.
+        self._name = f"{service_uid}/{number}\n".encode()
+        self._address: tuple[str, int] | str = ""
+
+    def follow(self, order: BackendOrder, tunnels: str | None) -> None:
+        address = (order["host"], order["port"]) if order["host"] else tunnels or ""
+        self.weight, self.takes_requests = order["weight"], order["takes_requests"]
+        if address != self._address or not self.takes_requests:
+            self._address, self.rests_until = address, 0
+            self.close_idle(float("inf"))
+
+    def take_idle(self, now: float) -> ReplicaSide | None:
+        while self.idle:
+            connection = self.idle.pop()
+            if now - connection.idle_since < IDLE_SECONDS and not connection.transport.is_closing():
+                return connection
+            connection.transport.close()
+        return None
+
+    def close_idle(self, now: float) -> None:
+        while self.idle and now - self.idle[0].idle_since >= IDLE_SECONDS:
+            self.idle.popleft().transport.close()
+
+    async def connect(self) -> ReplicaSide:
+        """Raises OSError, and then rests, if nothing could be sent."""
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                if isinstance(self._address, str):
+                    tunnel = await self._open_tunnel(self._address)
+                    _, connection = await loop.create_unix_connection(ReplicaSide, sock=tunnel)
+                else:
+                    _, connection = await loop.create_connection(ReplicaSide, *self._address)
+        except OSError:
+            self.failures += 1
+            self.rests_until = monotonic() + min(0.05 * 2 ** min(self.failures, 8), _LONGEST_REST)
+            raise
+        self.failures, self.rests_until = 0, 0
+        return connection
+
+    async def _open_tunnel(self, path: str) -> socket.socket:
+        loop, tunnel = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
+        try:
+            tunnel.setblocking(False)
+            tunnel.connect(path)  # At once, or not at all.
+            await loop.sock_sendall(tunnel, self._name)
+            if (answer := await loop.sock_recv(tunnel, 1)) != TUNNEL_IS_OPEN:
+                cause = answer + await loop.sock_recv(tunnel, 500)
+                raise OSError(cause.decode(errors="replace") or "its tunnel did not open")
+        except BaseException:
+            tunnel.close()
+            raise
+        return tunnel

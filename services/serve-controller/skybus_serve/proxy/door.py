@@ -1,0 +1,66 @@
+"""Accepts a service's connections, with TLS if it has that."""
+
+import asyncio
+import os
+import socket
+import ssl
+import sys
+import tempfile
+
+from skybus_serve.proxy.client_side import ClientSide
+from skybus_serve.proxy.site import Site
+
+BACKLOG = 4096
+_HANDSHAKE_SECONDS = 20
+
+
+class Door:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.error: str | None = None
+        self._listener: socket.socket | None = None
+        self._server: asyncio.Server | None = None
+        self._tls: str | None = None
+
+    async def open(self, listener: socket.socket | None, tls: str | None) -> None:
+        """Callers wait in the socket's queue while the server is changed."""
+        if listener is None and tls == self._tls:
+            return
+        if listener:
+            self.close()
+            self._listener = listener
+        if self._listener is None:
+            return
+        try:
+            context = _context(tls) if tls else None
+        except ssl.SSLError as error:
+            self.error = f"its certificate cannot be used: {error.reason or error}"
+            return
+        if self._server:
+            self._server.close()
+        scheme, self._tls, self.error = b"https" if tls else b"http", tls, None
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: ClientSide(self.site, scheme),
+            sock=self._listener.dup(),
+            backlog=BACKLOG,
+            ssl=context,
+            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+        )
+
+    def close(self) -> None:
+        for each in self._server, self._listener:
+            if each:
+                each.close()
+        self._server = self._listener = None
+
+
+def _context(pem: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
+    # OpenSSL reads a key only from a file, so it gets one that has no name.
+    is_linux = sys.platform == "linux"
+    with open(os.memfd_create("tls"), "w+") if is_linux else tempfile.TemporaryFile("w+") as file:
+        print(pem, file=file, flush=True)
+        file.seek(0)
+        context.load_cert_chain(f"/dev/fd/{file.fileno()}")
+    return context
