@@ -44,11 +44,19 @@ __all__ = [
     "Provider",
     "ProviderPart",
     "ProvisionError",
+    "Replica",
     "Request",
     "RequestCancelledError",
     "SavedFile",
     "Schedule",
     "ServerInfo",
+    "Service",
+    "ServiceFailedError",
+    "ServicePlan",
+    "ServiceScaling",
+    "ServiceTraffic",
+    "ServiceUpdate",
+    "Services",
     "Sim",
     "SimInstance",
     "SkybusError",
@@ -82,6 +90,7 @@ if TYPE_CHECKING:
         NotFoundError,
         ProvisionError,
         RequestCancelledError,
+        ServiceFailedError,
         SkybusError,
         UnavailableError,
         WaitTimeoutError,
@@ -110,6 +119,7 @@ if TYPE_CHECKING:
         Plan,
         PoolPlan,
         PriceSource,
+        ServicePlan,
         TaskPlan,
     )
     from skybus._pools import Pools
@@ -127,6 +137,8 @@ if TYPE_CHECKING:
         ProviderPart,
         ServerInfo,
     )
+    from skybus._serve import Services
+    from skybus._services import Replica, Service, ServiceScaling, ServiceTraffic, ServiceUpdate
     from skybus._streams import LogChunk
     from skybus._task import Overrides, Task
     from skybus._task_logs import TaskLogStream
@@ -135,7 +147,7 @@ if TYPE_CHECKING:
 else:
     _MODULES = (
         *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
-        *("_client", "_task_logs", "_managed_jobs", "_pools"),
+        *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
     )
 

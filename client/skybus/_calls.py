@@ -33,11 +33,16 @@ class Calls:
         self.hand_over_environment()
         return self.transport.call("POST", path, body=_body(task) | options, wait=PLAN_SECONDS)
 
-    def with_uploads(self, task: Task, *, only_workdir: bool) -> dict[str, Any]:
+    def with_uploads(
+        self, task: Task, *, only_workdir: bool, also: Callable[[Json], Json] | None = None
+    ) -> dict[str, Any]:
+        """`also` gives more fields, from the description of the file's first task."""
         body = _body(task)
         if task.source is None and not task.overrides.get("workdir"):
             return body
         checked = self.transport.call("POST", "/validate", body=body)
+        if also:
+            body |= also(checked["tasks"][0])
         if not (paths := checked["workdirs" if only_workdir else "local_paths"]):
             return body
         from skybus._scan import scan_for

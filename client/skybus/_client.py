@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from skybus._managed_jobs import ManagedJobs
     from skybus._plans import Gpus, LaunchPlan, Plan
     from skybus._pools import Pools
+    from skybus._serve import Services
     from skybus._tunnel import Tunnel
 
 
@@ -162,6 +163,12 @@ class Client:
         from skybus._pools import Pools
 
         return Pools(self._calls)
+
+    @property
+    def serve(self) -> Services:
+        from skybus._serve import Services
+
+        return Services(self._calls)
 
     @property
     def catalog(self) -> Catalog:

@@ -64,6 +64,12 @@ class ProvisionError(SkybusError):
     code = "provider-failed"
 
 
+class ServiceFailedError(SkybusError):
+    """The service that was waited for has failed, or its update was stopped."""
+
+    code = "service-failed"
+
+
 class RequestCancelledError(SkybusError):
     code = "cancelled"
 

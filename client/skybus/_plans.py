@@ -81,6 +81,13 @@ class PoolPlan(Plan):
 
 
 @dataclass(frozen=True)
+class ServicePlan(Plan):
+    """For one replica."""
+
+    replicas: int  # The most that the service may want, with its spares.
+
+
+@dataclass(frozen=True)
 class Gpus:
     """In one place: for rent, on the team's own machines, or on a cluster that is up."""
 

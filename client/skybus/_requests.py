@@ -5,6 +5,7 @@ from datetime import datetime
 
 from skybus._managed import ManagedJob, Pool
 from skybus._resources import Cluster, Job
+from skybus._services import Service
 
 
 @dataclass(frozen=True)
@@ -13,10 +14,11 @@ class Request:
 
     id: str
     # launch, exec, start, stop, down, autostop, cancel;
-    # jobs_launch, jobs_cancel, jobs_retry, pool_apply, pool_down
+    # jobs_launch, jobs_cancel, jobs_retry, pool_apply, pool_down;
+    # serve_up, serve_update, serve_rollback, serve_scale, serve_down
     kind: str
     status: str  # PENDING, RUNNING, SUCCEEDED, FAILED or CANCELLED
-    cluster_name: str | None  # None if it is about managed jobs or a pool.
+    cluster_name: str | None  # None if it is about managed jobs, a pool or a service.
     reason: str | None  # What it waits for now.
     progress: list[dict[str, str]]  # Each has `time` and `text`.
     warnings: list[str]
@@ -24,6 +26,7 @@ class Request:
     jobs: list[Job]  # The submitted job, or the cancelled ones.
     managed_jobs: list[ManagedJob]
     pool: Pool | None
+    service: Service | None
     error: dict[str, str | None] | None  # `code`, `detail` and `hint`
     created_at: datetime
     finished_at: datetime | None

@@ -82,7 +82,7 @@ class Cluster:
     nodes: list[Node]
     ports: list[str]  # Of its head node, as 80 or 8000-8010.
     autostop: Autostop | None
-    managed_by: str | None  # Such as `job 12` or `pool p`, which alone may change it.
+    managed_by: str | None  # Such as `job 12`, `pool p` or `service s`, which alone may change it.
     created_at: datetime
     id: str
     owner: str

@@ -38,8 +38,12 @@ def scan_for(task: Task, description: Mapping[str, Any], path: str) -> Scan:
     """One of the task's local paths. `description` is the task as `validate` gives it."""
     tasks, secret_files = description["tasks"], list(task.secret_files)
     given_apart = {*task.overrides.get("secrets", ()), *task.overrides.get("env", ())}
-    if task.filename and any(set(each["secrets"]) - given_apart for each in tasks):
+    services = [each["service"] for each in tasks if each.get("service")]
+    has_secret = any(set(each["secrets"]) - given_apart for each in tasks)
+    has_token = any(not (each.get("bearer_token") or "$").startswith("$") for each in services)
+    if task.filename and (has_secret or has_token):
         secret_files.append(task.filename)
+    secret_files += [each["tls"]["keyfile"] for each in services if each["tls"]]
     is_workdir = any(each["workdir"] == path for each in tasks)
     return scan(path, is_workdir=is_workdir, secret_files=secret_files)
 

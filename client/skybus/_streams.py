@@ -118,11 +118,11 @@ def read_text(transport: Transport, path: str, query: Query, shown: int = 0) -> 
 
 
 def read_journal(
-    transport: Transport, path: str, *, follow: bool, tail: int | None
+    transport: Transport, path: str, *, follow: bool, tail: int | None, **query: object
 ) -> Iterator[bytes]:
     so_far = b""
     if tail is not None:
-        so_far = b"".join(read_text(transport, path, {}))
+        so_far = b"".join(read_text(transport, path, query))
         yield from so_far.splitlines(keepends=True)[-tail:] if tail else ()
     if follow or tail is None:
-        yield from read_text(transport, path, {"follow": follow}, len(so_far))
+        yield from read_text(transport, path, {**query, "follow": follow}, len(so_far))

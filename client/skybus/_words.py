@@ -5,6 +5,10 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def count_between(fewest: int, most: int, noun: str) -> str:
+    return f"{f'{fewest} to ' * (fewest != most)}{count(most, noun)}"
+
+
 def size(length: float) -> str:
     if length < 1000:
         return f"{length:.0f} B"

@@ -32,6 +32,18 @@ def client(home):
             _standalone.stop(Home(home))
 
 
+@pytest.fixture(scope="module")
+def bare_client(home):
+    """A real standalone server, with `sim` and no clusters."""
+    home.mkdir()
+    (home / "config.yaml").write_text("sim: {enabled: true}")
+    with mock.patch.dict(os.environ, clean_environment(home), clear=True):
+        client = Client()
+    with client:
+        yield client
+    _standalone.stop(Home(home))
+
+
 @pytest.fixture
 def skybus(client, home, tmp_path):
     yield Shell(home, tmp_path)

@@ -4,35 +4,23 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from skybus import Client, LocalFileError, Task, TaskAttempt, _standalone
-from skybus_shared.home import Home
-from tests.client.shell import Shell, clean_environment, read_until
+from skybus import LocalFileError, Task, TaskAttempt
+from tests.client.shell import Shell, read_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
-def client(home):
-    home.mkdir()
-    (home / "config.yaml").write_text("sim: {enabled: true}")
-    with mock.patch.dict(os.environ, clean_environment(home), clear=True):
-        client = Client()
-    try:
-        yield client
-    finally:
-        try:
-            client.jobs.cancel(all_jobs=True)
-            for job in client.jobs.queue():
-                list(client.jobs.watch(job.id, timeout=60))
-            for pool in client.pools.status():
-                client.pools.down(pool.name)
-        finally:
-            client.close()
-            _standalone.stop(Home(home))
+def client(bare_client):
+    yield bare_client
+    bare_client.jobs.cancel(all_jobs=True)
+    for job in bare_client.jobs.queue():
+        list(bare_client.jobs.watch(job.id, timeout=60))
+    for pool in bare_client.pools.status():
+        bare_client.pools.down(pool.name)
 
 
 @pytest.fixture

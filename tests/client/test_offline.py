@@ -25,6 +25,8 @@ def test_the_public_names():
         *("ManagedJobs", "ManagedJob", "ManagedTask", "TaskAttempt", "TaskCounts", "TaskHistory"),
         *("TaskLogStream", "SavedFile", "Schedule", "JobPlan"),
         *("Pools", "Pool", "PoolScaling", "Worker", "PoolPlan"),
+        *("Services", "Service", "Replica", "ServiceScaling", "ServiceTraffic", "ServiceUpdate"),
+        *("ServicePlan", "ServiceFailedError"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__
     assert not hasattr(skybus, "Transport")
@@ -119,6 +121,18 @@ def test_validate_opens_paths_only_when_asked(offline):
         ("jobs pool apply -p a", "--workers N"),
         ("jobs pool apply -p a --workers 2 --gpus L4", "only --workers"),
         ("jobs pool down", "Name pools"),
+        ("serve up -n a", "Give a task file"),
+        ("serve update a", "Give a task file"),
+        ("serve up x --wait --async", "not both"),
+        ("serve rollback a --wait --async", "not both"),
+        ("serve scale a", "one number"),
+        ("serve scale a 0 --replicas 0", "one number"),
+        ("serve scale a 2 --min 0", "one number"),
+        ("serve scale a --min 3 --max 2", "less than --min"),
+        ("serve status a b --endpoint", "exactly one"),
+        ("serve logs a 1 --controller", "only one of"),
+        ("serve down", "Name services"),
+        ("serve down a* --replica-id 1", "exactly one"),
         ("api logs", "--server-logs"),
         ("run nothing", "gateway"),
     ],

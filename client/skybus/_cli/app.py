@@ -18,6 +18,7 @@ COMMANDS = {
     **dict.fromkeys(("queue", "logs", "cancel"), "jobs"),
     **dict.fromkeys(("stop", "start", "down", "autostop"), "clusters"),
     "jobs": "managed.group",
+    "serve": "serving.group",
     "check": "check",
     **dict.fromkeys(("ssh", "ssh-config", "ssh-proxy"), "ssh"),
     "port-forward": "forwarding",

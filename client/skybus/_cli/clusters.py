@@ -8,7 +8,7 @@ import click
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._cli.managed.overview import show_overview
+from skybus._cli.overview import show_overview
 from skybus._client import Client
 from skybus._errors import ConflictError, NotFoundError
 from skybus._requests import Request
@@ -37,6 +37,9 @@ DEFAULT_IDLE_MINUTES = 5
     help="Whether to list unfinished managed jobs too.",
 )
 @click.option("--show-pools/--no-show-pools", default=True, help="Whether to list pools too.")
+@click.option(
+    "--show-services/--no-show-services", default=True, help="Whether to list services too."
+)
 @session.all_users_option
 @session.verbose_option
 @session.output_option
@@ -48,12 +51,13 @@ def status_command(
     port: int | None,
     show_managed_jobs: bool,
     show_pools: bool,
+    show_services: bool,
     all_users: bool,
     verbose: bool,
     output: str,
     workspace: str | None,
 ) -> None:
-    """List clusters, and unfinished managed jobs and pools. A name may be a glob."""
+    """List clusters, unfinished managed jobs, pools and services. A name may be a glob."""
     if ip + endpoints + bool(port) > 1:
         raise click.UsageError("Give only one of --ip, --endpoints and --endpoint.")
     if (ip or port) and len(names) != 1:
@@ -78,9 +82,13 @@ def status_command(
         console.table((*header, "HEAD_IP", "$/HOUR", "MANAGED_BY", "DETAILS"), rows)
     elif not names:
         console.result("No clusters. To make one: skybus launch -c NAME TASK_FILE")
-    if output == "table" and not (names or endpoints) and (show_managed_jobs or show_pools):
+    if output == "table" and not (names or endpoints):
         show_overview(
-            client.workspace, jobs=show_managed_jobs, pools=show_pools, all_users=all_users
+            client.workspace,
+            jobs=show_managed_jobs,
+            pools=show_pools,
+            services=show_services,
+            all_users=all_users,
         )
     if not names and (strays := client.strays()):
         console.warn(
@@ -174,7 +182,7 @@ def _change(
     if names:
         chosen = session.expand(client, names, all_users=all_users)
     elif not (chosen := session.own_clusters(client, all_users=all_users)):
-        console.note("There are no clusters, other than any of managed jobs and pools.")
+        console.note("There are no clusters, other than any of managed jobs, pools and services.")
     if ask and chosen:
         named = bool(names) and not any(map(session.is_glob, names))
         session.confirm(ask.format(", ".join(chosen)), yes=yes, named=named)

@@ -8,6 +8,7 @@ from skybus._client import Client
 from skybus._errors import SkybusError
 from skybus._managed import Pool
 from skybus._resources import Cluster
+from skybus._services import Service
 
 
 def cluster_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -18,8 +19,14 @@ def pool_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> l
     return _names(ctx, incomplete, lambda client: client.pools.status())
 
 
+def service_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    return _names(ctx, incomplete, lambda client: client.serve.status())
+
+
 def _names(
-    ctx: click.Context, incomplete: str, listing: Callable[[Client], Sequence[Cluster | Pool]]
+    ctx: click.Context,
+    incomplete: str,
+    listing: Callable[[Client], Sequence[Cluster | Pool | Service]],
 ) -> list[str]:
     """A key press must neither start a server nor hang."""
     workspace = ctx.params.get("workspace")

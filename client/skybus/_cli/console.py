@@ -29,6 +29,8 @@ STATUS_COLORS = {
     **dict.fromkeys(("UNREACHABLE", "FAILED", "FAILED_SETUP", "FAILED_DRIVER"), "red"),
     **dict.fromkeys(("STARTING", "RECOVERING", "CANCELLING", "PROVISIONING"), "yellow"),
     **dict.fromkeys(("FAILED_PRECHECKS", "FAILED_NO_RESOURCE", "FAILED_CONTROLLER"), "red"),
+    **dict.fromkeys(("CONTROLLER_INIT", "REPLICA_INIT", "NOT_READY", "PREEMPTED"), "yellow"),
+    **dict.fromkeys(("FAILED_INITIAL_DELAY", "FAILED_PROBING", "FAILED_PROVISION"), "red"),
     "RUNNING": "cyan",
 }
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._plans import Candidate, JobPlan, LaunchPlan, Plan, PoolPlan, TaskPlan
+from skybus._plans import Candidate, JobPlan, LaunchPlan, Plan, PoolPlan, ServicePlan, TaskPlan
 from skybus._words import count, dollars, duration
 
 _ORIGINS = {"starter": "starter table", "download": "downloaded", "import": "imported"}
 _DEARER = "If it has no capacity, dearer places are tried, up to any max_hourly_cost."
+_PRICE_OF: dict[type[Plan], str] = {PoolPlan: "One worker", ServicePlan: "One replica"}
 _HEADER = ("", "INFRA", "INSTANCE", "vCPUs", "MEM", "GPUS", "$/HOUR", "COST", "NOTE")
 
 
@@ -51,13 +52,17 @@ def agree_to_price(plan: Plan) -> bool:
 
 
 def _at_its_peak(plan: Plan) -> str:
-    """The most that a managed job or a pool has running, and what that costs."""
+    """The most that a managed job, a pool or a service has running, and what that costs."""
     prices = [
         task.choice.hourly_price * task.num_nodes if task.choice else 0 for task in plan.tasks
     ]
     if isinstance(plan, PoolPlan):
         price = dollars(prices[0] * plan.workers)
         return f"up to {count(plan.workers, 'worker')} for {price} an hour"
+    if isinstance(plan, ServicePlan):
+        price = f"{dollars(prices[0] * plan.replicas)} an hour"
+        apiece = f" ({dollars(prices[0])} each)" * (plan.replicas != 1)
+        return f"up to {count(plan.replicas, 'replica')} for {price}{apiece}"
     assert isinstance(plan, JobPlan)
     each = [price for price, copies in zip(prices, plan.copies, strict=True) for _ in range(copies)]
     price = dollars(sum(sorted(each, reverse=True)[: plan.at_once]))
@@ -130,7 +135,7 @@ def _totals(plan: Plan) -> Iterator[str]:
         cost = sum(choice.cost * n for (choice, _), n in zip(choices, plan.copies, strict=True))
         yield f"Total: {dollars(cost)}, if each task takes its estimated_duration or else an hour."
     else:
-        title = "One worker" if isinstance(plan, PoolPlan) else "Total"
+        title = _PRICE_OF.get(type(plan), "Total")
         yield f"{title}: {dollars(plan.cost)} for {duration(plan.hours * 3600)}{moving}."
     for choice, nodes in choices if len(choices) == 1 else ():
         if choice.disk_hourly_price:

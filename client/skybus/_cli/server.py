@@ -8,13 +8,17 @@ import click
 from skybus._cli import cells, session
 from skybus._cli.console import console
 from skybus._cli.following import show_logs
+from skybus._cli.glance import Glance
 from skybus._cli.server_log import show_server_log
 from skybus._errors import InvalidRequestError
 from skybus._local import LocalServer
 from skybus._requests import Request
 from skybus_shared.home import Home
 
-SERVICES = ("gateway", "optimizer", "provisioner", "job-controller", "log-aggregator", "init")
+SERVICES = (
+    *("gateway", "optimizer", "provisioner", "job-controller", "serve-controller"),
+    *("load-balancer", "log-aggregator", "init"),
+)
 SHORT_ID = 8
 
 
@@ -25,8 +29,8 @@ SHORT_ID = 8
 def run_command(services: tuple[str, ...]) -> None:
     """Run services against your own Postgres and NATS.
 
-    A SERVICE is gateway, optimizer, provisioner, job-controller or log-aggregator; `init` prepares
-    the database.
+    A SERVICE is gateway, optimizer, provisioner, job-controller, serve-controller, load-balancer or
+    log-aggregator; `init` prepares the database.
     """
     os.execv(sys.executable, [sys.executable, "-P", "-m", "skybus_standalone", "run", *services])
 
@@ -63,11 +67,17 @@ def api_start(separate: bool, host: str | None, port: int | None, foreground: bo
 
 @api_command.command("stop")
 def api_stop() -> None:
-    """Stop the standalone server. Clusters and their jobs go on."""
+    """Stop the standalone server. Clusters and their jobs go on; services' endpoints close."""
     _require_standalone()
+    services = Glance(None, "serve-controller", lambda client: client.serve.status()).answer()
     console.waiting("Stopping the server")
     was_running = LocalServer(console.progress).stop()
     console.result("The server is stopped." if was_running else "The server was not running.")
+    if services and isinstance(services, list):
+        names = ", ".join(service.name for service in services)
+        console.warn(
+            f"Nothing answers for {names} until `skybus api start`. The replicas go on running."
+        )
 
 
 @api_command.command("info")

@@ -109,16 +109,19 @@ def matching(patterns: Sequence[str], names: Sequence[str], noun: str = "cluster
 
 
 def own_clusters(client: Client, *, all_users: bool) -> list[str]:
-    """What a glob or --all may mean: not those that a managed job or a pool keeps."""
+    """What a glob or --all may mean: not those that a managed job, a pool or a service keeps."""
     return [each.name for each in client.status(all_users=all_users) if not each.managed_by]
 
 
 def expand(client: Client, patterns: Sequence[str], *, all_users: bool = False) -> list[str]:
+    return expand_among(patterns, lambda: own_clusters(client, all_users=all_users), "cluster")
+
+
+def expand_among(patterns: Sequence[str], known: Callable[[], list[str]], noun: str) -> list[str]:
     """Globs become the names that they match. A plain name is left for the server to judge."""
     globs = [pattern for pattern in patterns if is_glob(pattern)]
-    known = own_clusters(client, all_users=all_users) if globs else []
     plain = [pattern for pattern in patterns if not is_glob(pattern)]
-    return list(dict.fromkeys([*plain, *matching(globs, known)]))
+    return list(dict.fromkeys([*plain, *matching(globs, known() if globs else [], noun)]))
 
 
 def confirm(action: str, *, yes: bool, named: bool) -> None:

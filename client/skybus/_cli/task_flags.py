@@ -17,7 +17,6 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(readable=False)  # For completion. Whoever opens it says what is wrong.
 
 _OPTIONS = (
-    click.option("-n", "--name", help="Name of the task."),
     click.option("--workdir", type=PATH, help="Local folder to send to ~/sky_workdir."),
     click.option("--git-url", metavar="URL", help="Git repository to use as the workdir."),
     click.option("--git-ref", metavar="REF", help="Its branch, tag or commit."),
@@ -50,6 +49,10 @@ _OPTIONS = (
 
 
 def task_options(command: Command) -> Command:
+    return click.option("-n", "--name", help="Name of the task.")(nameless_task_options(command))
+
+
+def nameless_task_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

@@ -1,13 +1,13 @@
 """`jobs pool`."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
-from skybus._cli import session
+from skybus._cli import fleets, session
 from skybus._cli.completion import pool_names
 from skybus._cli.console import console
 from skybus._cli.jobs import log_folder_option, save_log
@@ -16,9 +16,7 @@ from skybus._cli.submit import agrees_to_pay
 from skybus._cli.task_flags import PATH, overrides_from, task_from_file, task_options
 from skybus._client import Client
 from skybus._errors import UnavailableError
-from skybus._managed import Pool
-from skybus._requests import Request
-from skybus._words import count, dollars
+from skybus._words import count, count_between
 
 WORKERS_SHOWN = 10
 
@@ -32,12 +30,7 @@ def pool_command() -> None:
 @click.argument("task_file", required=False, type=PATH)
 @click.option("-p", "--pool", shell_complete=pool_names, help="Pool to create or update, by name.")
 @click.option("--workers", type=click.IntRange(min=0), metavar="N", help="Give it a fixed size.")
-@click.option(
-    "--mode",
-    type=click.Choice(["rolling", "blue_green"], case_sensitive=False),
-    default="rolling",
-    help="How new workers replace old ones (default: rolling).",
-)
+@fleets.mode_option
 @click.option("--dryrun", is_flag=True, help="Show the plan for one worker, and change nothing.")
 @task_options
 @session.workspace_option
@@ -84,44 +77,29 @@ def apply_command(
     if no_wait:
         session.print_id(request)
     elif applied := client.wait(request).pool:
-        console.result(f"Pool {applied.name} is to have {_size(applied)}.")
+        size = count_between(applied.scaling.min_workers, applied.scaling.max_workers, "worker")
+        console.result(f"Pool {applied.name} is to have {size}.")
         watch = session.command_line("jobs", "pool", "status", applied.name)
         use = session.command_line("jobs", "launch", "-p", applied.name)
         console.note(f"To watch it: {watch}\nTo use it: {use} COMMAND")
 
 
-def _size(pool: Pool) -> str:
-    fewest, most = pool.scaling.min_workers, pool.scaling.max_workers
-    return f"{f'{fewest} to ' * (fewest != most)}{count(most, 'worker')}"
-
-
 def _agrees_to_resize(client: Client, name: str, workers: int) -> bool:
-    """What its workers cost now tells what more would."""
     try:
         pool = client.pools.get(name)
     except UnavailableError:
         return False
-    machines = [worker.machine for worker in pool.workers if worker.machine]
-    if workers <= pool.scaling.max_workers or (machines and not any(m.rented for m in machines)):
+    if workers <= pool.scaling.max_workers:
         return False
+    machines = [worker.machine for worker in pool.workers if worker.machine]
     question = f"Grow pool {name} to {count(workers, 'worker')}"
-    if machines:
-        question += f", for about {dollars(pool.hourly_price / len(machines) * workers)} an hour"
-    session.confirm(question, yes=False, named=not machines)
-    return bool(machines) or sys.stdin.isatty()
+    return fleets.agrees_to_more(question, machines, pool.hourly_price, workers)
 
 
 def _pools_argument(command: Callable[..., None]) -> Callable[..., None]:
     names = click.argument("names", metavar="[POOL]...", nargs=-1, shell_complete=pool_names)
     flag = click.option("-p", "--pool", "flagged", multiple=True, help="A pool, as a flag.")
     return names(flag(command))
-
-
-def _expand(client: Client, patterns: Sequence[str]) -> list[str]:
-    globs = [pattern for pattern in patterns if session.is_glob(pattern)]
-    known = [pool.name for pool in client.pools.status()] if globs else []
-    plain = [pattern for pattern in patterns if pattern not in globs]
-    return list(dict.fromkeys([*plain, *session.matching(globs, known, "pool")]))
 
 
 @pool_command.command("status")
@@ -221,23 +199,9 @@ def down_command(
     if everything == bool(names := names + flagged):
         raise click.UsageError("Name pools, or give --all.")
     client = session.connect(workspace)
-    if names:
-        chosen = _expand(client, names)
-    else:
-        user = client.info().user
-        if not (chosen := [pool.name for pool in client.pools.status() if pool.owner == user]):
-            console.note("You have no pools.")
-    if chosen:
-        named = bool(names) and not any(map(session.is_glob, names))
-        question = f"Terminate the workers of {', '.join(chosen)} and cancel the jobs there"
-        session.confirm(question, yes=yes, named=named)
-    sent: dict[str, str] = {}
-
-    def down(name: str) -> Request:
-        request = client.pools.down(name, wait=False)
-        sent[request.id] = name
-        return request
-
-    session.write_to_each(
-        client, chosen, down, lambda request: f"Pool {sent[request.id]} is gone.", no_wait=no_wait
+    question = "Terminate the workers of {} and cancel the jobs there"
+    chosen = fleets.choose_to_end(
+        client, names, client.pools.status, noun="pool", question=question, yes=yes
     )
+    down = partial(client.pools.down, wait=False)
+    fleets.end_each(client, chosen, down, "Pool {} is gone.", no_wait=no_wait)
