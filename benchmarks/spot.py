@@ -122,8 +122,8 @@ def find_traces(folder: Path) -> list[Path]:
     return files
 
 
-def read_trace(path: Path) -> list[bool]:
-    """Whether there is spot at each step, going by the last sample before it."""
+def read_counts(path: Path, step: int) -> list[int]:
+    """How many machines are to be had at each step, going by the last sample before it."""
     try:
         trace = json.loads(path.read_bytes())
         gap, counts = trace["metadata"]["gap_seconds"], trace["data"]
@@ -135,13 +135,19 @@ def read_trace(path: Path) -> list[bool]:
         raise BadTraces(f"{path}: gap_seconds must be a positive number, not {gap!r}")
     if not isinstance(counts, list) or not all(isinstance(n, int | float) for n in counts):
         raise BadTraces(f"{path}: data must be a list of instance counts")
-    steps = int(len(counts) * gap // STEP)
-    if steps < LONGEST:
+    if len(counts) * gap < step:
+        raise BadTraces(f"{path} covers less than {step} seconds")
+    return [counts[int(index * step // gap)] for index in range(int(len(counts) * gap // step))]
+
+
+def read_trace(path: Path) -> list[bool]:
+    counts = read_counts(path, STEP)
+    if len(counts) < LONGEST:
         raise BadTraces(
-            f"{path} covers {len(counts) * gap / 3600:.1f} hours, "
+            f"{path} covers {len(counts) * STEP / 3600:.1f} hours, "
             f"and the longest deadline needs {LONGEST * STEP / 3600:.0f}"
         )
-    return [counts[int(step * STEP // gap)] > 0 for step in range(steps)]
+    return [count > 0 for count in counts]
 
 
 def cut_windows(path: Path, starts: int) -> list[list[bool]]:

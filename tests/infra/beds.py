@@ -35,6 +35,8 @@ def run(*command, **options):
 class Bed:
     """One that was already up is left up, which makes a second run quick."""
 
+    way_to_replicas = "at 10.21"
+
     def __enter__(self):
         base = Path(ENVIRON.get("TESTBED_DIR", "/tmp/testbed"))
         self.folder = base / f"{self.kind}-{ENVIRON.get('TESTBED_ID', 0)}"
@@ -135,6 +137,7 @@ class SlurmBed(Bed):
 
 class KubernetesBed(Bed):
     kind, program, size, infra = "k8s", "kubernetes", [2], "kubernetes/testbed"
+    way_to_replicas = "through its link"
 
     @property
     def environ(self):

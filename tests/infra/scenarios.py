@@ -13,6 +13,7 @@ from skybus_provisioner.providers.protocol import ProviderContext
 from tests.client.shell import read_until
 from tests.infra.beds import run
 from tests.system.managing import Managing
+from tests.system.serving import Load, Serving
 from tests.waiting import until
 
 CUT_SECONDS = 60
@@ -170,6 +171,19 @@ class Everywhere:
         with skybus.start("port-forward", "web", "0:8123") as forwarding:
             [address] = [w for w in read_until(forwarding.stdout, b"\n").split() if b"127.0" in w]
             assert fetch(f"http://{address.decode()}/page") == b"hello\n"
+
+    def test_a_service_is_updated_under_load(self, bus, bed):
+        resources = {"infra": bed.infra, "cpus": 1, "ports": 8124}
+        with Serving(bus) as serve:
+            url = serve.up("web", resources=resources, word="one")
+            with Load(url, callers=2) as load:
+                load.await_word("one")
+                serve.update("web", resources=resources, word="two")
+                load.await_word("two")
+                serve.await_replicas("web", {2: "READY"})
+            assert f"Reaching replica 2 {bed.way_to_replicas}" in serve.journal(
+                "web", "load-balancer"
+            )
 
     def test_an_open_connection_holds_off_autostop(self, bus, bed, skybus):
         bus.launch("held", task(bed, "", resources={"cpus": 0.5}))

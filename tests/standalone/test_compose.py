@@ -22,6 +22,7 @@ COMPOSE = yaml.safe_load(
     re.sub(r"\$\{(\w+):[?-](.*?)\}", lambda match: SECRETS.get(match[1], match[2]), TEXT)
 )
 SERVICES = COMPOSE["services"]
+PROCESSES = [*ROLES, "load-balancer"]
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
 
 
@@ -45,7 +46,7 @@ def test_every_service_gets_ready(tmp_path):
         environ = environment_of("init", backends, tmp_path)
         subprocess.run(SERVICES["init"]["command"], env=environ, check=True, timeout=60)
         checks = []
-        for name in ROLES:
+        for name in PROCESSES:
             with listeners.listen() as free:
                 port = str(free.getsockname()[1])
             environ = environment_of(name, backends, tmp_path)
@@ -63,12 +64,15 @@ def test_every_service_gets_ready(tmp_path):
         until(lambda: all(healthy(*pair) for pair in checks))
         for process, _ in checks:
             process.terminate()
-        assert [process.wait(30) for process, _ in checks] == [0] * len(ROLES)
+        assert [process.wait(30) for process, _ in checks] == [0] * len(PROCESSES)
 
 
-def test_only_the_gateway_is_published_and_only_on_loopback():
+def test_only_the_gateway_and_the_endpoints_are_published_and_only_on_loopback():
     published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
-    assert published == {"gateway": ["127.0.0.1:46590:46590"]}
+    assert published == {
+        "gateway": ["127.0.0.1:46590:46590"],
+        "load-balancer": ["127.0.0.1:30001-30020:30001-30020"],
+    }
 
 
 def test_only_init_has_the_password_that_postgres_is_given():
@@ -76,7 +80,7 @@ def test_only_init_has_the_password_that_postgres_is_given():
     admin = urlsplit(SERVICES["init"]["environment"]["SKYBUS_ADMIN_DATABASE_URL"])
     assert admin.username == postgres["POSTGRES_USER"]
     assert admin.password == postgres["POSTGRES_PASSWORD"]
-    assert not [name for name in ROLES if admin.password in str(SERVICES[name])]
+    assert not [name for name in PROCESSES if admin.password in str(SERVICES[name])]
 
 
 def test_nats_accepts_its_configuration_and_syncs_every_write(tmp_path):

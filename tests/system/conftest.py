@@ -3,6 +3,7 @@ import pytest
 from tests.system.deployment import CONFIG, SERVICES, Deployment
 from tests.system.managing import Managing
 from tests.system.receiver import trace_receiver
+from tests.system.serving import Serving
 
 
 @pytest.fixture(scope="session")
@@ -40,4 +41,13 @@ def jobs(bus):
     yield Managing(bus)
     bus.start(*SERVICES)
     Managing(bus).clear()
+    assert not bus.machines()
+
+
+@pytest.fixture
+def serve(bus):
+    bus.configure(sim={"enabled": True})
+    with Serving(bus) as serving:
+        yield serving
+        bus.start(*SERVICES)
     assert not bus.machines()

@@ -148,7 +148,7 @@ def _set_ready(turn: Turn, member: Member) -> None:
         member.ready_at = now
         if member.revision == state.revision:
             state.progress_at = now
-    is_newer = state.failed_at is not None and member.created_at >= state.failed_at
+    is_newer = state.failed_at is not None and member.created_at > state.failed_at
     if is_newer and member.revision == state.revision and turn.has_come(member.ready_at + _STEADY):
         forgive(turn)
 
@@ -192,7 +192,9 @@ def _clues(turn: Turn, member: Member, job: Job | None) -> str:
     declared, clue = turn.record.revisions[member.recipe].port, ""
     if job and job.listening and declared not in (0, job.listening.port) and not member.ready_at:
         clue = f"; port {declared} is taken on its host, so it must listen on $SKYBUS_SERVE_PORT"
-    return f"{clue}; see `skybus serve logs {turn.record.published.name} {member.id}`"
+    shown = turn.record.published
+    where = "" if shown.workspace == "default" else f" -w {shown.workspace}"
+    return f"{clue}; see `skybus serve logs {shown.name} {member.id}{where}`"
 
 
 def _fail(turn: Turn, member: Member, fate: Status, why: str) -> None:
@@ -203,7 +205,7 @@ def _fail(turn: Turn, member: Member, fate: Status, why: str) -> None:
     state.failure = f"replica {member.id}: {why}"
     if member.ready_at and now - member.ready_at >= _STEADY:
         state.resume_at = None
-    elif state.failed_at is None or member.created_at >= state.failed_at:  # Else of the same round.
+    elif state.failed_at is None or member.created_at > state.failed_at:  # Else of the same round.
         is_slow = fate is Status.FAILED_INITIAL_DELAY and state.revision not in state.worked
         state.failures += MAX_FAILURES if is_slow else 1
         state.failed_at, state.resume_at = now, _resume_at(state.failures, now)

@@ -123,9 +123,8 @@ def _launch(turn: Turn, own: list[Member], wanted: dict[Market, int]) -> None:
 def _room(turn: Turn, own: list[Member], needed: int) -> int:
     state, total = turn.state, target(turn.record)
     starting = sum(member.ready_at is None and not member.is_starved for member in own)
-    proven = any(m.is_ready and m.created_at >= (state.failed_at or m.created_at) for m in own)
-    if state.failures and not proven:  # One is enough to find out whether the fault is over.
-        return max(1 - starting, 0)
+    if state.failed_at and not any(m.is_ready and m.created_at > state.failed_at for m in own):
+        return max(1 - starting, 0)  # One is enough to find out whether the fault is over.
     old = sum(m.counts and m.revision != state.revision for m in state.members)
     if not (old and state.update and state.update.mode == "rolling"):
         return needed

@@ -36,7 +36,9 @@ class Serving(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     host: IPvAnyAddress | None = None
-    public_host: Annotated[str, StringConstraints(pattern=r"^[-0-9a-zA-Z_.:]{1,253}$")] | None = None
+    public_host: Annotated[str, StringConstraints(pattern=r"^[-0-9a-zA-Z_.:]{1,253}$")] | None = (
+        None
+    )
     first_port: int = Field(default=30001, ge=1, le=65535)
     always_link: bool = False
     workers: int = Field(default=1, ge=1, le=64)

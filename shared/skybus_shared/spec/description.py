@@ -29,6 +29,8 @@ def _task(task: Task) -> dict[str, Any]:
     described: dict[str, Any] = _filled(task)
     stored = [secret.name for secret in task.managed_secrets if not secret.mount_path]
     described["secrets"] = dict.fromkeys([*task.secrets, *stored], "<redacted>")
+    if task.service and not (task.service.bearer_token or "${").startswith("${"):
+        described["service"]["bearer_token"] = "<redacted>"
     for resources in described["resources"]:
         resources.update({key: None for key, value in resources.items() if value in ([], {})})
     return described
