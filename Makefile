@@ -49,6 +49,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.plans
 	$(BIN)/python -m benchmarks.managed
+	$(BIN)/python -m benchmarks.balancer
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra
