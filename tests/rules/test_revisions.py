@@ -30,7 +30,7 @@ def test_the_port_that_gets_the_traffic_is_not_opened_to_all(text, port, opened)
     ],
 )
 def test_warnings(section, warning):
-    [task] = spec.load(f"service: {{ports: 80, {section}}}\nrun: serve").workload.tasks
+    [task] = spec.load(f"service: {{ports: 80, {section}}}\nrun: serve 80").workload.tasks
     [said] = revisions.check(task, "default")
     assert warning in said
 

@@ -30,7 +30,8 @@ def check(task: Task, workspace: str) -> list[str]:
         written = (key for key in _SPOT_KEYS if getattr(scaling, key))
         warnings += [f"replica_policy.{key} has no effect without use_spot." for key in written]
     is_local = {wanted.cloud for wanted in task.resources} <= {None, "local", "sim"}
-    if is_local and scaling.max_replicas > 1 and not _is_told_its_port(task) and not _gpus(task):
+    insists = re.search(rf"\b{port}\b", task.run) and not _is_told_its_port(task)
+    if is_local and insists and scaling.max_replicas > 1 and not _gpus(task):
         warnings.append(
             f"Replicas that share a host cannot all listen on port {port}. "
             "There, have the server listen on $SKYBUS_SERVE_PORT."

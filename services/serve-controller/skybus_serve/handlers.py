@@ -13,7 +13,7 @@ from skybus_serve.tables import services
 from skybus_shared import fit
 from skybus_shared.contracts import serving
 from skybus_shared.contracts.base import Command, Refusal, new_id, now
-from skybus_shared.contracts.clusters import ClusterEvent
+from skybus_shared.contracts.clusters import ClusterEvent, Note
 from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.contracts.serving import ModelService, ServiceEvent, ServiceStatus
@@ -191,7 +191,9 @@ def _answer_later(
     if request_id := command.request_id:
         waiter = Waiter(**command.ownership(), request_id=request_id, since=now(), awaits=awaits)
         state.waiters.append(waiter)
-        tx.send(AnswerRequest.to(command, request_id, done=False))
+        doing = "Opening its endpoint" if awaits == "endpoint" else "Waiting for the machines to go"
+        notes = [Note(time=now(), text=doing)]
+        tx.send(AnswerRequest.to(command, request_id, done=False, notes=notes))
 
 
 def _refuse_if_removed(record: Record) -> None:
