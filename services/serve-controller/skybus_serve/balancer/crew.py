@@ -15,6 +15,7 @@ from skybus_shared.runtime.waiting import woken
 log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 0.2
+_EXIT_SECONDS = 2
 _LONGEST_REPORT = 2**22
 
 
@@ -92,6 +93,8 @@ class Crew:
                 )
             try:
                 await self._talk(hand, channel.dup(), listeners)
+                with suppress(TimeoutError):  # It has yet to say why it ends.
+                    await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
             finally:
                 with suppress(ProcessLookupError):
                     process.kill()
@@ -103,6 +106,7 @@ class Crew:
         listeners.setblocking(False)
         with closing(writer), suppress(ConnectionError):
             telling = asyncio.create_task(self._send_orders(hand, writer, listeners))
+            telling.add_done_callback(lambda _: writer.close())  # Else it would serve old routes.
             try:
                 while (line := await reader.readline()).endswith(b"\n"):
                     report: SiteReport = json.loads(line)

@@ -25,6 +25,7 @@ class Worker:
     def __init__(self, reports: asyncio.StreamWriter, listeners: socket.socket) -> None:
         self._reports, self._listeners = reports, listeners
         self._doors: dict[str, Door] = {}
+        self._removed: list[Site] = []  # Their last answers may still be on the way.
         self._due: set[str] = set()
         self._retired_at: float | None = None
 
@@ -39,6 +40,7 @@ class Worker:
                 elif door := self._doors.pop(order["remove"], None):
                     door.close()
                     door.site.close()
+                    self._removed.append(door.site)
         self.retire()  # The next load balancer needs the ports.
 
     def retire(self) -> None:
@@ -55,13 +57,16 @@ class Worker:
                 door.site.sweep()
                 if door.site.tally.has_news:
                     self._report_soon(uid)
+            self._removed = [site for site in self._removed if site.is_in_use]
+            for site in self._removed:
+                site.sweep()
         self._report()
 
     def _is_done(self) -> bool:
         if self._retired_at is None:
             return False
         is_late = monotonic() - self._retired_at > _RETIRING_SECONDS
-        return is_late or not any(door.site.clients for door in self._doors.values())
+        return is_late or not any(door.site.is_in_use for door in self._doors.values())
 
     async def _follow(self, order: SiteOrder) -> None:
         uid, listener = order["uid"], None

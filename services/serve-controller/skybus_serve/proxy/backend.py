@@ -7,6 +7,7 @@ import socket
 from collections import deque
 from time import monotonic
 
+from skybus_serve.proxy import sockets
 from skybus_serve.proxy.orders import TUNNEL_IS_OPEN, BackendOrder
 from skybus_serve.proxy.replica_side import ReplicaSide
 
@@ -24,7 +25,8 @@ class Backend:
         self.in_flight = 0
         self.takes_requests = False
         self.rests_until = 0.0
-        self.failures = 0  # To connect, in a row.
+        self.failures = 0  # To connect, in a row. Those that were tried together count as one.
+        self.scout: object | None = None  # After a failure, one request finds out if it is back.
         self.idle: deque[ReplicaSide] = deque()  # The last to be used is at the end.
         self._name = f"{service_uid}/{number}\n".encode()
         self._address: tuple[str, int] | str = ""
@@ -33,15 +35,17 @@ class Backend:
         address = (order["host"], order["port"]) if order["host"] else tunnels or ""
         self.weight, self.takes_requests = order["weight"], order["takes_requests"]
         if address != self._address or not self.takes_requests:
-            self._address, self.rests_until = address, 0
+            self._address, self.failures, self.rests_until = address, 0, 0
             self.close_idle(float("inf"))
 
-    def take_idle(self, now: float) -> ReplicaSide | None:
+    def take_idle(self, now: float, *, can_repeat: bool) -> ReplicaSide | None:
         while self.idle:
             connection = self.idle.pop()
-            if now - connection.idle_since < IDLE_SECONDS and not connection.transport.is_closing():
+            transport, is_fresh = connection.transport, now - connection.idle_since < IDLE_SECONDS
+            is_open = not transport.is_closing() if can_repeat else sockets.is_quiet(transport)
+            if is_fresh and is_open:
                 return connection
-            connection.transport.close()
+            transport.close()
         return None
 
     def close_idle(self, now: float) -> None:
@@ -50,7 +54,7 @@ class Backend:
 
     async def connect(self) -> ReplicaSide:
         """Raises OSError, and then rests, if nothing could be sent."""
-        loop = asyncio.get_running_loop()
+        loop, failures = asyncio.get_running_loop(), self.failures
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 if isinstance(self._address, str):
@@ -58,8 +62,10 @@ class Backend:
                     _, connection = await loop.create_unix_connection(ReplicaSide, sock=tunnel)
                 else:
                     _, connection = await loop.create_connection(ReplicaSide, *self._address)
+            if connection.transport.is_closing():
+                raise OSError("it closed the connection at once")
         except OSError:
-            self.failures += 1
+            self.failures += self.failures in (0, failures)
             self.rests_until = monotonic() + min(0.05 * 2 ** min(self.failures, 8), _LONGEST_REST)
             raise
         self.failures, self.rests_until = 0, 0

@@ -22,10 +22,15 @@ def choose(candidates: Sequence[C], policy: str, turn: int, key: bytes | None) -
     start = turn % len(candidates)
     if policy == "round_robin":
         return candidates[start]
-    return min((*candidates[start:], *candidates[:start]), key=_load_with_one_more)
+    load = _share_with_one_more if policy == "instance_aware_least_load" else _load
+    return min((*candidates[start:], *candidates[:start]), key=load)
 
 
-def _load_with_one_more(candidate: Candidate) -> float:
+def _load(candidate: Candidate) -> float:
+    return candidate.in_flight
+
+
+def _share_with_one_more(candidate: Candidate) -> float:
     return (candidate.in_flight + 1) / candidate.weight
 
 

@@ -7,11 +7,10 @@ import ssl
 import sys
 import tempfile
 
-from skybus_serve.proxy.client_side import ClientSide
+from skybus_serve.proxy.client_side import HANDSHAKE_SECONDS, ClientSide
 from skybus_serve.proxy.site import Site
 
 BACKLOG = 4096
-_HANDSHAKE_SECONDS = 20
 
 
 class Door:
@@ -24,7 +23,8 @@ class Door:
 
     async def open(self, listener: socket.socket | None, tls: str | None) -> None:
         """Callers wait in the socket's queue while the server is changed."""
-        if listener is None and tls == self._tls:
+        self.error = None
+        if listener is None and self._server and tls == self._tls:
             return
         if listener:
             self.close()
@@ -33,18 +33,18 @@ class Door:
             return
         try:
             context = _context(tls) if tls else None
-        except ssl.SSLError as error:
-            self.error = f"its certificate cannot be used: {error.reason or error}"
+        except (OSError, ValueError) as error:
+            self.error = f"its certificate cannot be used: {getattr(error, 'reason', '') or error}"
             return
         if self._server:
             self._server.close()
-        scheme, self._tls, self.error = b"https" if tls else b"http", tls, None
+        scheme, self._tls = b"https" if tls else b"http", tls
         self._server = await asyncio.get_running_loop().create_server(
             lambda: ClientSide(self.site, scheme),
             sock=self._listener.dup(),
             backlog=BACKLOG,
             ssl=context,
-            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
         )
 
     def close(self) -> None:
@@ -62,5 +62,10 @@ def _context(pem: str) -> ssl.SSLContext:
     with open(os.memfd_create("tls"), "w+") if is_linux else tempfile.TemporaryFile("w+") as file:
         print(pem, file=file, flush=True)
         file.seek(0)
-        context.load_cert_chain(f"/dev/fd/{file.fileno()}")
+        context.load_cert_chain(f"/dev/fd/{file.fileno()}", password=_no_passphrase)
     return context
+
+
+def _no_passphrase() -> str:
+    """OpenSSL would ask for one at the terminal, and every service would wait."""
+    raise ValueError("its key has a passphrase")

@@ -7,9 +7,10 @@ import os
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from skybus_serve.proxy import heads
-from skybus_serve.proxy.backend import CONNECT_SECONDS, Backend
+from skybus_serve.proxy import heads, sockets
+from skybus_serve.proxy.backend import Backend
 from skybus_serve.proxy.replica_side import ReplicaSide
+from skybus_serve.proxy.request_reader import Request
 
 if TYPE_CHECKING:
     from skybus_serve.proxy.client_side import ClientSide
@@ -22,28 +23,34 @@ _IDEMPOTENT = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE
 
 class Exchange:
     # Most requests leave most of these as they are.
-    upgrade: bytes | None = None
-    affinity: bytes | None = None
-    credentials = b""
     backend: Backend | None = None
     replica: ReplicaSide | None = None
     tried: tuple[Backend, ...] = ()  # Those that may have seen it.
-    is_begun = is_counted = is_read = is_heard = is_switched = is_over = False
+    unreached: frozenset[Backend] = frozenset()  # Those that it could not connect to.
+    is_counted = is_read = is_heard = is_switched = is_over = False
     arrived_at = active_at = 0.0
     _connecting: asyncio.Task[None] | None = None
     _status = 0
     _body_bytes = _unsent_bytes = _sends = 0
     _timed_from = 0.0
-    _chunks_response = False
+    _chunks_response = _ends_at_close = False
 
-    def __init__(
-        self, client: ClientSide, method: bytes, head: bytes, *, is_modern: bool, keeps_alive: bool
-    ) -> None:
-        self.client, self.site, self.method = client, client.site, method
-        self.keeps_alive = keeps_alive
-        self._is_modern = is_modern  # The client speaks HTTP/1.1.
+    def __init__(self, client: ClientSide, request: Request) -> None:
+        self.client, self.site, self.method = client, client.site, request.method
+        self.named, self.upgrade = request.named, request.upgrade
+        self.keeps_alive = request.keeps_alive and not request.upgrade
+        self._is_modern = request.is_modern
+        head = heads.for_replica(
+            request.method,
+            request.target,
+            request.headers,
+            request.named,
+            caller=client.caller,
+            scheme=client.scheme,
+            upgrade=request.upgrade,
+        )
         self._unsent = [head]
-        self._kept = [head] if method in _IDEMPOTENT else None
+        self._kept = [head] if request.method in _IDEMPOTENT else None
         self._out: list[bytes] = []
 
     @property
@@ -52,7 +59,7 @@ class Exchange:
 
     def add(self, data: bytes) -> None:
         """More of the request, framed as the replica should get it."""
-        if self.is_over:
+        if not data:
             return
         self._unsent.append(data)
         self._unsent_bytes += len(data)
@@ -72,19 +79,19 @@ class Exchange:
         self.backend, self.active_at = backend, now
         self._timed_from = self._timed_from or now
         backend.in_flight += 1
-        if connection := backend.take_idle(now):
+        if connection := backend.take_idle(now, can_repeat=self._kept is not None):
             self._use(connection)
             return
-        if backend.failures:  # One at a time finds out whether it is back.
-            backend.rests_until = now + CONNECT_SECONDS
+        if backend.failures:
+            backend.scout = self
         self._connecting = asyncio.create_task(self._connect(backend))
 
     async def _connect(self, backend: Backend) -> None:
-        was_resting = backend.failures
         try:
             connection = await backend.connect()
         except OSError as error:
             self._connecting = None
+            self.unreached |= {backend}
             self._let_go(reusable=False)
             self.site.note_trouble(backend, f"could not connect: {_in_words(error)}")
             self.site.tally.retries += 1
@@ -93,16 +100,14 @@ class Exchange:
             self._connecting = None
             self._use(connection)
             self.client.adjust_reading()
-            if was_resting:
+            if backend.scout is self:
+                backend.scout = None
                 self.site.release_held()
 
     def _use(self, connection: ReplicaSide) -> None:
         self.replica = connection
         self._sends += 1
         connection.serve(self)
-        if connection.transport.is_closing():
-            self.replica_failed("it closed the connection")
-            return
         if self.client.is_full:
             connection.transport.pause_reading()
         self.forward()
@@ -111,17 +116,17 @@ class Exchange:
         self, status: int, reason: bytes, headers: list[heads.Header], named: dict[bytes, bytes]
     ) -> None:
         """A response that is not the final one, unless the protocol is switched."""
-        if status == 101 and self.upgrade:
-            own = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % named.get(b"upgrade", self.upgrade)
+        if status == 101:
+            own = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % named[b"upgrade"]
             self._status = status
             self._out.append(heads.for_client(status, reason, headers, named, own))
-        elif self._is_modern and status != 101:
+        elif self._is_modern:
             self._out.append(heads.for_client(status, reason, headers, named, b""))
 
     def switch(self, first: bytes) -> None:
         self.is_switched, self._kept = True, None
         self.respond_with(first)
-        self.client.switch(self)
+        self.client.advance()
 
     def begin_response(
         self,
@@ -134,7 +139,7 @@ class Exchange:
     ) -> None:
         self._status, self._kept = status, None
         self._chunks_response = not is_sized and self._is_modern
-        self.keeps_alive &= is_sized or self._is_modern
+        self._ends_at_close = not (is_sized or self._is_modern)
         own = self._connection_line()
         if self._chunks_response:
             own += b"Transfer-Encoding: chunked\r\n"
@@ -149,7 +154,7 @@ class Exchange:
         if self._timed_from:
             self._time()
         if self._chunks_response:
-            self._out.append(heads.LAST_CHUNK + heads.lines(trailers) + b"\r\n")
+            self._out.append(heads.last_chunk(trailers))
 
     def flush(self) -> None:
         self.active_at = monotonic()
@@ -159,7 +164,8 @@ class Exchange:
 
     def complete(self, *, reusable: bool) -> None:
         self.flush()
-        self._end(self._status, reusable=reusable and self.is_read and not self._unsent)
+        is_sent = self.is_read and not self._unsent
+        self._end(self._status, reusable=reusable and is_sent and not self.upgrade)
 
     def replica_failed(self, why: str) -> None:
         """It may have acted on the request, so only one that is safe to repeat goes again."""
@@ -184,17 +190,20 @@ class Exchange:
     def time_out(self, seconds: float) -> None:
         if self._timed_from:
             self._time()
-        if self.backend:
+        waits_for_client = self.client.is_full or not (self.is_read or self.is_clogged)
+        if self.backend and not waits_for_client:
             self.site.note_trouble(self.backend, f"a request stood still for {seconds:g} seconds")
-        self.refuse(504, f"The replica sent nothing for {seconds:g} seconds.")
+        self.refuse(504, f"Nothing passed to or from the replica for {seconds:g} seconds.")
 
     def refuse(self, status: int, detail: str) -> None:
         """If the response has begun, the client is left to see that it has no proper end."""
-        self.keeps_alive &= self.is_read and not self._status
+        self.keeps_alive &= not self._status
         if not self._status:
             own, with_body = self._connection_line(), self.method != b"HEAD"
             self._out.append(heads.refusal(status, detail, own, with_body=with_body))
         self.flush()
+        if self._ends_at_close:  # A proper close would pass for the end of the body.
+            sockets.reset(self.client.transport)
         self._end(status, reusable=False)
 
     def abandon(self) -> None:
@@ -203,7 +212,7 @@ class Exchange:
         self._end(self._status or CLIENT_LEFT, reusable=False)
 
     def _connection_line(self) -> bytes:
-        self.keeps_alive &= not (self.upgrade or self.site.is_closing)
+        self.keeps_alive &= self.is_read and not (self._ends_at_close or self.site.is_closing)
         if not self.keeps_alive:
             return b"Connection: close\r\n"
         return b"" if self._is_modern else b"Connection: keep-alive\r\n"
@@ -228,12 +237,13 @@ class Exchange:
         if backend is None:
             return
         backend.in_flight -= 1
+        if backend.scout is self:
+            backend.scout = None
         if connection:
             connection.exchange = None
             if reusable and backend.takes_requests and not connection.is_full:
                 connection.idle_since, connection.is_reused = self.active_at, True
-                if self.client.is_full:
-                    connection.transport.resume_reading()
+                connection.transport.resume_reading()
                 backend.idle.append(connection)
             elif self.is_switched and not connection.is_full:
                 connection.transport.close()
@@ -244,4 +254,6 @@ class Exchange:
 
 
 def _in_words(error: OSError) -> str:
-    return os.strerror(error.errno).lower() if error.errno else str(error) or "no answer"
+    if error.errno and error.errno > 0:  # Those of name lookup are negative.
+        return os.strerror(error.errno).lower()
+    return error.strerror or str(error) or "no answer"

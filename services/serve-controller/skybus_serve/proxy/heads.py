@@ -4,15 +4,16 @@ import json
 from http import HTTPStatus
 
 MAX_HEAD_BYTES = 64 * 1024
-LAST_CHUNK = b"0\r\n"
 Header = tuple[bytes, bytes]
 
 _OF_THE_HOP = frozenset([b"connection", b"keep-alive", b"proxy-connection", b"upgrade"])
 # `Connection` may not take these away: the next hop would then find the body's end elsewhere.
 _ALWAYS_KEPT = frozenset([b"content-length", b"transfer-encoding", b"host"])
 _SET_BY_US = frozenset([b"x-forwarded-for", b"x-forwarded-proto", b"http2-settings"])
-_DROPPED_FROM_REQUESTS = _OF_THE_HOP | _SET_BY_US
-_DROPPED_FROM_RESPONSES = _OF_THE_HOP | {b"transfer-encoding"}
+_DROPPED_FROM_REQUESTS = _OF_THE_HOP | _SET_BY_US | {b"te", b"proxy-authorization"}
+_DROPPED_FROM_RESPONSES = _OF_THE_HOP | {b"transfer-encoding", b"proxy-authenticate"}
+# Some servers merge trailers into the headers.
+_DROPPED_FROM_TRAILERS = _DROPPED_FROM_REQUESTS | _ALWAYS_KEPT
 
 
 def index(headers: list[Header]) -> dict[bytes, bytes]:
@@ -24,6 +25,10 @@ def index(headers: list[Header]) -> dict[bytes, bytes]:
             values.setdefault(name.lower(), []).append(value)
         return {name: b", ".join(each) for name, each in values.items()}
     return found
+
+
+def tokens(listed: bytes) -> set[bytes]:
+    return {each.strip() for each in listed.lower().split(b",")}
 
 
 def for_replica(
@@ -56,17 +61,12 @@ def for_client(
     return b"HTTP/1.1 %d %b\r\n%b%b\r\n" % (status, reason, passed, own)
 
 
-def without_upgrade(target: bytes, version: str, headers: list[Header]) -> bytes:
-    kept = lines([header for header in headers if header[0].lower() != b"upgrade"])
-    return b"POST %b HTTP/%b\r\n%b\r\n" % (target, version.encode(), kept)
-
-
-def lines(headers: list[Header]) -> bytes:
-    return b"".join([b"%b: %b\r\n" % header for header in headers])
-
-
 def chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def last_chunk(trailers: list[Header]) -> bytes:
+    return b"0\r\n%b\r\n" % _passed_on(trailers, {}, _DROPPED_FROM_TRAILERS)
 
 
 def refusal(status: int, detail: str, own: bytes, *, with_body: bool = True) -> bytes:
@@ -83,5 +83,5 @@ def _passed_on(
 ) -> bytes:
     listed = named.get(b"connection", b"keep-alive").lower()
     if listed != b"keep-alive":
-        dropped |= {name.strip() for name in listed.split(b",")} - _ALWAYS_KEPT
+        dropped |= tokens(listed) - _ALWAYS_KEPT
     return b"".join([b"%b: %b\r\n" % each for each in headers if each[0].lower() not in dropped])
