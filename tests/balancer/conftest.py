@@ -57,8 +57,8 @@ def replica(web):
 
 
 @pytest.fixture
-def tunnel(web, tmp_path_factory):
-    """A replica behind the tunnels' socket. Its connections are made only when the test says."""
-    path = str(tmp_path_factory.mktemp("t") / "s")
-    web.order(tunnels=path)
-    return web.replica(path).listen()
+def tunnel(web):
+    """A replica behind the tunnels' port. Its connections are made only when the test says."""
+    replica = web.replica(is_linked=True).listen()
+    web.order(tunnels={"port": replica.port, "password": "word"})
+    return replica

@@ -34,7 +34,7 @@ class Rig:
             self.crew.resize(1)
             self._started.set()
             await self._stop.wait()
-            self.crew.dismiss()
+            await self.crew.dismiss(within=0)
 
     def _hear(self, report):
         with self.news:
@@ -89,7 +89,7 @@ class Service:
             "stream_timeout": 600,
             "hold_seconds": 600,
             "max_held": 100,
-            "tunnels": None,
+            "tunnels": {"port": 1, "password": "word"},
             "backends": [],
         }
 
@@ -113,9 +113,9 @@ class Service:
         assert report, self.reports[-1:]
         return report
 
-    def replica(self, path=None):
+    def replica(self, is_linked=False):
         """One that is not listening, and not yet in the order."""
-        self.replicas.append(replica := Replica(len(self.replicas) + 1, path))
+        self.replicas.append(replica := Replica(len(self.replicas) + 1, is_linked))
         return replica
 
     def route(self, *replicas, **changes):

@@ -27,7 +27,7 @@ def left_waiting(web, replicas, data):
 
 
 def name_at(tunnel_wire, web):
-    return tunnel_wire.take(len(web.uid) + 3).decode().removeprefix(f"{web.uid}/").strip()
+    return tunnel_wire.take(len(web.uid) + 8).decode().removeprefix(f"word {web.uid} ").strip()
 
 
 @pytest.mark.parametrize(("policy", "share"), [("least_load", 0), ("round_robin", 2)])

@@ -102,7 +102,7 @@ def test_a_client_leaves_while_its_connection_is_being_made(web, tunnel):
     client, opening = web.call(request()), tunnel.accept()
     assert web.order()["in_flight"] == {"1": 1}
     client.close()
-    assert opening.rest() == f"{web.uid}/1\n".encode()
+    assert opening.rest() == f"word {web.uid} 1\n".encode()
 
 
 def test_a_client_leaves_with_answers_unread(web, replica):

@@ -108,12 +108,12 @@ class Wire:
 class Replica:
     """Until it listens, its port refuses connections."""
 
-    def __init__(self, number, path=None):
-        self.id, self.wires = number, []
-        self.sock = socket.socket(socket.AF_UNIX if path else socket.AF_INET)
-        self.sock.bind(path or ("127.0.0.1", 0))
+    def __init__(self, number, is_linked=False):
+        self.id, self.wires, self.is_linked = number, [], is_linked
+        self.sock = socket.socket()
+        self.sock.bind(("127.0.0.1", 0))
         self.sock.settimeout(LIMIT_SECONDS)
-        self.port = None if path else self.sock.getsockname()[1]
+        self.port = self.sock.getsockname()[1]
 
     def listen(self):
         self.sock.listen(128)
@@ -121,8 +121,7 @@ class Replica:
 
     def accept(self):
         self.wires.append(wire := Wire(self.sock.accept()[0]))
-        if self.port:
-            wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return wire
 
     def answer(self, response=OK):
@@ -137,8 +136,11 @@ class Replica:
         return bool(select.select([self.sock], [], [], 0)[0])
 
     def order(self, *, takes_requests=True, weight=1):
-        host = "127.0.0.1" if self.port else None
-        place = {"host": host, "port": self.port or 1}
+        place = (
+            {"host": None, "port": 1}
+            if self.is_linked
+            else {"host": "127.0.0.1", "port": self.port}
+        )
         return {"id": self.id, "weight": weight, "takes_requests": takes_requests, **place}
 
     def close(self):

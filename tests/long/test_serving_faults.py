@@ -8,6 +8,7 @@ from functools import partial
 from ipaddress import ip_address
 
 import httpx
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -147,6 +148,13 @@ def test_it_streams_through_the_link_and_the_replica_sees_a_client_leave(serve, 
     with Load(url) as load:
         serve.call("DELETE", "/services/far/replicas/1", wait=60)
         until(lambda: load.await_more()[-1]["replica"] == "2")
+    with httpx.stream("GET", f"{url}/stream", trust_env=False, timeout=LIMIT_SECONDS) as response:
+        lines = response.iter_lines()
+        assert next(lines) == "data: 1"
+        bus.kill("provisioner")
+        bus.start("provisioner")
+        with pytest.raises(httpx.TransportError):  # It has no length, and must not look whole.
+            list(lines)
 
 
 def key_pair():

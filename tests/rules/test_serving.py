@@ -4,11 +4,13 @@ import json
 import os
 import random
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from benchmarks import replicas
+from benchmarks.fleet import START as EPOCH
 from benchmarks.fleet import Fleet
 from skybus_serve import autoscaling
 from skybus_serve.balancer.meter import Meter
@@ -161,6 +163,7 @@ DRAINS = {
     "idle": ({}, True, 1),
     "busy until the limit": ({"in_flight": {2: 1}}, True, 121),
     "another is busy": ({"in_flight": {1: 1}}, True, 1),
+    "the balancer before it may be": ({"inherited_at": EPOCH + timedelta(seconds=21)}, True, 131),
     "the balancer has not heard": ({}, False, 601),
 }
 

@@ -59,6 +59,12 @@ def test_a_request_wakes_a_service_which_then_sleeps_again(serve, bus):
     assert "from 0 to 1, as a request has come" in serve.journal("sleepy")
 
 
+def test_a_services_first_replica_is_one_trace(serve, traces):
+    request = serve.call("POST", "/services", {"task": task(), "service": "seen"}, wait=60)
+    steps = {"CreateService", "KeepCluster", "PlaceCluster", "SubmitJob", "AssignAttempt"}
+    until(lambda: steps <= {s.name for s in traces.spans if s.trace == request["trace_id"]})
+
+
 def test_a_dead_replica_is_replaced_and_a_broken_update_stops(serve):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

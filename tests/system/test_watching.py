@@ -38,7 +38,7 @@ def test_one_launch_is_one_trace_across_the_services(bus, traces):
         return complete and spans
 
     spans = until(whole_trace)
-    assert {span.service for span in spans} == set(SERVICES)
+    assert {span.service for span in spans} == set(SERVICES) - {"serve-controller"}
     assert [span.name for span in spans if not span.parent] == ["POST /v1/clusters"]
 
 
@@ -143,7 +143,7 @@ def test_a_service_has_no_right_to_the_schema_of_another(bus):
             await connection.close()
 
     schemas = dict(
-        zip(SERVICES, ("gateway", "optimizer", "provisioner", "jobs", "logs"), strict=True)
+        zip(SERVICES, ("gateway", "optimizer", "provisioner", "jobs", "serve", "logs"), strict=True)
     )
     for service, own in schemas.items():
         variable = f"SKYBUS_{service.upper().replace('-', '_')}_DATABASE_URL"

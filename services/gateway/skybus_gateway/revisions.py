@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import SecretStr
 
@@ -118,6 +119,10 @@ def _check_pair(key: SecretStr, certificate: str) -> None:
         public = x509.load_pem_x509_certificates(certificate.encode())[0].public_key()
     except (ValueError, UnsupportedAlgorithm):
         raise Refusal("invalid", "service.tls.certfile holds no PEM certificate.") from None
+    if isinstance(public, RSAPublicKey) and public.key_size < 2048:
+        raise Refusal(
+            "invalid", "service.tls has an RSA key of under 2,048 bits, which TLS refuses."
+        )
     if public != private.public_key():
         detail = "service.tls.keyfile is not the key of the first certificate in certfile."
         raise Refusal("invalid", detail)

@@ -62,5 +62,7 @@ class Report(Model):
     is_whole: bool = False  # It has seen all of the window.
     in_flight: dict[int, int] = {}  # By replica.
     held: int = 0
+    # When it took over from one that had ended, whose workers may still have requests.
+    inherited_at: datetime | None = None
     troubled: list[int] = []  # Replicas that have just failed it.
     notes: list[str] = []

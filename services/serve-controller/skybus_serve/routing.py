@@ -77,11 +77,15 @@ def _is_drained(turn: Turn, member: Member, departure: Departure) -> bool:
     if not scene.reports or any(each.version < departure.route_version for each in scene.reports):
         member.reason = f"{departure.why}; waiting for the load balancer to let it go"
         return turn.has_come(max(departure.at, scene.since) + _UNHEARD)
+    seconds = turn.record.current.balancing.drain_seconds
     if not any(report.in_flight.get(member.id) for report in scene.reports):
-        return True
+        changes = [each.inherited_at for each in scene.reports if each.inherited_at]
+        unseen = [moment for moment in changes if moment > (member.ready_at or moment)]
+        if unseen:
+            member.reason = f"{departure.why}; the last load balancer may have had requests for it"
+        return all(turn.has_come(moment + timedelta(seconds=seconds)) for moment in unseen)
     member.reason = f"{departure.why}; finishing its requests"
     departure.closed_at = departure.closed_at or scene.now
-    seconds = turn.record.current.balancing.drain_seconds
     if not turn.has_come(departure.closed_at + timedelta(seconds=seconds)):
         return False
     turn.notes.append(f"Cutting off replica {member.id}'s last requests after {seconds:g} seconds")

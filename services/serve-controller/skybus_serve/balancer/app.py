@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _RESYNC_SECONDS = 30
 _SETTINGS_SECONDS = 2
+_STOP_SECONDS = 5  # For the last requests, within what a supervisor or Docker allows.
 _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -47,6 +48,7 @@ class Balancer:
         self._loops: dict[str, list[asyncio.Task[None]]] = {}
         self._closed: dict[str, float] = {}  # Services that are gone, and since when.
         self._unsaved = asyncio.Event()
+        self.is_recalling = True  # The routes that it finds on disk as it starts.
         self.instance = settings.instance
         self.metrics_url: str | None = settings.environ.get("SKYBUS_SERVE_METRICS_URL")
         self.tunnels = Tunnels(self._open_tunnel)
@@ -82,18 +84,20 @@ class Balancer:
         REGISTRY.register(TrafficCollector(self._fronts.values))
         try:
             async with asyncio.TaskGroup() as self._group:
+                tunnel_server = await self.tunnels.serve()
                 self.crew = Crew(self._group, self._hear)
                 self.crew.resize(self.settings().workers)
                 for route, keys in memory.load(self._routes_file):
                     self._follow(route, keys)
+                self.is_recalling = False
                 self._repeat("", self._hear_routes, self._save_routes, self._heed_settings)
                 log.info("The load balancer is running")
                 yield
-                self.crew.dismiss()
                 for loop in (loop for loops in self._loops.values() for loop in loops):
                     loop.cancel()
+                await self.crew.dismiss(within=_STOP_SECONDS)
+                tunnel_server.close()
         finally:
-            self.tunnels.close()
             if self._bus:
                 await self._bus.close()
 

@@ -46,7 +46,10 @@ class Crew:
             self._tasks.add(task := self._group.create_task(self._keep(hand)))
             task.add_done_callback(self._tasks.discard)
 
-    def dismiss(self) -> None:
+    async def dismiss(self, *, within: float) -> None:
+        self.resize(0)
+        if self._tasks and self._sites:
+            await asyncio.wait(self._tasks, timeout=within)
         for task in self._tasks:
             task.cancel()
 

@@ -41,6 +41,7 @@ class Keys(Model):
 class Front:
     def __init__(self, balancer: Balancer, route: Route, keys: Keys | None) -> None:
         self.route, self.keys = route, keys
+        self._inherited_at = now() if balancer.is_recalling else None
         self.meter = Meter(monotonic())
         self.routed_at = monotonic()
         self._balancer = balancer
@@ -82,11 +83,10 @@ class Front:
         route = self.route
         has_keys = await self._fetch_keys(route)
         await self._find_paths(route)
-        tunnels = None if all(self._is_direct.values()) else await self._balancer.tunnels.path()
         assert route.port is not None
         is_listening = self.keys is not None and self._listen(route.port)
         if self.keys and self._listener:
-            self._send_order(route, self.keys, self._listener, tunnels)
+            self._send_order(route, self.keys, self._listener)
             self._ordered = route.version
         if has_keys and is_listening:
             self._error = None
@@ -184,9 +184,7 @@ class Front:
             way = f"at {place.address}, port {place.port}" if is_direct else "through its link"
             self._note(f"Reaching replica {target.id} {way}")
 
-    def _send_order(
-        self, route: Route, keys: Keys, listener: socket.socket, tunnels: str | None
-    ) -> None:
+    def _send_order(self, route: Route, keys: Keys, listener: socket.socket) -> None:
         balancing, number = route.balancing, self._order["number"] if self._order else 0
         backends = [
             BackendOrder(
@@ -211,7 +209,7 @@ class Front:
             stream_timeout=balancing.stream_timeout_seconds,
             hold_seconds=0 if route.is_hopeless else balancing.hold_seconds,
             max_held=-(-balancing.max_held_requests // self._balancer.settings().workers),
-            tunnels=tunnels,
+            tunnels=self._balancer.tunnels.order,
             backends=backends,
         )
         if order != self._order:
@@ -223,9 +221,8 @@ class Front:
         heard = self._balancer.crew.reports(route.uid)
         if order and all(each and each["number"] == order["number"] for each in heard):
             self._followed = self._ordered
-        error = self._error or next((each["error"] for each in heard if each), None)
-        endpoint = None
-        if order and self._listener and self._followed:
+        refused, endpoint = next((each["error"] for each in heard if each), None), None
+        if order and self._listener and self._followed == self._ordered and not refused:
             scheme, port = "https" if order["tls"] else "http", self._listener.getsockname()[1]
             endpoint = self._balancer.url(scheme, port)
         self._sum_up(moment)
@@ -235,7 +232,8 @@ class Front:
             version=self._followed,
             endpoint=endpoint,
             metrics_url=self._balancer.metrics_url,
-            error=error,
+            error=self._error or refused,
+            inherited_at=self._inherited_at,
             taken_port=self._taken_port,
             traffic=self.meter.traffic(route.window_seconds, moment),
             is_whole=self.meter.is_whole(route.window_seconds, moment),

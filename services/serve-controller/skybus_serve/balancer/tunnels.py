@@ -1,45 +1,46 @@
 """Carries the workers' connections to replicas that only their nodes' links lead to."""
 
 import asyncio
-import shutil
-import tempfile
+import hmac
+import secrets
+import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, closing, suppress
+from typing import cast
 
+from skybus_serve.proxy import sockets
 from skybus_serve.proxy.door import BACKLOG
-from skybus_serve.proxy.orders import TUNNEL_IS_OPEN
+from skybus_serve.proxy.orders import TUNNEL_IS_OPEN, TunnelsOrder
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.bus import BUS_ERRORS
 from skybus_shared.runtime.pipe import Pipe, PipeClosed
 
 Opener = Callable[[str, int], AbstractAsyncContextManager[Pipe]]  # Takes a service and a replica.
+_ASK_SECONDS = 5
 
 
 class Tunnels:
+    """Over TCP, since only its reset can tell a worker that a tunnel broke, and did not end."""
+
     def __init__(self, opener: Opener) -> None:
         self._opener = opener
-        self._server: asyncio.Server | None = None
-        self._folder: str | None = None
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=BACKLOG)
+        # The password keeps this host's other users from going round a service's token.
+        self.order = TunnelsOrder(
+            port=self._listener.getsockname()[1], password=secrets.token_hex(16)
+        )
 
-    async def path(self) -> str:
-        """Of a socket that only this user can reach. It is made when first needed."""
-        if self._folder is None:
-            self._folder = tempfile.mkdtemp(prefix="skybus-")
-            path = f"{self._folder}/tunnels"
-            self._server = await asyncio.start_unix_server(self._carry, path, backlog=BACKLOG)
-        return f"{self._folder}/tunnels"
-
-    def close(self) -> None:
-        if self._server:
-            self._server.close()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+    async def serve(self) -> asyncio.Server:
+        return await asyncio.start_server(self._carry, sock=self._listener, backlog=BACKLOG)
 
     async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(OSError, EOFError, *BUS_ERRORS):
-            uid, _, replica = (await reader.readuntil()).decode().partition("/")
+        with closing(writer), suppress(OSError, ValueError, *BUS_ERRORS):
+            async with asyncio.timeout(_ASK_SECONDS):
+                password, uid, replica = (await reader.readline()).split()
+            if not hmac.compare_digest(password, self.order["password"].encode()):
+                return
             try:
-                async with self._opener(uid, int(replica)) as pipe:
+                async with self._opener(uid.decode(), int(replica)) as pipe:
                     writer.write(TUNNEL_IS_OPEN)
                     pumps = map(asyncio.create_task, (_up(reader, pipe), _down(pipe, writer)))
                     _, left = await asyncio.wait(list(pumps), return_when=asyncio.FIRST_COMPLETED)
@@ -58,7 +59,9 @@ async def _up(reader: asyncio.StreamReader, pipe: Pipe) -> None:
 
 
 async def _down(pipe: Pipe, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError, PipeClosed):
+    try:
         while (data := await pipe.receive()) and not writer.is_closing():
             writer.write(data)
             await writer.drain()
+    except (OSError, PipeClosed):
+        sockets.reset(cast(asyncio.Transport, writer.transport))

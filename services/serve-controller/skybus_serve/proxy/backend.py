@@ -8,7 +8,7 @@ from collections import deque
 from time import monotonic
 
 from skybus_serve.proxy import sockets
-from skybus_serve.proxy.orders import TUNNEL_IS_OPEN, BackendOrder
+from skybus_serve.proxy.orders import TUNNEL_IS_OPEN, BackendOrder, TunnelsOrder
 from skybus_serve.proxy.replica_side import ReplicaSide
 
 CONNECT_SECONDS = 5
@@ -28,11 +28,16 @@ class Backend:
         self.failures = 0  # To connect, in a row. Those that were tried together count as one.
         self.scout: object | None = None  # After a failure, one request finds out if it is back.
         self.idle: deque[ReplicaSide] = deque()  # The last to be used is at the end.
-        self._name = f"{service_uid}/{number}\n".encode()
-        self._address: tuple[str, int] | str = ""
+        self._service_uid = service_uid
+        self._address = "", 0
+        self._tunnel_line: bytes | None = None
 
-    def follow(self, order: BackendOrder, tunnels: str | None) -> None:
-        address = (order["host"], order["port"]) if order["host"] else tunnels or ""
+    def follow(self, order: BackendOrder, tunnels: TunnelsOrder) -> None:
+        address = (
+            (order["host"], order["port"]) if order["host"] else ("127.0.0.1", tunnels["port"])
+        )
+        line = f"{tunnels['password']} {self._service_uid} {self.id}\n".encode()
+        self._tunnel_line = None if order["host"] else line
         self.weight, self.takes_requests = order["weight"], order["takes_requests"]
         if address != self._address or not self.takes_requests:
             self._address, self.failures, self.rests_until = address, 0, 0
@@ -57,9 +62,9 @@ class Backend:
         loop, failures = asyncio.get_running_loop(), self.failures
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                if isinstance(self._address, str):
-                    tunnel = await self._open_tunnel(self._address)
-                    _, connection = await loop.create_unix_connection(ReplicaSide, sock=tunnel)
+                if self._tunnel_line:
+                    tunnel = await self._open_tunnel(self._tunnel_line)
+                    _, connection = await loop.create_connection(ReplicaSide, sock=tunnel)
                 else:
                     _, connection = await loop.create_connection(ReplicaSide, *self._address)
             if connection.transport.is_closing():
@@ -71,12 +76,12 @@ class Backend:
         self.failures, self.rests_until = 0, 0
         return connection
 
-    async def _open_tunnel(self, path: str) -> socket.socket:
-        loop, tunnel = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
+    async def _open_tunnel(self, line: bytes) -> socket.socket:
+        loop, tunnel = asyncio.get_running_loop(), socket.socket()
         try:
             tunnel.setblocking(False)
-            tunnel.connect(path)  # At once, or not at all.
-            await loop.sock_sendall(tunnel, self._name)
+            await loop.sock_connect(tunnel, self._address)
+            await loop.sock_sendall(tunnel, line)
             if (answer := await loop.sock_recv(tunnel, 1)) != TUNNEL_IS_OPEN:
                 cause = answer + await loop.sock_recv(tunnel, 500)
                 raise OSError(cause.decode(errors="replace") or "its tunnel did not open")

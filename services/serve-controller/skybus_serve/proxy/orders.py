@@ -16,8 +16,15 @@ class BackendOrder(TypedDict):
     id: int
     weight: float
     takes_requests: bool
-    host: str | None  # None: ask at the tunnels' socket, with a line of SERVICE/ID.
+    host: str | None  # None: through a tunnel.
     port: int
+
+
+class TunnelsOrder(TypedDict):
+    """Where on loopback a tunnel is asked for, with a line of PASSWORD SERVICE REPLICA."""
+
+    port: int
+    password: str
 
 
 class SiteOrder(TypedDict):
@@ -34,7 +41,7 @@ class SiteOrder(TypedDict):
     stream_timeout: float
     hold_seconds: float
     max_held: int
-    tunnels: str | None
+    tunnels: TunnelsOrder
     backends: list[BackendOrder]  # The requests of one that is left out are cut off.
 
 
