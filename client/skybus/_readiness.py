@@ -19,7 +19,7 @@ def is_ready(service: Service, earlier: Service) -> bool:
         what = f"Service {name} has failed"
         raise _failure(what, service.reason, service, service.revision)
     is_asleep = service.status == "NO_REPLICA" and service.target_replicas == 0
-    return not is_changing and (service.status == "READY" or is_asleep)
+    return bool(service.endpoint) and not is_changing and (service.status == "READY" or is_asleep)
 
 
 def waiting_for(service: Service) -> str:

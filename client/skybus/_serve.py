@@ -115,7 +115,7 @@ class Services:
         return parse(Service, self._transport.call("GET", _path(name)))
 
     def wait_until_ready(self, service: Service | str, timeout: float | None = None) -> Service:
-        """Returns it once no update is running, and a replica is ready or none is wanted.
+        """Returns it once it listens, no update runs, and a replica is ready or none is wanted.
 
         Raises ServiceFailedError if it has failed, or if an update is stopped meanwhile. Given a
         request's `service` in place of a name, "meanwhile" starts with that request.

@@ -17,7 +17,7 @@ from skybus_shared.contracts import serving
 SCALING = {"min_replicas": 1, "max_replicas": 2, "num_overprovision": 1}
 USUAL = {"name": "web", "uid": "u", "workspace": "default", "status": "READY", "revision": 2}
 USUAL |= {"target_replicas": 2, "ready_replicas": 1, "scaling": SCALING, "replicas": []}
-USUAL |= {"traffic": serving.Traffic().model_dump()}
+USUAL |= {"traffic": serving.Traffic().model_dump(), "endpoint": "http://127.0.0.1:30001"}
 RUNNING = {"from_revision": 1, "to_revision": 2, "mode": "rolling", "status": "RUNNING"}
 STOPPED = RUNNING | {"status": "STOPPED", "reason": "no replica got ready"}
 
@@ -46,6 +46,7 @@ def test_the_client_keeps_in_step_with_the_contract(ours, theirs):
 
 WAITS = {
     "ready": ({}, True),
+    "its port is taken": ({"endpoint": None}, False),
     "starting": ({"status": "REPLICA_INIT"}, False),
     "scaled to zero": ({"status": "NO_REPLICA", "target_replicas": 0}, True),
     "about to launch": ({"status": "NO_REPLICA"}, False),

@@ -136,6 +136,17 @@ def test_a_replica_that_stops_passing_its_probe_is_replaced(serve, tmp_path):
     until(lambda: serve.get("web")["status"] == "READY")
 
 
+def test_a_spot_replica_that_loses_its_runner_is_not_launched_for_ever(serve):
+    serve.up("web", resources=SPOT, run="kill -9 $PPID; sleep 1  # $SKYBUS_SERVE_PORT")
+    until(lambda: serve.get("web")["status"] == "FAILED")
+    assert len(serve.get("web")["replicas"]) == 3
+
+
+def test_the_nodes_of_a_replica_can_share_a_host(serve):
+    url = serve.up("wide", num_nodes=2, service={"ports": 18400})
+    assert get(url).json()["replica"] == "1"
+
+
 def test_it_streams_through_the_link_and_the_replica_sees_a_client_leave(serve, bus):
     bus.configure(serve={"always_link": True})
     url, data = serve.up("far"), os.urandom(8 * 2**20)

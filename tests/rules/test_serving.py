@@ -113,17 +113,75 @@ def test_an_update_that_never_gets_ready_stops_and_the_old_replicas_go_on(mode, 
 
 
 def test_an_update_made_while_asleep_is_undone_if_it_fails_on_waking():
-    policy = {"max_replicas": 1, "target_qps_per_replica": 1, **AT_ONCE}
-    fleet = running(1, **policy)
-    fleet.update(revision(0, **policy))
-    fleet.run(1)
+    fleet, policy = asleep()
     fleet.update(revision(0, "new", **policy))
-    fleet.crashes = lambda member: member.recipe == 3
+    crashing(fleet)
     fleet.run(1)
     assert (fleet.boxes, fleet.record.state.update.status) == ({}, "SUCCEEDED")
     report(fleet, held=1)
     fleet.run(3 * START)
     assert (len(fleet.serving()), fleet.record.state.update.status) == (1, "STOPPED")
+
+
+@pytest.mark.parametrize("mode", ["rolling", "blue_green"])
+def test_an_old_replica_is_replaced_while_an_update_is_stuck(mode):
+    fleet = running(2)
+    never_ready(fleet)
+    fleet.update(revision(2, "new"), mode)
+    fleet.crashes = lambda member: member.id == 1
+    fleet.run(START + 2)
+    assert (serving(fleet), fleet.record.state.is_updating) == ([1, 1], True)
+    fleet.crashes = lambda member: member.revision == 1
+    fleet.run(600)
+    assert fleet.record.state.last_id < 9
+
+
+def test_a_stopped_update_leaves_the_size_as_it_was():
+    fleet = running(1, max_replicas=10, target_qps_per_replica=10)
+    fleet.offer(requests_per_second=80)
+    fleet.run(320)
+    crashing(fleet)
+    fleet.update(revision(2, "new"))
+    assert {tuple(revisions) for revisions, _ in watch(fleet, 60)} == {(1,) * 8}
+    assert fleet.record.state.update.status == "STOPPED"
+
+
+def test_an_update_whose_replicas_do_not_last_is_undone():
+    fleet = running(1)
+    fleet.crashes = lambda m: m.revision == 2 and m.ready_at and fleet.now > m.ready_at
+    fleet.update(revision(1, "new"))
+    fleet.run(10 * START)
+    state = fleet.record.state
+    assert (serving(fleet), state.update.status, state.worked) == ([1], "STOPPED", [1])
+
+
+def asleep():
+    policy = {"max_replicas": 1, "target_qps_per_replica": 1, **AT_ONCE}
+    fleet = running(0, **policy)
+    for held in 1, 0:
+        report(fleet, held=held)
+        fleet.run(START + 1)
+    return fleet, policy
+
+
+def test_an_update_made_while_asleep_has_its_time_from_the_wake():
+    fleet, policy = asleep()
+    starved(fleet)
+    fleet.update(revision(0, "new", spot=True, service={"update_timeout_seconds": 60}, **policy))
+    fleet.run(600, 10)
+    report(fleet, held=1)
+    seen = watch(fleet, 62 + START)
+    assert (seen[59][0], seen[-1][0]) == ([], [1])
+
+
+def test_failures_are_forgotten_in_its_sleep():
+    fleet, _ = asleep()
+    fleet.crashes = lambda _: True
+    for held, status in (1, "FAILED"), (0, "NO_REPLICA"):
+        report(fleet, held=held)
+        fleet.run(20)
+        assert show(fleet.record).status == status
+    assert not fleet.record.state.route.is_hopeless
 
 
 def test_a_service_that_has_never_worked_is_given_up_after_three_rounds():

@@ -14,11 +14,11 @@ from tests.system.managing import Managing
 from tests.waiting import LIMIT_SECONDS, until
 
 SERVER = Path(__file__).with_name("replica.py").read_text()
-RUN = f"exec python3 - <<'END'\n{SERVER}END\n# It listens on $SKYBUS_SERVE_PORT.\n"
+SERVE = f"exec python3 - <<'END'\n{SERVER}END\n"
 SPOT = {"infra": "sim", "use_spot": True, "cpus": 2}
 
 
-def task(word="one", service=(), envs=(), run=RUN, **keys):
+def task(word="one", service=(), envs=(), run=SERVE, **keys):
     section = {"readiness_probe": "/health", **dict(service)}
     return yaml.safe_dump(
         {"service": section, "envs": {"WORD": word, **dict(envs)}, "run": run, **keys}

@@ -8,7 +8,7 @@ from functools import partial
 
 import httpx
 
-from tests.system.serving import RUN, SPOT, Load, task
+from tests.system.serving import SERVE, SPOT, Load, task
 from tests.waiting import LIMIT_SECONDS, until
 
 get = partial(httpx.get, trust_env=False, timeout=LIMIT_SECONDS)
@@ -68,7 +68,11 @@ def test_a_services_first_replica_is_one_trace(serve, traces):
 def test_a_dead_replica_is_replaced_and_a_broken_update_stops(serve):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    fixed = {"service": {"ports": port}, "envs": {"PORT": port}}
+    fixed = {
+        "service": {"ports": port},
+        "envs": {"PORT": port},
+        "run": SERVE.replace('"SKYBUS_SERVE_PORT"', "0"),
+    }
     url = serve.up("fixed", **fixed)
     os.kill(get(url).json()["pid"], signal.SIGKILL)
     until(lambda: "killed by SIGKILL" in str(serve.get("fixed")["replicas"][0]["reason"]))
@@ -93,11 +97,15 @@ def test_what_cannot_be_served_is_refused_with_its_cause(serve):
     assert "need each other" in refusal(service={"tls": {"keyfile": "k", "certfile": "c"}})
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         section = {"replicas": 0, "load_balancer": {"port": stranger.getsockname()[1]}}
-        assert serve.up("taken", service=section, run=RUN) is None
+        assert serve.up("taken", service=section) is None
         assert "it is taken" in serve.get("taken")["reason"]
     url = until(lambda: serve.get("taken")["endpoint"])
     assert get(url).status_code == 503
     assert "already" in refusal()
+    moved = task(service={"load_balancer": {"port": 1}})
+    assert "where its clients look" in serve.refusal("/services/taken/update", task=moved)
+    growth = {"min_replicas": 1, "max_replicas": 1, "free_only": True}
+    assert "may cost money" in serve.refusal("/services/taken/scale", **growth)
     assert "No other revision" in serve.refusal("/services/taken/rollback")
     assert "needs a fixed size" in serve.refusal("/services/taken/scale", max_replicas=2)
     assert "no service named other" in serve.refusal("/services/other/scale", max_replicas=2)

@@ -30,6 +30,8 @@ def check(task: Task, workspace: str) -> list[str]:
     if not any(wanted.use_spot for wanted in task.resources):
         written = (key for key in _SPOT_KEYS if getattr(scaling, key))
         warnings += [f"replica_policy.{key} has no effect without use_spot." for key in written]
+    if scaling.max_replicas == 0:
+        warnings.append("It may have no replica, so no request wakes it. See max_replicas.")
     is_local = {wanted.cloud for wanted in task.resources} <= {None, "local", "sim"}
     insists = re.search(rf"\b{port}\b", task.run) and not _is_told_its_port(task)
     if is_local and insists and scaling.max_replicas > 1 and not _gpus(task):
@@ -69,6 +71,7 @@ def revision_of(
     return Revision(
         mould=mould,
         port=port,
+        reads_its_port=_is_told_its_port(task),
         probe=probe,
         scaling=scaling_of(task),
         balancing=Balancing.model_validate(balancing),

@@ -48,7 +48,8 @@ async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
         row = by_node[share.node_id]
         if row.attempt_id is None:
             in_container = bool(image and row.instance and row.instance.engines)
-            assignment = _new(attempt, share, in_container=in_container)
+            is_shared = bool(row.instance and row.instance.shared_host)
+            assignment = _new(attempt, share, in_container=in_container, shared_host=is_shared)
             await tx.db.execute(_ADD, vars(assignment))
             if wanted is not ClusterStatus.UP:
                 await finish(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
@@ -137,7 +138,9 @@ def _ended(outcome: Outcome, reason: str) -> Progress:
     return Progress(outcome=outcome, reason=reason, ended_at=now())
 
 
-def _new(attempt: AssignAttempt, share: Share, *, in_container: bool) -> Assignment:
+def _new(
+    attempt: AssignAttempt, share: Share, *, in_container: bool, shared_host: bool
+) -> Assignment:
     program = attempt.program
     script = Script(
         job_id=attempt.job_id,
@@ -152,8 +155,8 @@ def _new(attempt: AssignAttempt, share: Share, *, in_container: bool) -> Assignm
         secret_names=program.secret_names,
         max_seconds=program.max_seconds,
         keeping=None if share.run_env is None else program.keeping,
-        port=None if share.rank else program.port,
-        is_replica=program.port is not None,
+        # Nodes that may share a host with the head must leave the declared port to it.
+        port=0 if program.port and share.rank and shared_host else program.port,
     )
     return Assignment(
         **attempt.ownership(),

@@ -160,7 +160,6 @@ class Script(Model):
     max_seconds: float | None = None
     keeping: Keeping | None = None
     port: int | None = None
-    is_replica: bool = False
 
 
 @dataclass

@@ -15,7 +15,7 @@ _ROUNDING = 1e-9
 
 def resize(turn: Turn) -> None:
     state, now, scaling = turn.state, turn.scene.now, turn.record.current.scaling
-    _set_size(turn, _within(state.size, scaling), "to keep within its limits")
+    _set_size(turn, within(state.size, scaling), "to keep within its limits")
     wished = wished_size(state, scaling, turn.scene.reports, now)
     if wished == state.size:
         state.wish = None
@@ -29,7 +29,7 @@ def resize(turn: Turn) -> None:
     state.wish = Wish(is_up=is_up, since=wish.since if wish else now, size=size)
     delay = scaling.upscale_delay_seconds if is_up else scaling.downscale_delay_seconds
     if turn.has_come(state.wish.since + timedelta(seconds=delay)):
-        _set_size(turn, _within(size, scaling), f"at {_in_words(total(turn.scene.reports))}")
+        _set_size(turn, within(size, scaling), f"at {_in_words(total(turn.scene.reports))}")
         state.wish = None
 
 
@@ -48,7 +48,7 @@ def wished_size(state: State, scaling: ReplicaScaling, reports: list[Report], no
         needs.append(_for_latency(state, scaling, traffic, now))
     if not all(report.is_whole for report in reports):
         needs.append(state.size)
-    return _within(max(needs), scaling)
+    return within(max(needs), scaling)
 
 
 def total(reports: list[Report]) -> Traffic:
@@ -106,7 +106,7 @@ def _set_size(turn: Turn, size: int, why: str) -> None:
         turn.state.size, turn.state.wish, turn.state.settled_at = size, None, turn.scene.now
 
 
-def _within(size: int, scaling: ReplicaScaling) -> int:
+def within(size: int, scaling: ReplicaScaling) -> int:
     return min(max(size, scaling.min_replicas), scaling.max_replicas)
 
 

@@ -70,6 +70,12 @@ def free_port(first: int, taken: set[int]) -> int:
 async def update(tx: Transaction, command: serving.UpdateService) -> None:
     async with _changing(tx, command) as turn:
         state = turn.state
+        if (port := command.revision.balancing.port) and port != state.port:
+            if state.is_port_known:
+                detail = f"Service {command.name} has port {state.port}, where its clients look."
+                raise Refusal("conflict", detail, f"For port {port}, start another service.")
+            _refuse_if_taken(port, await store.taken_ports(tx.db))
+            state.port = port
         state.last_revision += 1
         turn.record.revisions[state.last_revision] = command.revision
         turn.notes.append(f"{command.owner} updates it to revision {state.last_revision}")
@@ -78,7 +84,7 @@ async def update(tx: Transaction, command: serving.UpdateService) -> None:
 
 async def roll_back(tx: Transaction, command: serving.RollBackService) -> None:
     async with _changing(tx, command) as turn:
-        number, name = command.revision or updating.fallback(turn), command.name
+        number, name = command.revision or turn.state.fallback, command.name
         others = sorted(turn.record.revisions.keys() - {turn.state.revision})
         hint = (
             f"Name one of its other revisions: {', '.join(map(str, others))}." if others else None
@@ -89,8 +95,8 @@ async def roll_back(tx: Transaction, command: serving.RollBackService) -> None:
             raise Refusal("conflict", f"Service {name} is at revision {number} already.", hint)
         if number not in others:
             raise Refusal("not-found", f"Service {name} has no revision {number}.", hint)
-        if command.free_only and number in turn.state.paid:
-            detail = f"The replicas of revision {number} cost money."
+        if command.free_only and turn.record.may_cost(number):
+            detail = f"The replicas of revision {number} may cost money."
             raise Refusal("conflict", detail, _NOT_AGREED)
         turn.notes.append(f"{command.owner} rolls it back to revision {number}")
         updating.begin(turn, number, command.mode)
@@ -110,11 +116,11 @@ async def scale(tx: Transaction, command: serving.ScaleService) -> None:
                 "invalid", detail, "Give one number, or add a replica_policy by an update."
             )
         grows = fewest > before.min_replicas or most > before.max_replicas
-        if command.free_only and grows and state.revision in state.paid:
-            detail = f"This would add replicas to service {command.name}, which cost money."
+        if command.free_only and grows and record.may_cost(state.revision):
+            detail = f"This would add replicas to service {command.name}, which may cost money."
             raise Refusal("conflict", detail, _NOT_AGREED)
         # The size is to hold also if an update that is under way is stopped.
-        back = updating.fallback(turn) if state.is_updating else None
+        back = turn.state.fallback if state.is_updating else None
         for number in filter(None, (back, state.revision)):
             revision = record.revisions[number]
             limits = {"min_replicas": fewest, "max_replicas": most}
@@ -129,13 +135,10 @@ async def scale(tx: Transaction, command: serving.ScaleService) -> None:
 
 @asynccontextmanager
 async def _changing(tx: Transaction, command: Change) -> AsyncIterator[Turn]:
-    taken, record = await store.taken_ports(tx.db), await _existing(tx, command)
+    record = await _existing(tx, command)
     _refuse_if_removed(record)
     turn, state = Turn(record, Scene(now(), now())), record.state
     yield turn
-    if record.current.balancing.port != state.port:
-        _refuse_if_taken(record.current.balancing.port, taken)
-        state.port = record.current.balancing.port or state.port
     await store.keep_revision(tx.db, record, state.revision)
     await _record(tx, turn)
     if command.request_id:

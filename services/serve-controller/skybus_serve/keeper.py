@@ -173,13 +173,14 @@ class Keeper:
 async def _heed_endpoint(tx: Transaction, record: Record, reports: list[Report]) -> None:
     """A port that another program has is given up for the next, unless clients know it."""
     state, asked = record.state, record.current.balancing.port
-    if asked and asked != state.port and asked not in await store.taken_ports(tx.db):
-        state.port = asked
     if not reports:
         return
     is_taken = state.port is not None and any(each.taken_port == state.port for each in reports)
-    state.endpoint = next((each.endpoint for each in reports if each.endpoint), state.endpoint)
-    if state.port and is_taken and not (asked or state.endpoint):
+    # What answers on a port that we cannot have is not to be sent anybody's token.
+    last = None if is_taken else state.endpoint
+    state.endpoint = next((each.endpoint for each in reports if each.endpoint), last)
+    state.is_port_known |= state.endpoint is not None
+    if state.port and is_taken and not (asked or state.is_port_known):
         with suppress(Refusal):
             state.port = handlers.free_port(state.port + 1, await store.taken_ports(tx.db))
     errors = (each.error for each in reports if each.taken_port in (None, state.port))

@@ -36,8 +36,8 @@ def _note_machine(turn: Turn, member: Member, cluster: Cluster) -> None:
     is_placed = any(node.address for node in cluster.nodes)
     member.is_starved = not is_placed and (member.is_starved or cluster.waits_for_capacity)
     member.machine = cluster.machine or (member.machine if member.departure else None)
-    if member.machine and member.machine.rented and member.revision not in turn.state.paid:
-        turn.state.paid.append(member.revision)
+    if member.machine and not turn.state.rents.get(member.revision):
+        turn.state.rents[member.revision] = member.machine.rented
     if member.is_starved and member.market == "spot" and not member.departure:
         turn.state.is_spot_short = True
 
@@ -46,7 +46,8 @@ def _has_lost_its_cluster(turn: Turn, member: Member, cluster: Cluster) -> bool:
     is_gone = cluster.wanted is not ClusterStatus.UP or any(node.gone for node in cluster.nodes)
     why = cluster.reason or "its cluster was taken down"
     if cluster.problem:
-        _not_provisioned(turn, member, f"{cluster.problem.detail} {cluster.problem.hint or ''}")
+        words = f"{cluster.problem.detail} {cluster.problem.hint or ''}".split()
+        _not_provisioned(turn, member, " ".join(words))
     elif not (is_gone or cluster.stops):
         return False
     elif any(node.reclaim_at for node in cluster.nodes):
@@ -62,18 +63,16 @@ def _has_lost_its_cluster(turn: Turn, member: Member, cluster: Cluster) -> bool:
 def _not_provisioned(turn: Turn, member: Member, why: str) -> None:
     if member.market == "spot" and turn.record.current.scaling.dynamic_ondemand_fallback:
         turn.state.is_spot_short, turn.state.spot_resume_at = True, turn.scene.now + _SPOT_PAUSE
-        turn.dismiss(member, why.strip(), Status.FAILED_PROVISION, drains=False)
+        turn.dismiss(member, why, Status.FAILED_PROVISION, drains=False)
     else:
-        _fail(turn, member, Status.FAILED_PROVISION, why.strip())
+        _fail(turn, member, Status.FAILED_PROVISION, why)
 
 
 def _has_ended(turn: Turn, member: Member, job: Job | None) -> bool:
     if job is None or not job.status.is_final:
         return False
     why = job.reason or "its `run` ended, and a server must go on running"
-    is_spot = member.machine is not None and member.machine.use_spot
-    if member.closes_at or (is_spot and job.status is JobStatus.FAILED_DRIVER):
-        _note_preemption(turn, member)
+    if member.closes_at:
         turn.dismiss(member, why, Status.PREEMPTED, drains=False)
     elif job.status is JobStatus.CANCELLED:
         turn.dismiss(member, why, drains=False)
@@ -121,6 +120,10 @@ def _judge_health(turn: Turn, member: Member, cluster: Cluster, job: Job) -> Non
             _set_unready(turn, member, cluster.reason or "it is out of contact")
         elif not member.is_ready:
             member.reason = health.why
+            seconds = probe.initial_delay_seconds + _SETUP_SECONDS
+            since = max(member.running_at or now, turn.scene.since)
+            if not member.ready_at and turn.has_come(since + timedelta(seconds=seconds)):
+                _fail(turn, member, Status.FAILED_INITIAL_DELAY, health.why or "it had no probe")
         return
     member.silent_since, member.is_lost = None, False
     if health.is_well:
@@ -149,8 +152,11 @@ def _set_ready(turn: Turn, member: Member) -> None:
         if member.revision == state.revision:
             state.progress_at = now
     is_newer = state.failed_at is not None and member.created_at > state.failed_at
-    if is_newer and member.revision == state.revision and turn.has_come(member.ready_at + _STEADY):
-        forgive(turn)
+    is_awaited = (is_newer or state.is_on_trial) and member.revision == state.revision
+    if is_awaited and turn.has_come(member.ready_at + _STEADY):
+        state.is_on_trial = False
+        if is_newer:
+            forgive(turn)
 
 
 def forgive(turn: Turn) -> None:
@@ -189,8 +195,10 @@ def _note_preemption(turn: Turn, member: Member) -> None:
 
 
 def _clues(turn: Turn, member: Member, job: Job | None) -> str:
-    declared, clue = turn.record.revisions[member.recipe].port, ""
-    if job and job.listening and declared not in (0, job.listening.port) and not member.ready_at:
+    recipe, clue = turn.record.revisions[member.recipe], ""
+    is_displaced = job and job.listening and recipe.port not in (0, job.listening.port)
+    if is_displaced and not (member.ready_at or recipe.reads_its_port):
+        declared = recipe.port
         clue = f"; port {declared} is taken on its host, so it must listen on $SKYBUS_SERVE_PORT"
     shown = turn.record.published
     where = "" if shown.workspace == "default" else f" -w {shown.workspace}"
@@ -200,7 +208,10 @@ def _clues(turn: Turn, member: Member, job: Job | None) -> str:
 def _fail(turn: Turn, member: Member, fate: Status, why: str) -> None:
     state, now, was_leaving = turn.state, turn.scene.now, member.departure is not None
     turn.dismiss(member, why, fate, drains=False)
-    if was_leaving or member.revision != state.revision:
+    if was_leaving:
+        return
+    if member.revision != state.revision:
+        state.old_failures += 1
         return
     state.failure = f"replica {member.id}: {why}"
     if member.ready_at and now - member.ready_at >= _STEADY:

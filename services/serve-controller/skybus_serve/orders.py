@@ -28,9 +28,7 @@ def for_cluster(record: Record, member: Member) -> KeepCluster:
 def for_job(record: Record, member: Member, cluster: Cluster) -> SubmitJob:
     recipe = record.revisions[member.recipe]
     demand, program = _demand(recipe.mould.demand, member), recipe.mould.program
-    # The head's agent puts the port that it found in place of the declared one.
-    own = {"SERVE_REPLICA_ID": member.id, "SERVE_PORT": recipe.port}
-    twins = {p + name: str(value) for name, value in own.items() for p in ("SKYPILOT_", "SKYBUS_")}
+    twins = {f"{prefix}_SERVE_REPLICA_ID": str(member.id) for prefix in ("SKYPILOT", "SKYBUS")}
     return SubmitJob(
         **record.published.ownership(),
         uid=member.job_uid,

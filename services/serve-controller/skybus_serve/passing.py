@@ -18,6 +18,8 @@ def advance(record: Record, scene: Scene) -> Turn:
     else:
         updating.stop_if_failing(turn)
         autoscaling.resize(turn)
+        if state.size == 0 and not state.has_given_up:  # Its next wake is a fresh start.
+            life.forgive(turn)
         staffing.staff(turn)
         updating.finish(turn)
     routing.release_drained(turn)

@@ -84,9 +84,12 @@ class State(BaseModel):
     revision: int = 1
     last_revision: int = 1
     worked: list[int] = []  # Revisions that have been rolled out, the latest at the end.
-    paid: list[int] = []  # Those that have had rented machines.
+    rents: dict[int, bool] = {}  # For each that has had machines: whether any cost money.
     update: Update | None = None
     progress_at: datetime | None = None  # Of the update.
+    is_on_trial: bool = False  # Until a replica of the new revision has been ready for a while.
+    size_before: int = 0  # The update.
+    old_failures: int = 0  # Of the revision that goes on serving meanwhile.
     members: list[Member] = []
     past: list[Member] = []
     last_id: int = 0
@@ -102,6 +105,7 @@ class State(BaseModel):
     preempted: dict[str, datetime] = {}  # When, by place.
     is_removed: bool = False
     port: int | None = None
+    is_port_known: bool = False  # To clients, and so it never changes.
     endpoint: str | None = None
     metrics_url: str | None = None
     endpoint_error: str | None = None
@@ -112,6 +116,11 @@ class State(BaseModel):
     @property
     def is_updating(self) -> bool:
         return self.update is not None and self.update.status == "RUNNING"
+
+    @property
+    def fallback(self) -> int | None:
+        """The last other revision that has worked."""
+        return next((each for each in self.worked[::-1] if each != self.revision), None)
 
     @property
     def has_given_up(self) -> bool:
@@ -127,6 +136,9 @@ class Record:
     @property
     def current(self) -> Revision:
         return self.revisions[self.state.revision]
+
+    def may_cost(self, revision: int) -> bool:
+        return self.state.rents.get(revision, not self.revisions[revision].free_only)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ def route(turn: Turn) -> None:
     state, revision, shown = turn.state, turn.record.current, turn.record.published
     targets, is_withheld = [], _withholds_new(turn)
     for member in state.members:
-        takes = member.is_ready and (member.has_served or not is_withheld)
+        takes = member.is_ready and (
+            member.has_served or not is_withheld or member.revision != state.revision
+        )
         member.has_served |= takes
         if member.place and member.has_served and (not member.departure or _may_drain(member)):
             weight = autoscaling.capacity(member.machine, revision.scaling)

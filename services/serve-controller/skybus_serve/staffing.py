@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import timedelta
 
 from skybus_serve import autoscaling
-from skybus_serve.records import Market, Member, Record, Turn
+from skybus_serve.records import MAX_FAILURES, Market, Member, Record, Turn
 from skybus_shared import fit
 from skybus_shared.contracts.base import new_id
 from skybus_shared.contracts.clusters import cluster_name
@@ -13,6 +13,7 @@ from skybus_shared.contracts.placement import Spread
 from skybus_shared.contracts.serving import ReplicaStatus, Revision
 
 _SURGE = 0.25  # The share of its replicas that a rolling update starts at a time.
+_PLACING = timedelta(seconds=5)
 _SHUNNED_FOR = timedelta(hours=1)
 
 
@@ -25,24 +26,33 @@ def target(record: Record) -> int:
 def staff(turn: Turn) -> None:
     state = turn.state
     own = [m for m in state.members if m.counts and m.revision == state.revision]
-    wanted = _wanted(turn, own)
-    _retire_old(turn, own)
+    wanted = _wanted(turn, turn.record.current, state.size, own)
+    state.is_spot_short &= _ready_on_spot(own) < wanted.get("spot", 0)
+    # Until the new revision has a ready replica, the old one is the service.
+    is_awaited = state.is_updating and state.size and not any(member.is_ready for member in own)
+    caretaker = state.fallback if is_awaited else None
+    _retire_old(turn, own, caretaker)
     _retire_surplus(turn, own, wanted)
     _retire_failing(turn)
     _launch(turn, [member for member in own if member.counts], wanted)
+    if caretaker and state.old_failures < MAX_FAILURES:
+        _keep_up(turn, caretaker)
 
 
-def _wanted(turn: Turn, own: list[Member]) -> dict[Market, int]:
-    state, revision, total = turn.state, turn.record.current, target(turn.record)
+def _wanted(turn: Turn, revision: Revision, size: int, own: list[Member]) -> dict[Market, int]:
+    total = size + revision.scaling.num_overprovision if size else 0
     if _first_market(revision) == "as_written":
         return {"as_written": total}
     base = min(revision.scaling.base_ondemand_fallback_replicas, total)
-    missing = total - base - sum(m.is_ready and m.market == "spot" for m in own)
+    missing = max(total - base - _ready_on_spot(own), 0)
     # Spot replicas that are merely starting get no stand-ins, or each would be paid for twice.
-    state.is_spot_short &= missing > 0
-    is_covered = state.is_spot_short and revision.scaling.dynamic_ondemand_fallback
-    cover = min(missing, max(state.size - base, 0)) if is_covered else 0
+    is_covered = turn.state.is_spot_short and revision.scaling.dynamic_ondemand_fallback
+    cover = min(missing, max(size - base, 0)) if is_covered else 0
     return {"spot": total - base, "on_demand": base + cover}
+
+
+def _ready_on_spot(members: list[Member]) -> int:
+    return sum(member.is_ready and member.market == "spot" for member in members)
 
 
 def _first_market(revision: Revision) -> Market:
@@ -51,7 +61,7 @@ def _first_market(revision: Revision) -> Market:
     return "spot" if all(spot) or (any(spot) and falls_back) else "as_written"
 
 
-def _retire_old(turn: Turn, own: list[Member]) -> None:
+def _retire_old(turn: Turn, own: list[Member], caretaker: int | None) -> None:
     state, ready = turn.state, sum(member.is_ready for member in own)
     old = [m for m in state.members if m.counts and m.revision != state.revision]
     serving = _best_first(turn, [member for member in old if member.has_served])
@@ -62,7 +72,7 @@ def _retire_old(turn: Turn, own: list[Member]) -> None:
         serving = serving[: target(turn.record) - ready]
     kept = {member.id for member in serving}
     for member in old:
-        if member.id not in kept:
+        if member.id not in kept and member.revision != caretaker:
             turn.dismiss(member, f"revision {state.revision} takes its place")
 
 
@@ -110,14 +120,33 @@ def _launch(turn: Turn, own: list[Member], wanted: dict[Market, int]) -> None:
     state = turn.state
     if state.has_given_up:
         return
+    if (markets := _vacancies(turn, own, wanted)) and turn.has_come(state.resume_at):
+        for market in markets[: _room(turn, own, len(markets))]:
+            _hire(turn, state.revision, market)
+
+
+def _keep_up(turn: Turn, number: int) -> None:
+    state, revision = turn.state, turn.record.revisions[number]
+    old = [m for m in state.members if m.counts and m.revision != state.revision]
+    size = autoscaling.within(max(state.size, state.size_before), revision.scaling)
+    if sum(not member.is_starved for member in old) < size:
+        for market in _vacancies(turn, old, _wanted(turn, revision, size, old)):
+            _hire(turn, number, market)
+
+
+def _vacancies(turn: Turn, own: list[Member], wanted: dict[Market, int]) -> list[Market]:
     have = Counter(member.market for member in own)
     short = {market: count - have[market] for market, count in wanted.items()}
-    if short.get("spot", 0) > 0 and not turn.has_come(state.spot_resume_at):
-        short["spot"] = 0
-    markets = [market for market, count in short.items() for _ in range(count)]
-    if markets and turn.has_come(state.resume_at):
-        for market in markets[: _room(turn, own, len(markets))]:
-            _hire(turn, market)
+    if short.get("spot", 0) > 0:
+        # To spread them, it must be known where the last ones went.
+        placing = (m.created_at + _PLACING for m in own if m.spread and _is_being_placed(m))
+        if not all(map(turn.has_come, (turn.state.spot_resume_at, *placing))):
+            short["spot"] = 0
+    return [market for market, count in short.items() for _ in range(count)]
+
+
+def _is_being_placed(member: Member) -> bool:
+    return member.machine is None and not member.is_starved
 
 
 def _room(turn: Turn, own: list[Member], needed: int) -> int:
@@ -132,15 +161,15 @@ def _room(turn: Turn, own: list[Member], needed: int) -> int:
     return max(max(math.ceil(total * _SURGE), missing) - starting, 0)
 
 
-def _hire(turn: Turn, market: Market) -> None:
+def _hire(turn: Turn, revision: int, market: Market) -> None:
     state, cluster_id = turn.state, new_id()
     state.last_id += 1
     member = Member(
         id=state.last_id,
-        revision=state.revision,
-        recipe=state.revision,
+        revision=revision,
+        recipe=revision,
         market=market,
-        spread=_spread(turn) if market != "on_demand" else None,
+        spread=_spread(turn, revision) if market != "on_demand" else None,
         cluster_id=cluster_id,
         cluster=cluster_name(turn.record.published.name, state.last_id, cluster_id),
         job_uid=new_id(),
@@ -149,16 +178,18 @@ def _hire(turn: Turn, market: Market) -> None:
     state.members.append(member)
     turn.orders.append(member)
     words = {"spot": " on spot", "on_demand": " on demand", "as_written": ""}[market]
-    turn.notes.append(f"Launching replica {member.id}{words}, as cluster {member.cluster}")
+    turn.notes.append(
+        f"Launching replica {member.id} of revision {revision}{words}, as cluster {member.cluster}"
+    )
 
 
-def _spread(turn: Turn) -> Spread | None:
-    state, revision = turn.state, turn.record.current
+def _spread(turn: Turn, number: int) -> Spread | None:
+    state, revision = turn.state, turn.record.revisions[number]
     if not any(each.use_spot for each in revision.mould.demand.resources):
         return None
     recent = turn.scene.now - _SHUNNED_FOR
     state.preempted = {place: at for place, at in state.preempted.items() if at > recent}
-    peers = [m for m in state.members if m.counts and m.revision == state.revision and m.spread]
+    peers = [m for m in state.members if m.counts and m.revision == number and m.spread]
     return Spread(
         taken=Counter(filter(None, map(_spot_place, peers))),
         ahead=sum(peer.machine is None for peer in peers),

@@ -65,7 +65,7 @@ async def drop_revisions(tx: Transaction, record: Record, numbers: Sequence[int]
             tx.send(ForgetSecrets(**shown.ownership(), secrets_id=secrets_id))
         await tx.db.execute(sa.delete(revisions).filter_by(service_uid=shown.uid, number=number))
     state.worked = [number for number in state.worked if number in record.revisions]
-    state.paid = [number for number in state.paid if number in record.revisions]
+    state.rents = {key: rents for key, rents in state.rents.items() if key in record.revisions}
 
 
 async def save(tx: Transaction, record: Record, **measures: Any) -> None:
@@ -91,8 +91,7 @@ async def remove(tx: Transaction, record: Record) -> None:
 
 
 async def taken_ports(db: AsyncConnection) -> set[int]:
-    """None can be taken by another until the transaction ends."""
-    await db.execute(sa.text("SELECT pg_advisory_xact_lock(hashtext('skybus.serve.ports'))"))
+    """If two take the same one at once, the column refuses the second, which is then retried."""
     return set(filter(None, await db.scalars(sa.select(services.c.port))))
 
 

@@ -13,25 +13,25 @@ _REVISIONS_KEPT = 10
 def begin(turn: Turn, revision: int, mode: UpdateMode) -> None:
     state = turn.state
     state.update = Update(from_revision=state.revision, to_revision=revision, mode=mode)
-    state.progress_at = turn.scene.now
+    state.progress_at, state.old_failures = turn.scene.now, state.failures
+    state.size_before = max(state.size, state.size_before * state.is_on_trial)
+    state.is_on_trial = True
     _switch(turn, revision)
 
 
-def fallback(turn: Turn) -> int | None:
-    """The last other revision that has worked."""
-    return next((each for each in turn.state.worked[::-1] if each != turn.state.revision), None)
-
-
 def stop_if_failing(turn: Turn) -> None:
-    """Also one that ended at zero replicas, and so is only now being tried."""
-    state, update, back = turn.state, turn.state.update, fallback(turn)
+    """Also one that has ended, if it is only now being tried, or its replicas do not last."""
+    state, update, back = turn.state, turn.state.update, turn.state.fallback
     if update is None or update.status == "STOPPED" or not (why := _why_hopeless(turn)):
         return
     outcome = f"revision {back} goes on" if back else "no earlier one has worked"
-    reason = f"revision {state.revision} did not get ready, and {outcome}: {why}"
+    reason = f"revision {state.revision} does not work, and {outcome}: {why}"
     state.update = update.model_copy(update={"status": "STOPPED", "reason": reason})
     turn.notes.append(f"The update is stopped: {reason}")
+    state.is_on_trial = False
     if back:
+        state.worked = [number for number in state.worked if number != state.revision]
+        state.size = max(state.size, state.size_before)
         _switch(turn, back)
 
 
@@ -56,10 +56,15 @@ def outdated(turn: Turn) -> list[int]:
 
 def _why_hopeless(turn: Turn) -> str | None:
     state, seconds = turn.state, turn.record.current.update_timeout_seconds
-    if state.has_given_up or (state.is_updating and state.failures >= MAX_FAILURES):
+    has_ready = any(m.is_ready and m.revision == state.revision for m in state.members)
+    is_open = state.is_updating or (state.is_on_trial and not has_ready)
+    if is_open and state.failures >= MAX_FAILURES:
         return state.failure
-    if not (state.is_updating and state.progress_at):
+    if state.size == 0:
+        state.progress_at = None
+    if not (is_open and state.size):
         return None
+    state.progress_at = state.progress_at or turn.scene.now
     if not turn.has_come(max(state.progress_at, turn.scene.since) + timedelta(seconds=seconds)):
         return None
     own = (m for m in state.members if m.revision == state.revision and not m.is_ready)

@@ -156,6 +156,7 @@ class Revision(Model):
 
     mould: Mould
     port: int  # The one that it declares, or 0.
+    reads_its_port: bool  # Its scripts name SKYBUS_SERVE_PORT.
     probe: Probe
     scaling: ReplicaScaling
     balancing: Balancing

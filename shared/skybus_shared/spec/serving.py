@@ -59,7 +59,7 @@ def _json_body(value: object) -> object:
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 HeaderValue = Annotated[str, AfterValidator(_header_value)]
 Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
-Target = Annotated[Amount, Field(gt=0)]
+Target = Annotated[Amount, Field(ge=0.000001)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -91,7 +91,7 @@ class ReplicaPolicy(Section):
     max_replicas: Replicas | None = None
     target_qps_per_replica: QpsTarget | None = None
     target_concurrency_per_replica: Target | None = None
-    target_latency_seconds: Duration | None = None
+    target_latency_seconds: Annotated[Seconds, Field(ge=0.001)] | None = None
     window_seconds: Annotated[Seconds, Field(ge=1, le=3600)] | None = None
     num_overprovision: Replicas | None = None
     upscale_delay_seconds: Seconds | None = None

@@ -136,7 +136,7 @@ def _see_through(client: Client, request: Request, *, no_wait: bool, until_ready
     service = client.wait(request).service
     assert service is not None
     watch = f"To watch it: {session.command_line('serve', 'status', service.name)}"
-    if request.kind == "serve_up":
+    if request.kind == "serve_up" and service.endpoint:
         console.result(f"Service {service.name} is at {service.endpoint}")
     else:
         console.result(_change(service))

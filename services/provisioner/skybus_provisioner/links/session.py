@@ -225,7 +225,7 @@ class Session:
             "max_seconds": script.max_seconds,
             "keeping": await self._keeping(assignment, script.keeping, config),
             # A replica has nothing to save, and some servers take SIGUSR1 for something else.
-            "heeds_notices": not (assignment.is_hook or script.is_replica),
+            "heeds_notices": not assignment.is_hook and script.port is None,
             "port": script.port,
         }
 

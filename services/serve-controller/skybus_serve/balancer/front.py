@@ -48,6 +48,7 @@ class Front:
         self._changed, self._has_news = asyncio.Event(), asyncio.Event()
         self._listener: socket.socket | None = None
         self._sockets = 0
+        self._is_heard = not balancer.is_recalling  # The controller is there, to be given notes.
         self._order: SiteOrder | None = None
         self._ordered = self._followed = 0  # Versions of the route.
         self._error: str | None = None
@@ -65,6 +66,7 @@ class Front:
         if route.version > self.route.version:
             self.route, self.routed_at = route, monotonic()
             self._changed.set()
+        self._is_heard = True
         self._has_news.set()
 
     def hear(self, report: SiteReport) -> None:
@@ -87,7 +89,7 @@ class Front:
         is_listening = self.keys is not None and self._listen(route.port)
         if self.keys and self._listener:
             self._send_order(route, self.keys, self._listener)
-            self._ordered = route.version
+        self._ordered = route.version
         if has_keys and is_listening:
             self._error = None
         self._has_news.set()
@@ -203,7 +205,8 @@ class Front:
             name=route.name,
             socket=self._sockets,
             tls=keys.tls,
-            token_digest=keys.token_digest,
+            # While a first token is on its way, none is right.
+            token_digest=keys.token_digest or ("" if balancing.has_token else None),
             policy=balancing.policy,
             affinity_header=balancing.affinity_header,
             stream_timeout=balancing.stream_timeout_seconds,
@@ -219,14 +222,15 @@ class Front:
     def _report(self) -> Report:
         route, order, moment = self.route, self._order, monotonic()
         heard = self._balancer.crew.reports(route.uid)
-        if order and all(each and each["number"] == order["number"] for each in heard):
+        if not order or all(each and each["number"] == order["number"] for each in heard):
             self._followed = self._ordered
         refused, endpoint = next((each["error"] for each in heard if each), None), None
         if order and self._listener and self._followed == self._ordered and not refused:
             scheme, port = "https" if order["tls"] else "http", self._listener.getsockname()[1]
             endpoint = self._balancer.url(scheme, port)
         self._sum_up(moment)
-        notes, troubled, self._notes, self._troubled = self._notes, self._troubled, [], set()
+        notes, self._notes = (self._notes, []) if self._is_heard else ([], self._notes)
+        troubled, self._troubled = self._troubled, set()
         return Report(
             balancer=self._balancer.instance,
             version=self._followed,
