@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import httpx
@@ -109,3 +110,55 @@ def test_what_cannot_be_served_is_refused_with_its_cause(serve):
     assert "No other revision" in serve.refusal("/services/taken/rollback")
     assert "needs a fixed size" in serve.refusal("/services/taken/scale", max_replicas=2)
     assert "no service named other" in serve.refusal("/services/other/scale", max_replicas=2)
+
+
+def test_a_rollback_goes_to_the_revision_that_is_named(serve):
+    url = serve.up("web")
+    for word in "two", "three":
+        serve.update("web", word=word)
+        until(lambda: serve.get("web")["update"]["status"] == "SUCCEEDED")
+    assert "revision 9" in serve.refusal("/services/web/rollback", revision=9)
+    with Load(url, callers=1) as load:
+        load.await_word("three")
+        assert serve.change("web", "rollback", revision=1)["revision"] == 1
+        load.await_word("one")
+
+
+def test_a_machine_that_will_not_go_keeps_its_service_in_sight_until_a_purge(serve, bus):
+    get(serve.up("sticky", resources=SPOT)).raise_for_status()
+    bus.configure(sim={"enabled": True, "faults": {"ignored_delete": 1}})
+    first = bus.client.serve.down("sticky", wait=False)
+    until(lambda: "it is still there" in str(serve.live("sticky")))
+    assert serve.get("sticky")["status"] == "SHUTTING_DOWN"
+    bus.client.serve.down("sticky", purge=True)
+    bus.client.wait(first)
+    assert (bus.client.serve.status(), bus.client.status(), len(bus.machines())) == ([], [], 1)
+    bus.configure(sim={"enabled": True}, sweep_seconds=1, stray_grace_seconds=0)
+    until(lambda: not bus.machines())
+
+
+def test_a_replica_drains_on_every_load_balancer(serve, bus, tmp_path):
+    url = serve.up("web")
+    its_host = {"SKYBUS_SERVE_HOST": "127.0.0.2", "SKYBUS_HOME": str(tmp_path / "home")}
+    bus.spawn("second-balancer", ["load-balancer"], **its_host)
+    other = url.replace("127.0.0.1", "127.0.0.2")
+
+    def word(url):
+        with suppress(httpx.ConnectError):
+            return get(url).json()["word"]
+
+    until(lambda: word(other) == "one")
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(get, f"{other}/?until={tmp_path}/go")
+        busy = 'skybus_serve_requests_in_flight{service="web",workspace="default"} 1'
+        until(lambda: busy in get(f"{bus.url('second-balancer')}/metrics").text)
+        serve.update("web", word="two")
+        until(lambda: (word(url), word(other)) == ("two", "two"))
+        # A whole further update gives the first replica time to be ended, were that allowed.
+        serve.update("web", word="three")
+        until(lambda: [each["id"] for each in serve.live("web")] == [1, 3])
+        (tmp_path / "go").touch()
+        assert slow.result().json()["word"] == "one"
+    serve.await_replicas("web", {3: "READY"})
+    bus.processes["second-balancer"].terminate()
+    assert bus.processes.pop("second-balancer").wait(LIMIT_SECONDS) == 0

@@ -116,13 +116,13 @@ class Deployment:
             **select(os.environ, (*HOST_VARIABLES, "HOME")),
             **self.backends.environment(),
             **self._extra,
-            **more,
             "PYTHONPATH": str(Path(__file__).parent / "plugin"),
             "SKYBUS_HOME": str(self.home.root),
             "SKYBUS_LISTEN": f"fd://{descriptor}",
             "SKYBUS_INSTANCE": name,
             "SKYBUS_ADMIN_TOKEN": TOKEN,
             "SKYBUS_ADMIN_USER": "tester",
+            **more,
         }
         with (self.folder / f"{name}.log").open("ab") as log:
             command = [sys.executable, *program, *services]
