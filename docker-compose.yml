@@ -58,6 +58,10 @@ services:
         postgresql://skybus_serve:${SKYBUS_SERVE_PASSWORD:?}@postgres/postgres
       SKYBUS_LOG_AGGREGATOR_DATABASE_URL: &logs-database
         postgresql://skybus_logs:${SKYBUS_LOGS_PASSWORD:?}@postgres/postgres
+      SKYBUS_BILLING_DATABASE_URL: &billing-database
+        postgresql://skybus_billing:${SKYBUS_BILLING_PASSWORD:?}@postgres/postgres
+      SKYBUS_ALERTS_DATABASE_URL: &alerts-database
+        postgresql://skybus_alerts:${SKYBUS_ALERTS_PASSWORD:?}@postgres/postgres
 
   gateway:
     <<: *service
@@ -116,10 +120,25 @@ services:
   log-aggregator:
     <<: *service
     command: [skybus, run, log-aggregator]
-    volumes: [objects:/var/lib/skybus/objects]
+    volumes: [objects:/var/lib/skybus/objects, "home:/var/lib/skybus/home:ro"]
     environment:
       <<: *environment
       SKYBUS_DATABASE_URL: *logs-database
+
+  billing:
+    <<: *service
+    command: [skybus, run, billing]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *billing-database
+
+  alerts:
+    <<: *service
+    command: [skybus, run, alerts]
+    volumes: ["home:/var/lib/skybus/home:ro"]
+    environment:
+      <<: *environment
+      SKYBUS_DATABASE_URL: *alerts-database
 
   postgres:
     image: postgres:18

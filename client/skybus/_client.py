@@ -30,7 +30,12 @@ from skybus._transport import Gateway, Transport, remote_gateway, segment
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    from skybus._alerts import Alerts
+    from skybus._budgets import Budgets
     from skybus._catalog import Catalog
+    from skybus._costs import Costs
+    from skybus._diagnostics import Diagnostics
+    from skybus._events import Events
     from skybus._inventory import History, Sim, Stray
     from skybus._managed_jobs import ManagedJobs
     from skybus._plans import Gpus, LaunchPlan, Plan
@@ -185,6 +190,36 @@ class Client:
         from skybus._inventory import Sim
 
         return Sim(self._transport)
+
+    @property
+    def costs(self) -> Costs:
+        from skybus._costs import Costs
+
+        return Costs(self._calls)
+
+    @property
+    def budgets(self) -> Budgets:
+        from skybus._budgets import Budgets
+
+        return Budgets(self._calls)
+
+    @property
+    def events(self) -> Events:
+        from skybus._events import Events
+
+        return Events(self._calls)
+
+    @property
+    def alerts(self) -> Alerts:
+        from skybus._alerts import Alerts
+
+        return Alerts(self._calls)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        from skybus._diagnostics import Diagnostics
+
+        return Diagnostics(self._calls)
 
     def exec(self, task: Task, cluster: str, *, wait: bool = True) -> Request:
         """Sends the task's `workdir` and queues its `run`, without mounts or setup."""

@@ -17,7 +17,7 @@ from skybus_shared.home import Home
 
 SERVICES = (
     *("gateway", "optimizer", "provisioner", "job-controller", "serve-controller"),
-    *("load-balancer", "log-aggregator", "init"),
+    *("load-balancer", "log-aggregator", "billing", "alerts", "init"),
 )
 SHORT_ID = 8
 
@@ -29,8 +29,8 @@ SHORT_ID = 8
 def run_command(services: tuple[str, ...]) -> None:
     """Run services against your own Postgres and NATS.
 
-    A SERVICE is gateway, optimizer, provisioner, job-controller, serve-controller, load-balancer or
-    log-aggregator; `init` prepares the database.
+    A SERVICE is gateway, optimizer, provisioner, job-controller, serve-controller, load-balancer,
+    log-aggregator, billing or alerts; `init` prepares the database.
     """
     os.execv(sys.executable, [sys.executable, "-P", "-m", "skybus_standalone", "run", *services])
 

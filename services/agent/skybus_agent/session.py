@@ -9,7 +9,7 @@ import traceback
 from contextlib import suppress
 from typing import Awaitable, Callable
 
-from skybus_agent import tunnel
+from skybus_agent import meter, tunnel
 from skybus_agent.attempts import Attempt, Attempts
 from skybus_agent.node import Node
 from skybus_shared.link import protocol
@@ -79,6 +79,8 @@ class Session:
                     await tunnel.serve_sftp(self._node, channel)
                 elif kind == "hold":
                     await tunnel.serve_hold(channel)
+                elif kind == "meter":
+                    await meter.serve(self._node, self._attempts, channel)
                 else:
                     channel.close(f"this agent does not know channels of kind {kind!r}")
             except OSError as error:

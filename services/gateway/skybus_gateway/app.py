@@ -8,8 +8,13 @@ from fastapi import FastAPI
 
 from skybus_gateway import handlers, line
 from skybus_gateway.api import (
+    alerts,
+    budgets,
     catalog,
     clusters,
+    costs,
+    diagnostics,
+    events,
     inventory,
     jobs,
     logs,
@@ -94,6 +99,11 @@ def _build_api(gateway: Gateway) -> FastAPI:
         plans,
         catalog,
         inventory,
+        events,
+        alerts,
+        costs,
+        budgets,
+        diagnostics,
         uploads,
         tunnels,
         ssh,

@@ -9,7 +9,7 @@ from skybus_shared.runtime.config import Config, LiveFile, live_config
 from skybus_shared.runtime.settings import Settings
 
 DEFAULT_WORKSPACE = "default"
-Action = Literal["read", "write"]
+Action = Literal["read", "write", "administer"]
 
 
 class Identity:

@@ -33,6 +33,8 @@ PACKAGES: dict[ServiceName, str] = {
     "job-controller": "skybus_jobs",
     "provisioner": "skybus_provisioner",
     "serve-controller": "skybus_serve",
+    "billing": "skybus_billing",
+    "alerts": "skybus_alerts",
     "gateway": "skybus_gateway",
 }
 _RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}

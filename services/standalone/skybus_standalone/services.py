@@ -17,6 +17,8 @@ ROLES = {
     "job-controller": "skybus_jobs",
     "serve-controller": "skybus_serve",
     "log-aggregator": "skybus_logs",
+    "billing": "skybus_billing",
+    "alerts": "skybus_alerts",
 }
 
 

@@ -8,7 +8,14 @@ from typing import ClassVar, Generic, Literal, Self, TypedDict, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 ServiceName = Literal[
-    "gateway", "optimizer", "provisioner", "job-controller", "serve-controller", "log-aggregator"
+    "gateway",
+    "optimizer",
+    "provisioner",
+    "job-controller",
+    "serve-controller",
+    "log-aggregator",
+    "billing",
+    "alerts",
 ]
 ProblemCode = Literal[
     "invalid",
@@ -21,6 +28,7 @@ ProblemCode = Literal[
     "conflict",
     "too-large",
     "no-capacity",
+    "over-budget",
     "provider-failed",
     "unavailable",
     "internal",

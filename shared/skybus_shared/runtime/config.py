@@ -8,6 +8,9 @@ from typing import Annotated, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, StringConstraints
 
 from skybus_shared.contracts.base import Refusal
+from skybus_shared.runtime.alert_config import Alerts
+from skybus_shared.runtime.log_config import Logs
+from skybus_shared.runtime.metric_config import Metrics
 from skybus_shared.runtime.price_config import Prices, Shortages
 from skybus_shared.spec import SpecError, load_settings
 
@@ -57,6 +60,9 @@ class Config(BaseModel):
     stray_grace_seconds: float = Field(default=600, ge=0, le=365 * 86_400)
     jobs: ManagedJobs = ManagedJobs()
     serve: Serving = Serving()
+    alerts: Alerts = Alerts()
+    logs: Logs = Logs()
+    metrics: Metrics = Metrics()
     prices: Prices = Prices()
     shortages: Shortages = Shortages()
 

@@ -24,6 +24,8 @@ SCHEMAS: dict[ServiceName, str] = {
     "job-controller": "jobs",
     "serve-controller": "serve",
     "log-aggregator": "logs",
+    "billing": "billing",
+    "alerts": "alerts",
 }
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"
 _HAS_SCHEMA = text("SELECT true FROM pg_namespace WHERE nspname = :schema")

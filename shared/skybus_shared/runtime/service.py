@@ -118,6 +118,8 @@ class Service:
             tx = Transaction(db)
             yield tx
             holders = await tx.finish()
+        for record in tx.after_commit:
+            record()
         if tx.outgoing:
             self._relay.wake()
         for (kind, key), holder in holders.items():

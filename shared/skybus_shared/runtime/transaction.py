@@ -1,5 +1,6 @@
 """One unit of work: a change of state, with the messages and wake-ups that follow from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -46,6 +47,7 @@ class Transaction:
     held: dict[Work, str] = field(default_factory=dict)  # The tokens that must still be ours.
     outgoing: list[dict[str, Any]] = field(default_factory=list)
     signals: set[tuple[str, str]] = field(default_factory=set)
+    after_commit: list[Callable[[], None]] = field(default_factory=list)  # For metrics.
     ignored: set[str] = field(default_factory=set)
     _bundles: dict[tuple[str, str | None], dict[str, Any]] = field(default_factory=dict)
     _wakes: dict[Work, tuple[float, str | None]] = field(default_factory=dict)

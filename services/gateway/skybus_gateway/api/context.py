@@ -77,6 +77,7 @@ def _name_of(kind: str, name: str) -> str:
 
 Reading = Annotated[Call, Depends(_Authorised("read"))]
 Writing = Annotated[Call, Depends(_Authorised("write"))]
+Administering = Annotated[Call, Depends(_Authorised("administer"))]
 ClusterName = Annotated[str, AfterValidator(lambda name: _name_of("cluster", name))]
 PoolName = Annotated[str, AfterValidator(lambda name: _name_of("pool", name))]
 ServiceName = Annotated[str, AfterValidator(lambda name: _name_of("service", name))]

@@ -28,6 +28,7 @@ _STATUSES: dict[ProblemCode, int] = {
     "job-not-found": 404,
     "conflict": 409,
     "no-capacity": 409,
+    "over-budget": 409,
     "too-large": 413,
     "invalid-task": 422,
     "unsupported": 422,

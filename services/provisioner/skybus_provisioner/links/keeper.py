@@ -6,6 +6,7 @@ import time
 import sqlalchemy as sa
 
 from skybus_provisioner.editing import editing
+from skybus_provisioner.links.meters import Meters
 from skybus_provisioner.links.session import Session
 from skybus_provisioner.providers.protocol import ProviderError
 from skybus_provisioner.providers.registry import Providers
@@ -30,6 +31,7 @@ class LinkKeeper:
         self._service = service
         self._providers = providers
         self._objects = objects
+        self._meters = Meters(service, providers)
 
     async def __call__(self, lease: Lease) -> float | None:
         """Holds the lease for as long as the link lasts."""
@@ -45,7 +47,9 @@ class LinkKeeper:
                 with self._service.tracing.span("open link", lease.traceparent):
                     link = await bootstrap.connect(*stream, await asyncio.to_thread(bundle.build))
                 opened_at = time.monotonic()
-                session = Session(self._service, self._providers, self._objects, lease, node, link)
+                session = Session(
+                    self._service, self._providers, self._objects, self._meters, lease, node, link
+                )
                 await session.run()
                 return None
         except _LINK_ERRORS as error:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from skybus_provisioner import assignments, saves, tables
 from skybus_provisioner.editing import editing
 from skybus_provisioner.links import notices, saving, transfers, translation
+from skybus_provisioner.links.meters import Meters
 from skybus_provisioner.links.translation import Hello, Report
 from skybus_provisioner.links.tunnels import Tunnels
 from skybus_provisioner.providers.registry import Providers
@@ -80,6 +81,7 @@ class Session:
         service: Service,
         providers: Providers,
         objects: ObjectStore,
+        meters: Meters,
         lease: Lease,
         node: NodeRecord,
         link: Link,
@@ -87,6 +89,7 @@ class Session:
         self._service = service
         self._config = providers.config
         self._objects = objects
+        self._meters = meters
         self._lease = lease
         self._node = node
         self._link = link
@@ -112,6 +115,7 @@ class Session:
                     group.create_task(self._record_reports())
                     group.create_task(self._accept_channels(group))
                     group.create_task(notices.watch(self._lease, self._node, self._link))
+                    group.create_task(self._meters.watch(self._lease, self._node, self._link))
                     await self._send_wanted_state(control)
         except* _NodeStopped:
             pass

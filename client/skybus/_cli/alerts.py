@@ -1,0 +1,5 @@
+"""`alerts`."""
+
+import click
+
+alerts_command = click.Group("alerts", help="Not built yet.")

@@ -1,0 +1,5 @@
+"""`events`."""
+
+import click
+
+events_command = click.Group("events", help="Not built yet.")

@@ -1,0 +1,1 @@
+"""Tells people of the events that matter to them."""

@@ -1,0 +1,1 @@
+"""Keeps the ledger of what each node has cost."""

@@ -1,0 +1,5 @@
+"""Routes for events."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1", tags=["events"])

@@ -1,0 +1,7 @@
+"""The `logs` section of config.yaml."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Logs(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
