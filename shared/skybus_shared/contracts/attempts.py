@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import IntEnum
 
 from skybus_shared.contracts.base import Command, Model
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.link.protocol import Outcome
 
 _ENDED = 2**31 - 1
@@ -89,6 +90,7 @@ class AssignAttempt(Command, to="provisioner", name="assign_attempt"):
     cancel: bool
     notice: Notice | None = None
     peers: dict[str, str] = {}  # Host names that its scripts can resolve, and their addresses.
+    tags: LogTags = LogTags()
 
 
 class Phase(IntEnum):

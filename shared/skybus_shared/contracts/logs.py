@@ -1,12 +1,23 @@
 """The output of jobs, which the log-aggregator owns. One log is one rank of one attempt."""
 
 from datetime import datetime
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from skybus_shared.contracts.base import Command, Message, Model, Query
 
 LOG_SIGNAL = "log"  # Keyed by a job's uid: one of its logs grew or was closed.
 MAX_CHUNK_BYTES = 256 * 1024
+
+
+class LogTags(Model):
+    """What a log is of, by the names that its user knows."""
+
+    kind: Literal["job", "managed_job", "pool_worker", "hook"] = "job"
+    cluster: str | None = None
+    job: int | None = None
+    job_name: str | None = None
+    task: int | None = None
+    task_name: str | None = None
 
 
 class LogChunk(Message):
