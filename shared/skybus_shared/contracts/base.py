@@ -1,11 +1,11 @@
 """The kinds of message, and the error that any of them can end in."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import ClassVar, Generic, Literal, Self, TypedDict, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 ServiceName = Literal[
     "gateway",
@@ -150,18 +150,31 @@ class Query(Message, Generic[Reply]):
 class Event(Message):
     """Says that an entity changed, as CloudEvents 1.0 JSON. `data` is the entity's whole state."""
 
+    noun: ClassVar[str]
+    types: ClassVar[tuple[str, ...]]  # Every `type` that it is sent with.
+    schema_name: ClassVar[str]
+
     specversion: Literal["1.0"] = "1.0"
-    id: str = Field(default_factory=new_id)
-    source: str
-    type: str  # skybus.<noun>.<verb>
-    subject: str  # The entity's id.
+    id: str = Field(default_factory=new_id, description="The same if it is delivered again.")
+    source: str = Field(description="The service that owns the entity.")
+    type: str = Field(description="skybus.NOUN.VERB")
+    subject: str = Field(description="The entity's id.")
     time: datetime = Field(default_factory=now)
     datacontenttype: Literal["application/json"] = "application/json"
-    entityversion: int
+    dataschema: str = Field(default="", validate_default=True, description="Ends in its version.")
+    entityversion: int = Field(description="Of two events about an entity, the higher is newer.")
 
-    def __init_subclass__(cls, *, noun: str) -> None:
+    def __init_subclass__(cls, *, noun: str, verbs: Iterable[str] = (), version: int = 1) -> None:
+        """A status may be given as a verb. `version` grows when a field goes or changes."""
         super().__init_subclass__()
-        cls.route = f"skybus.evt.{noun}.*"
+        cls.noun, cls.route = noun, f"skybus.evt.{noun}.*"
+        cls.types = tuple(f"skybus.{noun}.{verb.lower()}" for verb in verbs)
+        cls.schema_name = f"urn:skybus:schema:{noun}:{version}"
+
+    @field_validator("dataschema")
+    @classmethod
+    def _own_unless_given(cls, given: str) -> str:
+        return given or cls.schema_name
 
     @classmethod
     def about(cls, subject: str, version: int, data: Owned, source: ServiceName, kind: str) -> Self:

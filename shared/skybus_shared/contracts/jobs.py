@@ -60,7 +60,9 @@ class Job(Owned):
     managed_by: str | None = Field(default=None, description="That service.")
 
 
-class JobEvent(Event, noun="job"):
+class JobEvent(Event, noun="job", verbs=("submitted", "changed", *JobStatus)):
+    """A job in a cluster's queue. The verb is its new status, if it has one."""
+
     data: Job
 
     @classmethod

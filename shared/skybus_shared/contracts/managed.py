@@ -78,6 +78,7 @@ class ManagedJob(Owned):
     cost: float = Field(default=0, description="Dollars, for its own clusters' time that is over.")
     saved: float | None = Field(default=None, description="Dollars less than on demand.")
     deadline: datetime | None = Field(default=None, description="The last of its tasks'.")
+    deadline_risk: str | None = Field(default=None, description="Why one was first seen at risk.")
     schedule: Timetable | None = None
     next_run_at: datetime | None = None
     parent_id: int | None = Field(default=None, description="Its schedule, or its job group.")
@@ -123,7 +124,11 @@ class TaskAttempt(Model):
     ended_at: datetime | None
 
 
-class ManagedJobEvent(Event, noun="managed_job"):
+class ManagedJobEvent(
+    Event, noun="managed_job", verbs=("submitted", "changed", "deadline_at_risk", *ManagedStatus)
+):
+    """A managed job. The verb is its new status, if it has one."""
+
     data: ManagedJob
 
     @classmethod
@@ -131,7 +136,9 @@ class ManagedJobEvent(Event, noun="managed_job"):
         return cls.about(job.uid, job.version, job, "job-controller", f"managed_job.{verb}")
 
 
-class TaskEvent(Event, noun="task"):
+class TaskEvent(Event, noun="task", verbs=("changed", *ManagedStatus)):
+    """One task of a managed job. It has no event until it first leaves PENDING."""
+
     data: ManagedTask
 
     @classmethod

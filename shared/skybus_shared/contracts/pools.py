@@ -72,7 +72,9 @@ class Pool(Owned):
     created_at: datetime
 
 
-class PoolEvent(Event, noun="pool"):
+class PoolEvent(Event, noun="pool", verbs=("created", "changed", *PoolStatus)):
+    """A pool and its workers. A change of only `running` or `queued` has no event."""
+
     data: Pool
 
     @classmethod

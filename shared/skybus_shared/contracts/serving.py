@@ -118,7 +118,9 @@ class ModelService(Owned):
     created_at: datetime
 
 
-class ServiceEvent(Event, noun="service"):
+class ServiceEvent(Event, noun="service", verbs=("created", "changed", *ServiceStatus)):
+    """A service and its replicas. A change of only `traffic` has no event."""
+
     data: ModelService
 
     @classmethod

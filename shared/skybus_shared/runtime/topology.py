@@ -12,13 +12,14 @@ MIB = 1024 * 1024
 ACK_WAIT_SECONDS = 4  # How long a message that a killed process had taken stays out of reach.
 EVENT_RETENTION_SECONDS = 7 * DAY
 COMMANDS = "SKYBUS_COMMANDS"
+EVENTS = "SKYBUS_EVENTS"
 LOGS = "SKYBUS_LOGS"
 DEAD_LETTERS = "SKYBUS_DEAD_LETTERS"
 
 _STREAMS = {
     # The inbox drops repeats. A long window here would also drop a lost command that is sent again.
     "cmd": StreamConfig(name=COMMANDS, retention=RetentionPolicy.WORK_QUEUE, duplicate_window=2),
-    "evt": StreamConfig(name="SKYBUS_EVENTS", max_age=EVENT_RETENTION_SECONDS, max_bytes=512 * MIB),
+    "evt": StreamConfig(name=EVENTS, max_age=EVENT_RETENTION_SECONDS, max_bytes=512 * MIB),
     # When this is full it refuses new chunks, which then wait in the nodes' journals.
     "log": StreamConfig(
         name=LOGS,
