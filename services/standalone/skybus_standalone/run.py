@@ -18,7 +18,7 @@ from starlette.applications import Starlette
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import database, telemetry
 from skybus_shared.runtime.bus import BusError
-from skybus_shared.runtime.probes import Runnable, probe_routes
+from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
 from skybus_shared.runtime.waiting import woken
 
@@ -91,6 +91,7 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
             for number in signal.SIGINT, signal.SIGTERM:
                 asyncio.get_running_loop().add_signal_handler(number, server.finish)
             log.info("Listening on %s:%d", *listener.getsockname()[:2])
+            stack.callback(asyncio.create_task(measure_loop_lag()).cancel)
             await server.serve([listener])
 
 

@@ -54,6 +54,7 @@ class Inbox:
         self.filters: dict[str, Callable[[Any], bool]] = {}
         self.retry_delays: tuple[float, ...] = RETRY_DELAYS
         self.ran_late = False
+        self.finished = 0  # Deliveries, however they ended.
         self._service = service
         self._bus = bus
         self._tracing = tracing
@@ -61,6 +62,10 @@ class Inbox:
         self._waiting: list[_Delivery] = []
         self._arrived = asyncio.Event()
         self._pace = Pace()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting)
 
     async def receive(self, raw: Msg) -> None:
         route = (
@@ -105,6 +110,7 @@ class Inbox:
         while not (await asyncio.wait([delivery.done], timeout=ACK_WAIT_SECONDS / 3))[0]:
             with suppress(*BUS_ERRORS):
                 await raw.in_progress()
+        self.finished += 1
         return delivery.done.result()
 
     async def step(self) -> None:

@@ -14,3 +14,20 @@ LEASES = Gauge("skybus_leases_held", "Leases that this process holds.", ["servic
 RECONCILES = Counter(
     "skybus_reconciles", "Reconciler passes, by how each ended.", ["service", "kind", "result"]
 )
+LOOP_LAG = Histogram(
+    "skybus_event_loop_lag_seconds",
+    "How late a timer fires, because the process was busy.",
+    buckets=(0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
+)
+CONSUMER_LAG = Gauge(
+    "skybus_consumer_lag_messages",
+    "Messages in a stream that a service has yet to handle.",
+    ["service", "stream"],
+)
+OUTBOX_AGE = Gauge(
+    "skybus_outbox_age_seconds", "Age of the oldest message that is not yet published.", ["service"]
+)
+DEAD_LETTERS = Gauge(
+    "skybus_dead_letters", "Messages that were set aside, and are still there.", ["service"]
+)
+HEALTHY = Gauge("skybus_service_healthy", "1 while a service's work is moving.", ["service"])

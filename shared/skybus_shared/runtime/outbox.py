@@ -20,7 +20,6 @@ _oldest = (
     .cte()
 )
 _TAKE = sa.delete(outbox).where(outbox.c.sequence == _oldest.c.sequence).returning(outbox)
-_AGE = sa.select(sa.extract("epoch", sa.func.now() - sa.func.min(outbox.c.created_at)))
 
 
 class Relay:
@@ -47,7 +46,3 @@ class Relay:
         self._published.inc(len(rows))
         if len(rows) < _BATCH:
             await woken(self._wanted, _SWEEP_SECONDS)
-
-    async def oldest_seconds(self) -> float:
-        async with self._engine.connect() as db:
-            return float(await db.scalar(_AGE) or 0)

@@ -1,15 +1,24 @@
 """The health and metrics routes that every process serves."""
 
 import asyncio
-from collections.abc import Sequence
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+
+from skybus_shared.runtime.metrics import LOOP_LAG
+
+log = logging.getLogger(__name__)
+
+_GAUGE_SECONDS = 4
+_TICK_SECONDS = 0.5
 
 
 class Runnable(Protocol):
@@ -37,6 +46,25 @@ def probe_routes(services: Sequence[Runnable]) -> list[Route]:
         return JSONResponse({"status": status, "services": states}, code)
 
     async def metrics(_: Request) -> Response:
+        readings = [service.trouble for service in services]
+        readings += [each for service in services for each in getattr(service, "gauges", ())]
+        await asyncio.gather(*map(_read_gauges, readings))
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
     return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", metrics)]
+
+
+async def _read_gauges(read: Callable[[], Awaitable[object]]) -> None:
+    """A scrape matters most during an outage, so it answers with the last values then."""
+    try:
+        async with asyncio.timeout(_GAUGE_SECONDS):
+            await read()
+    except Exception as error:
+        log.warning("Some gauges keep their last values: %r", error)
+
+
+async def measure_loop_lag() -> NoReturn:
+    while True:
+        due = time.perf_counter() + _TICK_SECONDS
+        await asyncio.sleep(_TICK_SECONDS)
+        LOOP_LAG.observe(max(time.perf_counter() - due, 0))

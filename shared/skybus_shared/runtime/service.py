@@ -16,6 +16,7 @@ from starlette.applications import Starlette
 from skybus_shared.contracts.base import Message, Model, Query, ServiceName
 from skybus_shared.runtime import database, tables, topology
 from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.health import CONSUMER_MISSING, Health
 from skybus_shared.runtime.inbox import Inbox
 from skybus_shared.runtime.leases import Reconcile, Reconciler
 from skybus_shared.runtime.outbox import Relay
@@ -29,8 +30,7 @@ log = logging.getLogger(__name__)
 M = TypeVar("M", bound=Message)
 Q = TypeVar("Q", bound=Query[Any])
 
-_STUCK_SECONDS = 30
-_TOPOLOGY_SECONDS = 15
+_CHECK_SECONDS = 15
 _INBOX_MEMORY = timedelta(seconds=topology.EVENT_RETENTION_SECONDS + topology.DAY)
 
 
@@ -47,13 +47,15 @@ class Service:
         self._engine = database.create_engine(settings.database_url(name), database.SCHEMAS[name])
         self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._relay = Relay(name, self._engine, self.bus)
+        self.health = Health(name, self.bus, self.inbox, self._autocommit)
+        self.gauges: list[Callable[[], Awaitable[None]]] = []
         self._reconcilers: dict[str, Reconciler] = {}
         self._loops: dict[str, Callable[[], Awaitable[None]]] = {
             "inbox": self.inbox.step,
             "outbox": self._relay.step,
         }
         self._filters: dict[str, list[str]] = {}
-        self.every(_TOPOLOGY_SECONDS, "check of NATS", self.mend_topology)
+        self.every(_CHECK_SECONDS, "check of itself", self.mend_topology)
         self.every(3600, "inbox clean-up", self._forget_old_messages)
 
     def handle(
@@ -95,6 +97,7 @@ class Service:
             open_transaction=self.transaction,
         )
         self._loops[kind] = reconciler.step
+        self.health.lease_kinds.append(kind)
         return reconciler
 
     def every(self, seconds: float, name: str, chore: Callable[[], Awaitable[None]]) -> None:
@@ -107,6 +110,10 @@ class Service:
     def repeat(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
         """For a chore that does its own waiting."""
         self._loops[name] = step
+
+    def before_scrape(self, set_gauges: Callable[[], Awaitable[None]]) -> None:
+        """For gauges that are read from a database, which then cost nothing unless scraped."""
+        self.gauges.append(set_gauges)
 
     def connection(self) -> AsyncConnection:
         """For reading, outside any transaction."""
@@ -161,17 +168,7 @@ class Service:
 
     async def trouble(self) -> str | None:
         """Why work is not moving, if it is not."""
-        try:
-            async with asyncio.timeout(3):
-                if not self.bus.client.is_connected:
-                    return "NATS is unreachable"
-                if not await self._is_declared():
-                    return "a NATS consumer is missing"
-                if await self._relay.oldest_seconds() > _STUCK_SECONDS:
-                    return "the outbox is not draining"
-        except Exception as error:
-            return f"Postgres or NATS is not answering ({type(error).__name__})"
-        return None
+        return await self.health.trouble()
 
     async def _start(self) -> None:
         await database.migrate(self._engine, database.SCHEMAS[self.name], self._migrations)
@@ -180,6 +177,7 @@ class Service:
         await self.bus.connect()
         self._filters = topology.consumer_filters(self.name, self.inbox.handlers)
         await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
+        self.health.streams = list(self._filters)
         for stream, subjects in self._filters.items():
             self.bus.consume(stream, subjects, self.inbox.receive)
         if self.queries.answerers:
@@ -198,11 +196,8 @@ class Service:
         if kind in self._reconcilers:
             self._reconcilers[kind].wake(key)
 
-    async def _is_declared(self) -> bool:
-        return await topology.is_declared(self.bus.client.jetstream(), self.name, self._filters)
-
     async def mend_topology(self) -> None:
-        if not await self._is_declared():
+        if CONSUMER_MISSING in (await self.trouble() or ""):
             log.warning("Creating the %s's lost streams and consumers again", self.name)
             await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
 
