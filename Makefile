@@ -59,6 +59,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.plans
 	$(BIN)/python -m benchmarks.managed
 	$(BIN)/python -m benchmarks.balancer
+	$(BIN)/python -m benchmarks.logs
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra

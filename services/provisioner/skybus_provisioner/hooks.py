@@ -11,6 +11,7 @@ from skybus_provisioner.records import LINK, Assignment, ClusterRecord, NodeReco
 from skybus_shared.contracts.attempts import Progress
 from skybus_shared.contracts.base import new_id
 from skybus_shared.contracts.clusters import hook_log_uid
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.runtime import telemetry
 from skybus_shared.runtime.transaction import Transaction
 from skybus_shared.spec import Hook
@@ -70,6 +71,7 @@ async def run(
             secrets_id=cluster.hooks.secrets_id,
             secret_names=cluster.hooks.secret_names,
             max_seconds=sum(hook.timeout or 0 for hook in hooks) + _SLACK_SECONDS,
+            tags=LogTags(kind="hook", cluster=cluster.name),
         )
         assignment = Assignment(
             **cluster.ownership(),

@@ -14,6 +14,7 @@ from skybus_shared.contracts.clusters import (
     Hooks,
     RegistryAccount,
 )
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.contracts.placement import Demand, Machine, Shortage
 from skybus_shared.spec import Resources
 
@@ -172,6 +173,7 @@ class Script(Model):
     max_seconds: float | None = None
     keeping: Keeping | None = None
     port: int | None = None
+    tags: LogTags = LogTags()
 
 
 @dataclass
@@ -194,6 +196,10 @@ class Assignment:
     notice: Notice | None = None
     peers: dict[str, str] = field(default_factory=dict)
     is_hook: bool = False  # Ours, and not a job's. It runs on while its cluster shuts down.
+    job_id: int = 0  # Also 0 for a pool's own setup.
+    job_name: str | None = None
+    gpus: int = 0
+    changed_at: datetime = field(default_factory=now)
 
     def ownership(self) -> Ownership:
         return {"owner": self.owner, "workspace": self.workspace}

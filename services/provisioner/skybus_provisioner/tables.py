@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from skybus_provisioner.providers.protocol import Instance, NodeRef
 from skybus_provisioner.records import Effort, Groundwork, NodeState, Ports, Role, Script, Waiter
 from skybus_shared.contracts.attempts import Notice, Progress
-from skybus_shared.contracts.base import Problem
+from skybus_shared.contracts.base import Problem, now
 from skybus_shared.contracts.clusters import (
     AutostopRule,
     Cluster,
@@ -14,6 +14,7 @@ from skybus_shared.contracts.clusters import (
     RegistryAccount,
 )
 from skybus_shared.contracts.placement import Demand, Machine
+from skybus_shared.contracts.utilisation import IdleGpus
 from skybus_shared.runtime.tables import TIME, Json, named, owner_columns
 from skybus_shared.spec import Resources
 
@@ -144,6 +145,10 @@ assignments = sa.Table(
     sa.Column("notice", Json(Notice)),
     sa.Column("peers", Json(dict[str, str]), nullable=False),
     sa.Column("is_hook", sa.Boolean, nullable=False),
+    sa.Column("job_id", sa.Integer, nullable=False),
+    sa.Column("job_name", sa.Text),
+    sa.Column("gpus", sa.Integer, nullable=False),
+    sa.Column("changed_at", TIME, nullable=False, onupdate=now, index=True),
     sa.Index("ix_assignments_open", "cluster_id", "node_id", postgresql_where=sa.text("NOT done")),
     sa.Index("ix_assignments_hooks", "cluster_id", postgresql_where=sa.text("is_hook")),
 )
@@ -209,4 +214,24 @@ strays = sa.Table(
     sa.Column("remove_at", TIME, nullable=False),
     sa.Column("removed_at", TIME),
     sa.Column("error", sa.Text),
+)
+
+# GPUs that have been unused for a while. A row counts while its node runs, and until the next stop.
+quiet_gpus = sa.Table(
+    "quiet_gpus",
+    metadata,
+    sa.Column("node_id", sa.Text, primary_key=True),
+    sa.Column("device", sa.Text, primary_key=True),
+    sa.Column("cluster_id", sa.Text, nullable=False, index=True),
+    sa.Column("stops", sa.Integer, nullable=False),
+    sa.Column("since", TIME, nullable=False),
+)
+
+# Locked to change a cluster's quiet GPUs. `announced` is its `gpu.idle`, until `gpu.busy`.
+idle_spells = sa.Table(
+    "idle_spells",
+    metadata,
+    sa.Column("cluster_id", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("announced", Json(IdleGpus)),
 )

@@ -36,8 +36,8 @@ class Budget(BudgetTerms, Owned):
     period_start: datetime
 
 
-class BudgetEvent(Event, noun="budget"):
-    """Verbs: created, changed, deleted; and ok, warning or exceeded for a new status."""
+class BudgetEvent(Event, noun="budget", verbs=("created", "changed", "deleted", "refused", *BudgetStatus)):
+    """A budget. The verb is its new status, if it has one; or `refused`, for a launch."""
 
     data: Budget
 

@@ -71,7 +71,9 @@ class Cluster(Owned):
             raise Refusal("not-found", f"Cluster {self.name} has no node {index}.", hint)
 
 
-class ClusterEvent(Event, noun="cluster"):
+class ClusterEvent(Event, noun="cluster", verbs=("created", "changed", *(s for s in ClusterStatus if s != "INIT"))):
+    """A cluster. The verb is its new status, but `changed` for a return to INIT."""
+
     data: Cluster
 
     @classmethod
@@ -131,11 +133,13 @@ class KeepCluster(Command, to="provisioner", name="keep_cluster"):
     id: str
     name: str
     managed_by: str
+    job_name: str | None = None
     demand: Demand
     retry_until_up: bool
     free_only: bool
     registry: RegistryAccount | None
     hooks: Hooks | None = None
+    refusable: bool = False  # A budget may refuse it. Otherwise it waits for room.
     released: str | None = None  # Why it is no longer wanted. That is never taken back.
     purge: bool = False
 

@@ -35,7 +35,9 @@ class Usage(Owned):
     ended_by: Literal["stop", "termination", "preemption", "loss"] | None = None
 
 
-class UsageEvent(Event, noun="usage"):
+class UsageEvent(Event, noun="usage", verbs=("started", "ended")):
+    """A stretch of time that is billed."""
+
     data: Usage
 
     @classmethod
@@ -77,7 +79,9 @@ class Stray(Owned):
     error: str | None = Field(default=None, description="Why its removal has not gone through.")
 
 
-class StrayEvent(Event, noun="stray"):
+class StrayEvent(Event, noun="stray", verbs=("found", "removed")):
+    """A leaked machine: it has this installation's tag, and no record."""
+
     data: Stray
 
     @classmethod

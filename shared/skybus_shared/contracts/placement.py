@@ -217,7 +217,9 @@ class Shortage(Model):
     reason: str
 
 
-class CapacityEvent(Event, noun="capacity"):
+class CapacityEvent(Event, noun="capacity", verbs=("refused", "reclaiming", "preempted")):
+    """A place refused a machine, gave notice, or took one back. The subject is the cluster."""
+
     data: Shortage
 
     @classmethod

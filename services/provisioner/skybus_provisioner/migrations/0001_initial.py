@@ -134,6 +134,10 @@ def upgrade() -> None:
         sa.Column("notice", JSONB),
         sa.Column("peers", JSONB, nullable=False),
         sa.Column("is_hook", sa.Boolean, nullable=False),
+        sa.Column("job_id", sa.Integer, nullable=False),
+        sa.Column("job_name", sa.Text),
+        sa.Column("gpus", sa.Integer, nullable=False),
+        sa.Column("changed_at", TIME, nullable=False, index=True),
     )
     op.create_index(
         "ix_assignments_open",
@@ -200,4 +204,18 @@ def upgrade() -> None:
         sa.Column("remove_at", TIME, nullable=False),
         sa.Column("removed_at", TIME),
         sa.Column("error", sa.Text),
+    )
+    op.create_table(
+        "quiet_gpus",
+        sa.Column("node_id", sa.Text, primary_key=True),
+        sa.Column("device", sa.Text, primary_key=True),
+        sa.Column("cluster_id", sa.Text, nullable=False, index=True),
+        sa.Column("stops", sa.Integer, nullable=False),
+        sa.Column("since", TIME, nullable=False),
+    )
+    op.create_table(
+        "idle_spells",
+        sa.Column("cluster_id", sa.Text, primary_key=True),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("announced", JSONB),
     )
