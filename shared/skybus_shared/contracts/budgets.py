@@ -36,7 +36,9 @@ class Budget(BudgetTerms, Owned):
     period_start: datetime
 
 
-class BudgetEvent(Event, noun="budget", verbs=("created", "changed", "deleted", "refused", *BudgetStatus)):
+class BudgetEvent(
+    Event, noun="budget", verbs=("created", "changed", "deleted", "refused", *BudgetStatus)
+):
     """A budget. The verb is its new status, if it has one; or `refused`, for a launch."""
 
     data: Budget

@@ -71,7 +71,9 @@ class Cluster(Owned):
             raise Refusal("not-found", f"Cluster {self.name} has no node {index}.", hint)
 
 
-class ClusterEvent(Event, noun="cluster", verbs=("created", "changed", *(s for s in ClusterStatus if s != "INIT"))):
+class ClusterEvent(
+    Event, noun="cluster", verbs=("created", "changed", *(s for s in ClusterStatus if s != "INIT"))
+):
     """A cluster. The verb is its new status, but `changed` for a return to INIT."""
 
     data: Cluster
