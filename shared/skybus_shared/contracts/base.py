@@ -45,7 +45,9 @@ def now() -> datetime:
 
 class Model(BaseModel):
     # Unknown fields are ignored, so that a newer service can talk to an older one.
-    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(
+        frozen=True, ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True
+    )
 
 
 class Ownership(TypedDict):

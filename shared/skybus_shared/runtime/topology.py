@@ -1,7 +1,6 @@
 """The streams, and the consumers that services read them with."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, RetentionPolicy, StreamConfig
@@ -15,6 +14,7 @@ COMMANDS = "SKYBUS_COMMANDS"
 EVENTS = "SKYBUS_EVENTS"
 LOGS = "SKYBUS_LOGS"
 DEAD_LETTERS = "SKYBUS_DEAD_LETTERS"
+TRACES = "SKYBUS_TRACES"
 
 _STREAMS = {
     # The inbox drops repeats. A long window here would also drop a lost command that is sent again.
@@ -28,6 +28,7 @@ _STREAMS = {
         discard=DiscardPolicy.NEW,
     ),
     "dlq": StreamConfig(name=DEAD_LETTERS, max_age=30 * DAY, max_bytes=64 * MIB),
+    "trc": StreamConfig(name=TRACES, max_age=7 * DAY, max_bytes=128 * MIB, duplicate_window=2),
 }
 
 
@@ -61,12 +62,3 @@ async def declare(jetstream: JetStreamContext, service: str, filters: dict[str, 
             ack_wait=ACK_WAIT_SECONDS,
         )
         await jetstream.add_consumer(name, consumer)
-
-
-async def is_declared(jetstream: JetStreamContext, service: str, streams: Iterable[str]) -> bool:
-    """A consumer that was deleted, or a store that was wiped, shows in no other way."""
-    with suppress(NotFoundError):
-        for stream in streams:
-            await jetstream.consumer_info(stream, service)
-        return True
-    return False
