@@ -71,6 +71,8 @@ def cluster_order(hold: Hold, turn: Turn, scene: Scene) -> KeepCluster:
         free_only=scene.blueprint.free_only,
         registry=step.registry,
         hooks=hooks,
+        job_name=job.name,
+        refusable=job.tasks.total == 1 and not turn.memory.has_run,
         released=hold.released,
     )
 
