@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from skybus._diagnostics import Diagnostics
     from skybus._events import Events
     from skybus._inventory import History, Sim, Stray
+    from skybus._log_search import LogSearch
     from skybus._managed_jobs import ManagedJobs
     from skybus._plans import Gpus, LaunchPlan, Plan
     from skybus._pools import Pools
@@ -330,6 +331,21 @@ class Client:
             cursor=cursor,
             timeout=timeout,
         )
+
+    def search_logs(
+        self,
+        cluster: str,
+        job_id: int | str | None = None,
+        *,
+        text: str,
+        ignore_case: bool = False,
+        rank: int | None = None,
+    ) -> LogSearch:
+        """The lines of the job's output so far that have the text, which is no pattern."""
+        from skybus._log_search import LogSearch
+
+        path = job_path(cluster, self.job(cluster, job_id).uid)  # The same job on every page.
+        return LogSearch(self._transport, path, text, {"ignore_case": ignore_case, "rank": rank})
 
     def wait_for_job(
         self, cluster: str, job_id: int | str | None = None, *, timeout: float | None = None

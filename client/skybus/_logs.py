@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from skybus._resources import Job, Json, Progress, Report, parse
-from skybus._streams import LogChunk, Records
+from skybus._streams import LogChunk, LogGap, Records
 from skybus._transport import Transport, segment
 from skybus_shared.logtext import LogText, lone_rank
 
@@ -49,22 +49,27 @@ class LogStream:
         assert self._job is not None
         return self._job
 
+    @property
+    def gaps(self) -> list[LogGap]:
+        """Those that it has come to so far."""
+        return self._records.gaps
+
     def __iter__(self) -> Iterator[bytes]:
         text = None
-        for chunk in self._read():
-            if chunk:
+        for item in self._read():
+            if item:
                 text = text or LogText(lone_rank=lone_rank(self._rank, self.job.num_nodes))
-            if text and (data := text.feed(chunk.rank, chunk.data) if chunk else text.flush()):
+            if text and (data := self._records.show(text, item) if item else text.flush()):
                 yield data
 
     def chunks(self) -> Iterator[LogChunk]:
         """Each rank's bytes exactly as it wrote them."""
-        return filter(None, self._read())
+        return self._records.chunks_of(self._read())
 
-    def _read(self) -> Iterator[LogChunk | None]:
+    def _read(self) -> Iterator[LogChunk | LogGap | None]:
         """Yields None when the output pauses or ends."""
         for record in self._records:
-            if isinstance(record, LogChunk):
+            if isinstance(record, LogChunk | LogGap):
                 yield record
                 continue
             if record["type"] in ("job", "end"):

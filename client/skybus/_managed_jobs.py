@@ -22,6 +22,7 @@ from skybus._transport import segment
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from skybus._log_search import LogSearch
     from skybus._plans import JobPlan
 
 
@@ -138,6 +139,22 @@ class ManagedJobs:
             timeout=timeout,
         )
         return TaskLogStream(records, rank, lambda: self.history(job_id, task).task)
+
+    def search_logs(
+        self,
+        job_id: int,
+        task: int | str | None = None,
+        *,
+        text: str,
+        ignore_case: bool = False,
+        rank: int | None = None,
+        attempt: int | None = None,
+    ) -> LogSearch:
+        """The lines that have the text, which is no pattern, in one task's output or in all."""
+        from skybus._log_search import LogSearch
+
+        options = {"task": task, "attempt": attempt, "rank": rank, "ignore_case": ignore_case}
+        return LogSearch(self._transport, _job_path(job_id), text, options)
 
     def journal(
         self, job_id: int, *, follow: bool = True, tail: int | None = None

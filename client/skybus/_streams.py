@@ -3,12 +3,14 @@
 import json
 import time
 from binascii import a2b_base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from skybus._errors import UnavailableError, WaitTimeoutError, from_problem
-from skybus._resources import Json, Progress, Report
+from skybus._resources import Json, Progress, Report, parse
 from skybus._transport import Query, ServerAway, Transport
+from skybus_shared.logtext import LogText, gap_in_words
 
 HEARTBEAT_SECONDS = 10  # The server is never silent for longer in a stream of records.
 QUIET_TEXT_SECONDS = 3600
@@ -19,6 +21,21 @@ class LogChunk(NamedTuple):
     offset: int  # Where `data` starts in that rank's log.
     data: bytes
     cursor: str  # Pass to `logs` to go on after this chunk.
+
+
+@dataclass(frozen=True)
+class LogGap:
+    """Output that cannot be read. As a string, it says why."""
+
+    rank: int
+    offset: int
+    size: int | None  # None at the end of a log whose node went away.
+    cause: str  # lost, expired, capped or evicted
+    task: int | None = None  # These two come with a search.
+    attempt: int | None = None
+
+    def __str__(self) -> str:
+        return gap_in_words(self.rank, self.size, self.cause)
 
 
 class Records:
@@ -38,12 +55,13 @@ class Records:
     ) -> None:
         self.path = path  # The reader may pin it down, once it knows which job it has.
         self.connections = 0
+        self.gaps: list[LogGap] = []
         self._transport = transport
         self._report = report
         self._query, self._subject, self._tail, self._cursor = query, subject, tail, cursor
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
-    def __iter__(self) -> Iterator[LogChunk | Json]:
+    def __iter__(self) -> Iterator[LogChunk | LogGap | Json]:
         patience = self._transport.patience()
         while True:
             try:
@@ -63,13 +81,34 @@ class Records:
                 self._seconds_left()
                 patience.wait(away)
 
-    def _take(self, record: Json) -> LogChunk | Json:
+    def show(self, text: LogText, item: LogChunk | LogGap) -> bytes:
+        """Bytes that are known to be missing are marked. Those that only may be get a warning."""
+        if isinstance(item, LogChunk):
+            return text.feed(item.rank, item.data)
+        if item.size is not None:
+            return text.remark(str(item))
+        self._warn(item)
+        return b""
+
+    def chunks_of(self, items: Iterable[object]) -> Iterator[LogChunk]:
+        for item in items:
+            if isinstance(item, LogChunk):
+                yield item
+            elif isinstance(item, LogGap):
+                self._warn(item)
+
+    def _warn(self, gap: LogGap) -> None:
+        words = str(gap)
+        self._report(Progress("warning", f"{words[0].upper()}{words[1:]}."))
+
+    def _take(self, record: Json) -> LogChunk | LogGap | Json:
         if record["type"] == "output":
             self._cursor = cursor = record["cursor"]
             return LogChunk(record["rank"], record["offset"], a2b_base64(record["data"]), cursor)
         if record["type"] == "gap":
-            warning = f"Some of rank {record['rank']}'s output may be missing here."
-            self._report(Progress("warning", warning))
+            self._cursor = record.get("cursor", self._cursor)
+            self.gaps.append(gap := parse(LogGap, record))
+            return gap
         return record
 
     def _connect(self) -> Iterator[Json]:

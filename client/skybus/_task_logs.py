@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skybus._managed import ManagedTask, TaskAttempt
 from skybus._resources import parse
-from skybus._streams import LogChunk, Records
+from skybus._streams import LogChunk, LogGap, Records
 from skybus_shared.logtext import LogText, lone_rank
 
 
@@ -29,6 +29,11 @@ class TaskLogStream:
         self._task = self._task or self._look_up()
         return self._task
 
+    @property
+    def gaps(self) -> list[LogGap]:
+        """Those that it has come to so far."""
+        return self._records.gaps
+
     def __iter__(self) -> Iterator[bytes]:
         return (event for event in self.events() if isinstance(event, bytes))
 
@@ -40,9 +45,9 @@ class TaskLogStream:
         text = None
         for item in self._read():
             data = b""
-            if isinstance(item, LogChunk):
+            if isinstance(item, LogChunk | LogGap):
                 text = text or LogText(lone_rank=lone_rank(self._rank, self.task.num_nodes))
-                data = text.feed(item.rank, item.data)
+                data = self._records.show(text, item)
             elif text and not isinstance(item, ManagedTask):
                 data = text.flush()
             if data:
@@ -54,12 +59,12 @@ class TaskLogStream:
 
     def chunks(self) -> Iterator[LogChunk]:
         """Each rank's bytes exactly as it wrote them, in the stream's current `attempt`."""
-        return (item for item in self._read() if isinstance(item, LogChunk))
+        return self._records.chunks_of(self._read())
 
-    def _read(self) -> Iterator[LogChunk | TaskAttempt | ManagedTask | None]:
+    def _read(self) -> Iterator[LogChunk | LogGap | TaskAttempt | ManagedTask | None]:
         """Yields None when the output pauses or ends."""
         for record in self._records:
-            if isinstance(record, LogChunk):
+            if isinstance(record, LogChunk | LogGap):
                 yield record
                 continue
             if record["type"] in ("idle", "end"):

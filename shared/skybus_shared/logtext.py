@@ -1,6 +1,21 @@
 """Turns the logs of a job's ranks into one stream for a person to read."""
 
+from typing import Literal
+
 MAX_HELD_BYTES = 64 * 1024
+GapCause = Literal["lost", "expired", "capped", "evicted"]
+_WHY_REMOVED = {
+    "expired": "they were older than logs.keep_days",
+    "capped": "the log was over logs.max_log_gb",
+    "evicted": "all logs together were over logs.max_total_gb",
+}
+
+
+def gap_in_words(rank: int, size: int | None, cause: str) -> str:
+    if size is None:
+        return f"some of rank {rank}'s output may be missing here"
+    fate = f"removed here: {_WHY_REMOVED[cause]}" if cause in _WHY_REMOVED else "lost here"
+    return f"{size:,} bytes of rank {rank}'s output were {fate}"
 
 
 def lone_rank(asked_for: int | None, num_nodes: int) -> int | None:
@@ -36,6 +51,12 @@ class LogText:
     def flush(self) -> bytes:
         held, self._held = self._held, {}
         return b"".join(self._place(rank, piece) for rank, piece in held.items())
+
+    def remark(self, words: str) -> bytes:
+        """A line of ours, among the job's."""
+        before = self.flush() + (b"" if self._line_owner is None else b"\n")
+        self._line_owner = None
+        return before + f"[skybus: {words}]\n".encode()
 
     def _place(self, rank: int, piece: bytes) -> bytes:
         """Lays out one piece: some text, a line ending, or both."""

@@ -103,13 +103,13 @@ def test_output_after_chunks_that_nats_has_lost_is_read_with_a_mark(bus, tmp_pat
     until(lambda: bus.output(job))
     bus.kill("log-aggregator")
     (tmp_path / "1").touch()
-    until(lambda: any(b"bG9zdA" in message.data for message in bus.stream("SKYBUS_LOGS")))
+    until(lambda: any(b"\nlost\n" in message.data for message in bus.stream("SKYBUS_LOGS")))
     bus.purge("SKYBUS_LOGS", "skybus.log.chunk")
     (tmp_path / "2").touch()
     bus.start("log-aggregator")
 
-    assert bus.finish(job)[1] == b"first\nlast\n"
-    mark = "\n[skybus: some of rank 0's output may be missing here]\n"
+    mark = "[skybus: 5 bytes of rank 0's output were lost here]\n"
+    assert bus.finish(job)[1].decode() == f"first\n{mark}last\n"
     assert bus.http.get("/v1/clusters/holed/jobs/1/logs").text == f"first\n{mark}last\n"
     assert bus.http.get("/v1/clusters/holed/jobs/1/logs?tail=5").text == f"{mark}last\n"
 

@@ -8,14 +8,16 @@ import sqlalchemy as sa
 
 from skybus_logs import handlers, reconciler, store
 from skybus_logs.app import build_app
+from skybus_logs.policy import Policy
 from skybus_shared.contracts.logs import CloseLog, LogChunk, ReadLogs
+from tests.runtime.aggregator import aggregator as aggregator
 from tests.waiting import eventually
 
 LOG = {"owner": "tester", "workspace": "default", "job_uid": "job", "attempt": 1}
 
 
 async def test_chunks_that_repeat_overlap_and_overtake_give_each_byte_once(
-    settings, jetstream, monkeypatch
+    settings, aggregator, monkeypatch
 ):
     # These are even published out of order, so on a slow day a gap would be given up as lost.
     monkeypatch.setattr(handlers, "GAP_AFTER_SECONDS", 3600)
@@ -78,7 +80,7 @@ async def test_the_room_that_packed_chunks_took_is_given_back(settings, jetstrea
         async with service.transaction() as tx:
             for offset in range(0, 50 * len(data), len(data)):
                 chunk = LogChunk(**address, offset=offset, time=datetime.now(UTC), data=data)
-                await handlers.store_chunk(tx, chunk)
+                await handlers.store_chunk(Policy(settings()), tx, chunk)
             assert await tx.db.scalar(sa.text("SELECT pg_total_relation_size('pieces')")) > 2**22
         async with service.transaction() as tx:
             await tx.db.execute(sa.text("DELETE FROM pieces WHERE data IS NOT NULL"))

@@ -1,17 +1,23 @@
 """`queue`, `logs` and `cancel`."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from skybus._cli import cells, exits, session
 from skybus._cli.console import console
 from skybus._cli.following import outcome, show_logs
+from skybus._cli.log_search import Grep, grep_options
 from skybus._client import Client
+from skybus._logs import LogStream
 from skybus._requests import Request
 from skybus._resources import Job
+
+if TYPE_CHECKING:
+    from skybus._task_logs import TaskLogStream
 
 JOB_ID = click.IntRange(min=1, max=2**31 - 1)
 JOB_ID.name = "job id"
@@ -83,6 +89,7 @@ def queue_command(
 @session.follow_option
 @session.tail_option
 @click.option("--rank", type=click.IntRange(min=0), metavar="N", help="One rank's bytes, unmarked.")
+@grep_options
 @click.option("--status", is_flag=True, help="Only print the job's status and exit with its code.")
 @click.option(
     "-s", "--sync-down", "--download", is_flag=True, help="Save a file for each rank, in --dir."
@@ -104,6 +111,7 @@ def logs_command(
     follow: bool,
     tail: int | None,
     rank: int | None,
+    grep: Grep | None,
     status: bool,
     sync_down: bool,
     folder: Path,
@@ -115,7 +123,7 @@ def logs_command(
     """Show the output of a job, by default the latest.
 
     The exit code is the job's: 0 succeeded, 100 failed, 102 not found, 103 cancelled, and with
-    --status 101 not finished.
+    --status 101 not finished. With --grep it is 1 if no line has the text.
     """
     if status + sync_down + provision + hook > 1:
         raise click.UsageError("Give only one of --status, --sync-down, --provision and --hook.")
@@ -145,6 +153,12 @@ def logs_command(
     if sync_down:
         for job in jobs:
             _download(client, job, folder.expanduser(), tail or None, rank)
+    elif grep:
+        grep.show(
+            client.search_logs(
+                cluster, jobs[0].uid, text=grep.text, ignore_case=grep.ignore_case, rank=rank
+            )
+        )
     elif status:
         console.result(outcome(jobs[0]))
         sys.exit(exits.for_job_status(jobs[0].status))
@@ -159,10 +173,19 @@ def _download(client: Client, job: Job, parent: Path, tail: int | None, only: in
     console.waiting(f"Downloading the logs of job {job.id}")
     for rank in range(job.ranks) if only is None else [only]:
         stream = client.logs(job.cluster, job.id, follow=False, tail=tail, rank=rank)
-        save_log(stream, folder / f"rank-{rank}.log")
+        save_log(with_end_mark(stream), folder / f"rank-{rank}.log")
     if not job.finished:
         console.note(f"Job {job.id} is {job.status}, so its logs are not complete yet.")
     console.result(str(folder))
+
+
+def with_end_mark(stream: "LogStream | TaskLogStream") -> Iterator[bytes]:
+    """A file outlives the warning that its end may be missing."""
+    data = b"\n"
+    for data in stream:
+        yield data
+    for gap in (gap for gap in stream.gaps if gap.size is None):
+        yield b"\n" * (not data.endswith(b"\n")) + f"[skybus: {gap}]\n".encode()
 
 
 def save_log(log: Iterable[bytes], path: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from skybus_shared.contracts.base import Model, Owned
 from skybus_shared.contracts.logs import LOG_SIGNAL, FindTail, LogPage, ReadLogs
+from skybus_shared.logtext import GapCause
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.waiting import woken
 
@@ -28,6 +29,10 @@ class Output:
 @dataclass(frozen=True)
 class Gap:
     rank: int
+    offset: int
+    size: int | None  # None at the end of a log whose node went away.
+    cause: GapCause
+    cursor: str
 
 
 class Idle:
@@ -99,9 +104,9 @@ class Follower:
                     if self.source.state and self.source.state != known.state:
                         yield self.source.state
                 page = await self._read()
-                for rank, offset in page.skipped.items():
-                    self._offsets[rank] = offset
-                    yield Gap(rank)
+                for gap in page.gaps:
+                    self._offsets[gap.rank] = gap.offset + (gap.size or 0)
+                    yield Gap(**dict(gap), cursor=self._cursor())
                 for output in self._advance(page):
                     quiet_since, said_idle = time.monotonic(), False
                     yield output
@@ -123,7 +128,7 @@ class Follower:
                         quiet_since, said_idle = time.monotonic(), True
                         yield Idle()
         for rank in page.cut_short:
-            yield Gap(rank)
+            yield Gap(rank, self._offsets.get(rank, 0), None, "lost", self._cursor())
 
     def _ranks(self) -> list[int]:
         return [rank for rank in self.source.ranks if self._rank in (None, rank)]
@@ -143,6 +148,8 @@ class Follower:
         outputs = []
         for span in page.spans:
             self._offsets[span.rank] = span.offset + len(span.data)
-            cursor = ".".join(str(self._offsets.get(rank, 0)) for rank in self.source.ranks)
-            outputs.append(Output(span.rank, span.offset, span.data, cursor))
+            outputs.append(Output(span.rank, span.offset, span.data, self._cursor()))
         return outputs
+
+    def _cursor(self) -> str:
+        return ".".join(str(self._offsets.get(rank, 0)) for rank in self.source.ranks)

@@ -5,13 +5,28 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
-from skybus_gateway.following import Follower, Idle, Output, Record, Source, State
+from skybus_gateway.following import Follower, Gap, Idle, Output, Record, Source, State
 from skybus_shared.contracts.base import Owned, Refusal
-from skybus_shared.contracts.managed import MANAGED_SIGNAL, GetTask, TaskAttempt, TaskHistory
+from skybus_shared.contracts.managed import (
+    MANAGED_SIGNAL,
+    GetTask,
+    ManagedTask,
+    TaskAttempt,
+    TaskHistory,
+)
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.waiting import woken
 
 _LOOK_AGAIN_SECONDS = 2  # In case a signal was lost.
+
+
+def check_choice(task: ManagedTask, rank: int | None, attempt: int | None) -> None:
+    if rank is not None and rank >= task.num_nodes:
+        hint = f"Its ranks are 0 to {task.num_nodes - 1}."
+        raise Refusal("not-found", f"Task {task.index} has no rank {rank}.", hint)
+    if attempt and attempt > task.attempts:
+        detail = f"Task {task.index} of job {task.job_id} has no attempt {attempt}."
+        raise Refusal("not-found", detail, f"It has had {task.attempts}.")
 
 
 class TaskFollower:
@@ -29,12 +44,7 @@ class TaskFollower:
         cursor: str | None,
     ) -> None:
         task = history.task
-        if rank is not None and rank >= task.num_nodes:
-            hint = f"Its ranks are 0 to {task.num_nodes - 1}."
-            raise Refusal("not-found", f"Task {task.index} has no rank {rank}.", hint)
-        if only and only > task.attempts:
-            detail = f"Task {task.index} of job {task.job_id} has no attempt {only}."
-            raise Refusal("not-found", detail, f"It has had {task.attempts}.")
+        check_choice(task, rank, only)
         self._bus, self._caller, self._history = bus, caller, history
         self._rank, self._only, self._tail = rank, only, None if cursor else tail
         resumed, _, self._offsets = (cursor or "").partition(".")
@@ -79,7 +89,7 @@ class TaskFollower:
             yield State("attempt", attempt.model_copy(update={"outcome": None, "cause": None}))
         async with aclosing(follower.records(follow=follow)) as records:
             async for record in records:
-                if isinstance(record, Output):
+                if isinstance(record, Output | Gap):
                     record = replace(record, cursor=f"{attempt.number}.{record.cursor}")
                 yield record
         if (ended := self._history.attempts[0]).outcome:

@@ -1,1 +1,1 @@
-"""Stores the output of jobs and reads it back."""
+"""Stores the output of jobs, reads it back, searches it and forwards it."""

@@ -4,8 +4,13 @@ from functools import partial
 from pathlib import Path
 
 from skybus_logs import gaps, handlers, queries, reconciler
+from skybus_logs.forwarding.cursors import FORWARD
+from skybus_logs.forwarding.forwarder import Forwarder
+from skybus_logs.policy import Policy
+from skybus_logs.retention import Sweeper
+from skybus_logs.search import Searcher
 from skybus_logs.store import PACK
-from skybus_shared.contracts.logs import CloseLog, FindTail, LogChunk, ReadLogs
+from skybus_shared.contracts.logs import CloseLog, FindTail, LogChunk, ReadLogs, SearchLogs
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
@@ -13,16 +18,19 @@ from skybus_shared.runtime.settings import Settings
 
 def build_app(settings: Settings) -> Service:
     service = Service("log-aggregator", settings, migrations=Path(__file__).parent / "migrations")
-    objects = ObjectStore(settings.object_store)
+    objects, policy = ObjectStore(settings.object_store), Policy(settings)
 
-    service.handle(LogChunk, handlers.store_chunk)
-    service.handle(CloseLog, handlers.close_log)
+    service.handle(LogChunk, partial(handlers.store_chunk, policy))
+    service.handle(CloseLog, partial(handlers.close_log, policy))
 
     service.answer_from_database(ReadLogs, partial(queries.read_logs, objects))
     service.answer_from_database(FindTail, partial(queries.find_tail, objects))
+    service.answer(SearchLogs, Searcher(service, objects).search)
 
-    service.reconcile(PACK, partial(reconciler.pack, service, objects), limit=4)
-    service.reconcile(gaps.GAP, partial(gaps.skip_lost, service))
+    service.reconcile(PACK, partial(reconciler.pack, service, objects, policy), limit=4)
+    service.reconcile(gaps.GAP, partial(gaps.skip_lost, service, policy))
+    service.reconcile(FORWARD, Forwarder(service, objects, policy).forward)
 
+    service.repeat("sweep", Sweeper(service, policy).step)
     service.every(600, "vacuum", partial(reconciler.free_room, service))
     return service

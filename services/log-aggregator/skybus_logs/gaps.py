@@ -3,6 +3,9 @@
 import sqlalchemy as sa
 
 from skybus_logs import store
+from skybus_logs.forwarding import cursors
+from skybus_logs.ordering import Gap
+from skybus_logs.policy import Policy
 from skybus_logs.tables import logs, pieces
 from skybus_shared.contracts.logs import LOG_SIGNAL
 from skybus_shared.runtime import topology
@@ -13,10 +16,9 @@ GAP = "gap"  # The kind of reconciler, keyed by a log's id.
 GAP_AFTER_SECONDS = 2  # Most are filled by then.
 
 
-async def skip_lost(service: Service, lease: Lease) -> float | None:
-    this_log = sa.select(logs).filter_by(id=int(lease.key))
+async def skip_lost(service: Service, policy: Policy, lease: Lease) -> float | None:
     async with service.connection() as db:
-        log = (await db.execute(this_log)).one()
+        log = await store.load(db, int(lease.key))
         later = (pieces.c.log_id == log.id, pieces.c.stop > log.size)
         stop = await db.scalar(sa.select(sa.func.min(pieces.c.start)).where(*later))
     stop = stop or log.final_size or 0
@@ -26,10 +28,11 @@ async def skip_lost(service: Service, lease: Lease) -> float | None:
     if not await service.bus.worked_off(service.name, [topology.LOGS], within=30):
         return GAP_AFTER_SECONDS
     async with lease.transaction() as tx:
-        if (await tx.db.execute(this_log.with_for_update())).one().size == log.size:
+        if (locked := await store.load(tx.db, log.id, lock=True)).size == log.size:
             size = await store.reach(tx.db, log.id, stop)
-            lost = [*log.lost, log.size, stop]
-            await tx.db.execute(sa.update(logs).filter_by(id=log.id), {"size": size, "lost": lost})
+            await tx.db.execute(sa.update(logs).filter_by(id=log.id), {"size": size})
+            await store.leave_gap(tx.db, locked, Gap(log.size, stop, "lost"))
+            await cursors.owe(tx, policy, log.id, size)
             tx.signal(LOG_SIGNAL, log.job_uid)
             tx.wake(store.PACK, lease.key)
     return 0

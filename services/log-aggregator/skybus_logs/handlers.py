@@ -1,11 +1,15 @@
 """Stores chunks as they come. They are readable at once, and packed into segments later."""
 
+from functools import partial
+
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from skybus_logs import store
+from skybus_logs import metrics, store
+from skybus_logs.forwarding import cursors
 from skybus_logs.gaps import GAP, GAP_AFTER_SECONDS
-from skybus_logs.store import PACK, SEGMENT_BYTES
+from skybus_logs.policy import Policy
+from skybus_logs.store import PACK
 from skybus_logs.tables import logs, pieces
 from skybus_shared.contracts.logs import LOG_SIGNAL, CloseLog, LogChunk
 from skybus_shared.runtime.transaction import Transaction
@@ -15,7 +19,11 @@ PACK_AFTER_SECONDS = 30
 _OPEN = (
     insert(logs)
     .on_conflict_do_update(
-        index_elements=["job_uid", "attempt", "rank"], set_={"rank": logs.c.rank}
+        index_elements=["job_uid", "attempt", "rank"],
+        set_={
+            "tags": insert(logs).excluded.tags,
+            "written_at": sa.func.greatest(logs.c.written_at, insert(logs).excluded.written_at),
+        },
     )
     .returning(*logs.c["id", "size", "packed"])
 )
@@ -32,8 +40,9 @@ _ADD = insert(pieces).on_conflict_do_nothing()
 _CHANGE = sa.update(logs).where(logs.c.id == sa.bindparam("log"))
 
 
-async def store_chunk(tx: Transaction, chunk: LogChunk) -> None:
-    log = (await tx.db.execute(_OPEN, chunk.model_dump(include=_ADDRESS))).one()
+async def store_chunk(policy: Policy, tx: Transaction, chunk: LogChunk) -> None:
+    news = {"tags": chunk.tags, "written_at": chunk.time}
+    log = (await tx.db.execute(_OPEN, chunk.model_dump(include=_ADDRESS) | news)).one()
     stop = chunk.offset + len(chunk.data)
     if stop <= log.size:
         return
@@ -44,6 +53,7 @@ async def store_chunk(tx: Transaction, chunk: LogChunk) -> None:
         "stop": stop,
         "marks": marks,
         "data": chunk.data,
+        "written_at": chunk.time,
     }
     await tx.db.execute(_ADD, row)
     if chunk.offset > log.size:  # It is early, and counts once the gap before it is filled.
@@ -52,15 +62,19 @@ async def store_chunk(tx: Transaction, chunk: LogChunk) -> None:
     size = await store.reach(tx.db, log.id, stop)
     await tx.db.execute(_CHANGE, {"log": log.id, "size": size})
     tx.signal(LOG_SIGNAL, chunk.job_uid)
-    if size - log.packed >= SEGMENT_BYTES:
+    tx.after_commit.append(partial(metrics.STORED.inc, size - log.size))
+    await cursors.owe(tx, policy, log.id, size)
+    if size - log.packed >= policy.limits().segment_bytes:
         tx.wake(PACK, str(log.id))
     elif log.size == log.packed:
         tx.wake(PACK, str(log.id), delay=PACK_AFTER_SECONDS)
 
 
-async def close_log(tx: Transaction, command: CloseLog) -> None:
+async def close_log(policy: Policy, tx: Transaction, command: CloseLog) -> None:
     ending = {"closed": True, "final_size": command.size}
     log = (await tx.db.execute(_CLOSE, command.model_dump(include=_ADDRESS) | ending)).one()
     tx.signal(LOG_SIGNAL, command.job_uid)
     if log.size < (command.size or 0):
         tx.wake(GAP, str(log.id), delay=GAP_AFTER_SECONDS)
+    if policy.limits().is_over(command.size or log.size):
+        tx.wake(PACK, str(log.id))

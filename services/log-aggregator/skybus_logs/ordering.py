@@ -1,10 +1,15 @@
 """Puts bytes in order: within one log by offset, and between logs by time. Pure."""
 
 import heapq
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from skybus_shared.contracts.logs import Span
+from skybus_shared.logtext import GapCause
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Piece(NamedTuple):
@@ -21,6 +26,27 @@ class Run(NamedTuple):
     data: bytes
 
 
+class Gap(NamedTuple):
+    """Bytes that never came, or were removed. A log's gaps are sorted, and do not overlap."""
+
+    start: int
+    stop: int
+    cause: GapCause
+
+
+def moment(time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time)
+
+
+def time_at(runs: Sequence[Run], offset: int) -> int:
+    """When this byte arrived."""
+    return runs[bisect_right(runs, offset, key=lambda run: run.offset) - 1].time
+
+
+def joined(runs: Iterable[Run]) -> bytes:
+    return b"".join(run.data for run in runs)
+
+
 def reach(size: int, extents: Iterable[tuple[int, int]]) -> int:
     """How far a log of this size goes without a gap, given pieces that may overlap or be early."""
     for start, stop in sorted(extents):
@@ -30,12 +56,41 @@ def reach(size: int, extents: Iterable[tuple[int, int]]) -> int:
     return size
 
 
-def past_lost(offset: int, lost: Sequence[int]) -> int:
-    """The first offset from this one that is in none of the lost ranges, given as pairs."""
-    for start, stop in zip(lost[::2], lost[1::2], strict=True):
-        if start <= offset < stop:
-            offset = stop
-    return offset
+def gaps_at(offset: int, gaps: Sequence[Gap]) -> list[Gap]:
+    """What a reader at this offset has to cross before it can read."""
+    crossed = []
+    for gap in gaps:
+        if gap.start <= offset < gap.stop:
+            crossed.append(gap._replace(start=offset))
+            offset = gap.stop
+    return crossed
+
+
+def past_gaps(offset: int, gaps: Sequence[Gap]) -> int:
+    return max((gap.stop for gap in gaps_at(offset, gaps)), default=offset)
+
+
+def stretch(offset: int, size: int, gaps: Sequence[Gap]) -> range:
+    """The unbroken bytes around an offset that is in no gap."""
+    return range(
+        max((gap.stop for gap in gaps if gap.stop <= offset), default=0),
+        min((gap.start for gap in gaps if gap.start >= offset), default=size),
+    )
+
+
+def with_gap(gaps: Sequence[Gap], new: Gap) -> list[Gap]:
+    """The new one takes the place of what it overlaps, and joins neighbours of its cause."""
+    before = [gap._replace(stop=min(gap.stop, new.start)) for gap in gaps if gap.start < new.start]
+    after = [gap._replace(start=max(gap.start, new.stop)) for gap in gaps if gap.stop > new.stop]
+    if before and (before[-1].stop, before[-1].cause) == (new.start, new.cause):
+        new = new._replace(start=before.pop().start)
+    if after and (after[0].start, after[0].cause) == (new.stop, new.cause):
+        new = new._replace(stop=after.pop(0).stop)
+    return [*before, new, *after]
+
+
+def missing(gaps: Iterable[Gap]) -> int:
+    return sum(gap.stop - gap.start for gap in gaps)
 
 
 def runs(pieces: Iterable[Piece], offset: int) -> Iterator[Run]:

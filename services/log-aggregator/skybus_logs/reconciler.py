@@ -1,43 +1,74 @@
-"""Moves a log's fresh chunks out of the database, into a segment in the object store."""
+"""Looks after one log's bytes: caps it, packs fresh chunks into segments, deletes spent ones."""
 
 import sqlalchemy as sa
 
-from skybus_logs import ordering, store
+from skybus_logs import ordering, retention, store
 from skybus_logs.handlers import PACK_AFTER_SECONDS
-from skybus_logs.tables import logs, pieces
+from skybus_logs.policy import Policy
+from skybus_logs.store import Log
+from skybus_logs.tables import pieces
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.service import Service
 
 
-async def pack(service: Service, objects: ObjectStore, lease: Lease) -> float | None:
+async def pack(
+    service: Service, objects: ObjectStore, policy: Policy, lease: Lease
+) -> float | None:
+    segment_bytes = policy.limits().segment_bytes
+    log = await retention.cap(service, objects, policy, int(lease.key))
+    stop = min(ordering.stretch(log.packed, log.size, log.gaps).stop, log.packed + segment_bytes)
     async with service.connection() as db:
-        log = (await db.execute(sa.select(logs).filter_by(id=int(lease.key)))).one()
-        start = ordering.past_lost(log.packed, log.lost)
-        runs = await store.read(
-            db, objects, log.id, start, min(log.size, start + store.SEGMENT_BYTES)
-        )
-    if not runs:
+        runs = await store.read(db, objects, log.id, log.packed, stop)
+    if runs:
+        log = await _add_segment(objects, lease, log, runs)
+    if log.gaps:
+        await _delete_spent(objects, log)
+    if log.packed == log.size:
         return None
-    data = b"".join(run.data for run in runs)
-    stop = start + len(data)
-    key = f"logs/{log.workspace}/{log.job_uid}/{log.attempt}-{log.rank}-{start}-{stop}"
+    is_behind = log.size - log.packed >= segment_bytes or len(runs) >= store.MAX_PIECES
+    return 0 if runs and (is_behind or store.is_whole(log)) else PACK_AFTER_SECONDS
+
+
+async def _add_segment(
+    objects: ObjectStore, lease: Lease, log: Log, runs: list[ordering.Run]
+) -> Log:
+    data = ordering.joined(runs)
+    start, stop = log.packed, log.packed + len(data)
+    key = f"{_folder(log)}/{log.attempt}-{log.rank}-{start}-{stop}"
     await objects.put({key: data})
-    marks = [number for run in runs for number in (run.offset + len(run.data), run.time)]
-    segment = {"log_id": log.id, "start": start, "stop": stop, "marks": marks, "object_key": key}
+    segment = {
+        "log_id": log.id,
+        "start": start,
+        "stop": stop,
+        "marks": [number for run in runs for number in (run.offset + len(run.data), run.time)],
+        "object_key": key,
+        "written_at": ordering.moment(max(run.time for run in runs)),
+    }
     async with lease.transaction() as tx:
-        moved = sa.update(logs).filter_by(id=log.id).values(packed=stop).returning(logs.c.size)
-        size = (await tx.db.execute(moved)).scalar_one()
-        covered = (pieces.c.log_id == log.id, pieces.c.stop > start, pieces.c.stop <= stop)
-        await tx.db.execute(sa.delete(pieces).where(*covered))
-        await tx.db.execute(sa.insert(pieces), segment)
-    if size == stop:
-        return None
-    return (
-        0
-        if size - stop >= store.SEGMENT_BYTES or len(runs) >= store.MAX_PIECES
-        else PACK_AFTER_SECONDS
-    )
+        log = await store.load(tx.db, log.id, lock=True)
+        await store.set_packed(tx.db, log, ordering.past_gaps(stop, log.gaps))
+        if ordering.past_gaps(start, log.gaps) < stop:  # A limit may have taken it meanwhile.
+            await tx.db.execute(sa.insert(pieces), segment)
+        return await store.load(tx.db, log.id)
+
+
+async def _delete_spent(objects: ObjectStore, log: Log) -> None:
+    """Goes by their names, and so also finds those that a crash left without a row."""
+    folder, ours, spent = _folder(log), f"{log.attempt}-{log.rank}-", []
+    holes = [range(gap.start, ordering.past_gaps(gap.start, log.gaps)) for gap in log.gaps]
+    for name in await objects.names_in(folder):
+        if name.startswith(ours):
+            start, stop = map(int, name.removeprefix(ours).partition(".")[0].split("-"))
+            if any(start in hole and stop <= hole.stop for hole in holes):
+                spent.append(f"{folder}/{name}")
+    await objects.delete_all(spent)
+    if ordering.missing(log.gaps) == log.size:
+        await objects.prune(folder)  # Another rank that was putting a segment there tries again.
+
+
+def _folder(log: Log) -> str:
+    return f"logs/{log.workspace}/{log.job_uid}"
 
 
 async def free_room(service: Service) -> None:

@@ -13,6 +13,7 @@ from skybus_shared.link.protocol import Outcome
 from skybus_shared.runtime import telemetry
 from skybus_shared.runtime.transaction import Transaction
 
+_GPUS_A_NODE = "SKYBUS_NUM_GPUS_PER_NODE"
 _MAY_CHANGE = "version", "run_allowed", "cancel", "notice", "peers"
 _NEW_VERSION = (
     sa.update(clusters)
@@ -157,6 +158,7 @@ def _new(
         keeping=None if share.run_env is None else program.keeping,
         # Nodes that may share a host with the head must leave the declared port to it.
         port=0 if program.port and share.rank and shared_host else program.port,
+        tags=attempt.tags,
     )
     return Assignment(
         **attempt.ownership(),
@@ -175,4 +177,7 @@ def _new(
         traceparent=telemetry.traceparent(),
         notice=attempt.notice,
         peers=attempt.peers,
+        job_id=attempt.job_id,
+        job_name=attempt.tags.job_name,
+        gpus=0 if share.run_env is None else int(script.run_env.get(_GPUS_A_NODE, 0)),
     )

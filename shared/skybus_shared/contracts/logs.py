@@ -3,10 +3,14 @@
 from datetime import datetime
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from skybus_shared.contracts.base import Command, Message, Model, Query
+from skybus_shared.logtext import GapCause
 
 LOG_SIGNAL = "log"  # Keyed by a job's uid: one of its logs grew or was closed.
-MAX_CHUNK_BYTES = 256 * 1024
+MAX_CHUNK_BYTES = 512 * 1024
+MAX_SEARCH_CHARACTERS = 256
 
 
 class LogTags(Model):
@@ -31,6 +35,7 @@ class LogChunk(Message):
     offset: int
     time: datetime
     data: bytes
+    tags: LogTags = LogTags()
 
 
 class CloseLog(Command, to="log-aggregator", name="close_log"):
@@ -48,9 +53,18 @@ class Span(Model):
     data: bytes
 
 
+class LogGap(Model):
+    """Output that cannot be read."""
+
+    rank: int
+    offset: int
+    size: int | None = Field(description="Null at the end of a log whose node went away.")
+    cause: GapCause
+
+
 class LogPage(Model):
+    gaps: list[LogGap] = []  # They come before the spans.
     spans: list[Span]  # In the order they were written.
-    skipped: dict[int, int] = {}  # Ranks whose next bytes were lost, and where each goes on.
     more: bool  # There is more to read now.
     closed: list[int]  # Ranks whose logs are complete.
     cut_short: list[int]  # Of those, the ones whose end may be missing.
@@ -72,3 +86,46 @@ class FindTail(Query[Offsets], to="log-aggregator", name="find_tail"):
     job_uid: str
     attempt: int
     lines: int
+
+
+class LogHit(Model):
+    """A line that has the text."""
+
+    task: int = Field(description="0, but for a managed job of several tasks.")
+    attempt: int
+    rank: int
+    offset: int = Field(description="Where `text` starts in that rank's log, in bytes.")
+    time: datetime = Field(description="When the server received it.")
+    text: str = Field(description=r"A byte that is not UTF-8 is spelled as in `\xff`.")
+    truncated: bool = Field(description="The line is long, and this is the part with the text.")
+
+
+class UnsearchedGap(LogGap):
+    task: int
+    attempt: int
+
+
+class SearchPosition(Model):
+    task: int = 0
+    attempt: int = 0
+    rank: int = 0
+    offset: int = 0
+    in_hit: bool = False  # The line that goes on here has been reported.
+
+
+class Findings(Model):
+    hits: list[LogHit]
+    gaps: list[UnsearchedGap]
+    next: SearchPosition | None  # None once these tasks' logs are searched to their ends.
+
+
+class SearchLogs(Query[Findings], to="log-aggregator", name="search_logs"):
+    """Searches for a moment, by task, attempt, rank and offset, and says how far it got."""
+
+    tasks: dict[int, str]  # Each one's uid, by its number.
+    attempt: int | None
+    rank: int | None
+    text: str
+    ignore_case: bool
+    start: SearchPosition
+    limit: int

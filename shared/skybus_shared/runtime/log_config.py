@@ -1,7 +1,58 @@
 """The `logs` section of config.yaml."""
 
-from pydantic import BaseModel, ConfigDict
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+StoreName = Literal["otlp", "aws"]
 
 
-class Logs(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+def _url(text: str) -> str:
+    # A password or a signed query would end up in logs and error messages.
+    if not re.fullmatch(r"https?://[!-~]+", text) or any(mark in text for mark in "@?#"):
+        raise ValueError("expected a plain http:// or https:// address, with no login or query")
+    return text
+
+
+def _listed(names: object) -> object:
+    return [names] if isinstance(names, str) else names
+
+
+Url = Annotated[str, AfterValidator(_url)]
+Word = Annotated[str, Field(min_length=1, max_length=256)]
+Tags = Annotated[dict[Word, Word], Field(max_length=20)]
+Gigabytes = Annotated[float, Field(ge=0.001, le=1e6)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class OtlpStore(_Section):
+    endpoint: Url | None = None  # With its path, which is usually /v1/logs.
+    additional_tags: Tags = {}
+
+
+class AwsStore(_Section):
+    region: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] | None = None
+    profile: Word | None = None
+    credentials_file: Annotated[str, Field(pattern=r"^[/~][^\x00]*$")] | None = None
+    endpoint: Url | None = None
+    log_group_name: str = Field(default="skybus-logs", pattern=r"^[-._/#A-Za-z0-9]{1,512}$")
+    log_stream_prefix: str = Field(default="skybus-", pattern=r"^[^:*]{0,200}$")
+    auto_create_group: bool = True
+    additional_tags: Tags = {}
+
+
+class Logs(_Section):
+    """A limit that is null does not apply."""
+
+    keep_days: Annotated[float, Field(gt=0, le=36_500)] | None = 90
+    max_log_gb: Gigabytes | None = 5
+    max_total_gb: Gigabytes | None = 50
+    store: Annotated[list[StoreName], BeforeValidator(_listed)] = []  # Where lines are also sent.
+    otlp: OtlpStore = OtlpStore()
+    aws: AwsStore = AwsStore()

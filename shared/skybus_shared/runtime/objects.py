@@ -105,6 +105,12 @@ class ObjectStore:
 
         return await asyncio.to_thread(self._sizes, keys())
 
+    async def names_in(self, prefix: str) -> list[str]:
+        """Like `under`, but quicker: only the names, and only in this folder."""
+        with suppress(FileNotFoundError):
+            return await asyncio.to_thread(os.listdir, self._root / prefix)
+        return []
+
     def _sizes(self, keys: Iterable[str]) -> dict[str, int]:
         found = {}
         for key in keys:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.logs import LogChunk
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -13,10 +14,17 @@ M = TypeVar("M", bound=BaseModel)
 MAX_BODY_BYTES = 900 * 1024
 MAX_BUNDLE_BYTES = 128 * 1024
 _COMPRESS_ABOVE = 768 * 1024
+_RAW = b"#"  # Starts a line of JSON that is followed by its `data`, as it is.
 
 
 def encode(model: BaseModel) -> bytes:
-    """JSON. Only a body that is near the limit is compressed, so events stay readable."""
+    """JSON. Only a body that is near the limit is compressed, so events stay readable.
+
+    Output comes by the gigabyte, so it is spared base64.
+    """
+    if isinstance(model, LogChunk):
+        head = model.model_copy(update={"data": b""}).model_dump_json().encode()
+        return b"".join((_RAW, head, b"\n", model.data))
     body = model.model_dump_json().encode()
     if len(body) > _COMPRESS_ABOVE:
         body = zlib.compress(body)
@@ -35,4 +43,7 @@ def decode_all(model: type[M], body: bytes) -> list[M]:
 
 
 def decode(model: type[M], body: bytes) -> M:
+    if body[:1] == _RAW:
+        head, _, data = body.partition(b"\n")
+        return model.model_validate_json(head[1:]).model_copy(update={"data": data})
     return model.model_validate_json(zlib.decompress(body) if body[:1] == b"\x78" else body)

@@ -9,7 +9,8 @@ import click
 
 from skybus._cli import exits, session
 from skybus._cli.console import console
-from skybus._cli.jobs import log_folder_option, save_log
+from skybus._cli.jobs import log_folder_option, save_log, with_end_mark
+from skybus._cli.log_search import Grep, grep_options
 from skybus._cli.managed import words
 from skybus._cli.managed.choosing import choose, job_and_task
 from skybus._cli.managed.following import Reading, show_job
@@ -24,6 +25,7 @@ from skybus._managed import ManagedJob, ManagedTask
 @session.tail_option
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Only this attempt.")
 @click.option("--rank", type=click.IntRange(min=0), metavar="N", help="One rank's bytes, unmarked.")
+@grep_options
 @click.option("--controller", is_flag=True, help="Show what the job-controller did, and why.")
 @click.option("--status", is_flag=True, help="Only print the status and exit with its code.")
 @click.option("-s", "--sync-down", is_flag=True, help="Save each attempt and rank, in --dir.")
@@ -37,6 +39,7 @@ def logs_command(
     tail: int | None,
     attempt: int | None,
     rank: int | None,
+    grep: Grep | None,
     controller: bool,
     status: bool,
     sync_down: bool,
@@ -46,7 +49,8 @@ def logs_command(
     """Show a managed job's output through every recovery. The default is your latest.
 
     TASK is a task's number or its name. The exit code is the job's, or that task's: 0 succeeded,
-    100 failed, 102 not found, 103 cancelled, and with --status 101 not finished.
+    100 failed, 102 not found, 103 cancelled, and with --status 101 not finished. With --grep
+    it is 1 if no line has the text.
     """
     if status and (controller or sync_down):
         raise click.UsageError("--status does not go with --controller or --sync-down.")
@@ -55,6 +59,11 @@ def logs_command(
     client = session.connect(workspace)
     console.on_interrupt = f"Interrupted. To go back: {session.same_command()}"
     job, named = choose(client, target, name)
+    if grep:
+        search = client.jobs.search_logs(
+            job.id, named, text=grep.text, ignore_case=grep.ignore_case, rank=rank, attempt=attempt
+        )
+        grep.show(search, of_tasks=job.tasks.total > 1)
     task = None if named is None else client.jobs.history(job.id, named).task
     reading = Reading(follow and not sync_down, tail or None, rank, attempt)
     if attempt and not task and job.tasks.total > 1:
@@ -87,7 +96,7 @@ def _save(
             for rank in ranks if reading.attempt in (None, attempt.number) else ():
                 one = replace(reading, attempt=attempt.number, rank=rank)
                 path = folder / f"task-{task.index}/attempt-{attempt.number}/rank-{rank}.log"
-                save_log(one.of(client, task), path)
+                save_log(with_end_mark(one.of(client, task)), path)
                 saved += 1
     console.waiting("")
     if not saved and (reading.attempt or reading.rank is not None):

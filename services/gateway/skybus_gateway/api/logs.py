@@ -38,9 +38,7 @@ async def read_logs(
 ) -> Stream:
     """The output as it was written; or, with `Accept: application/x-ndjson`, as records."""
     job = await get_job(call, name, job_id)
-    if rank is not None and rank >= (ranks := max(job.ranks, job.num_nodes)):
-        hint = f"Its ranks are 0 to {ranks - 1}."
-        raise Refusal("not-found", f"Job {job.id} has no rank {rank}.", hint)
+    check_rank(job, rank)
 
     async def look() -> Source:
         nonlocal job
@@ -59,6 +57,12 @@ async def read_logs(
         yield State("job", job, is_last=True)
 
     return streams.of_records(records(), lone_rank(rank, job.num_nodes), accept)
+
+
+def check_rank(job: Job, rank: int | None) -> None:
+    if rank is not None and rank >= (ranks := max(job.ranks, job.num_nodes)):
+        hint = f"Its ranks are 0 to {ranks - 1}."
+        raise Refusal("not-found", f"Job {job.id} has no rank {rank}.", hint)
 
 
 def _source(job: Job) -> Source:

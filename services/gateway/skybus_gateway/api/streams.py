@@ -14,7 +14,7 @@ from skybus_gateway.following import Follower, Gap, Output, Record, Source, Stat
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import ProvisionLog
 from skybus_shared.contracts.managed import Journal, TaskAttempt
-from skybus_shared.logtext import LogText
+from skybus_shared.logtext import LogText, gap_in_words
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.waiting import woken
 
@@ -111,7 +111,7 @@ def _fields(record: Record) -> dict[str, Any]:
             kind = "end" if record.is_last else record.kind
             return {"type": kind, record.kind: record.value.model_dump(mode="json")}
         case Gap():
-            return {"type": "gap", "rank": record.rank}
+            return {"type": "gap", **vars(record)}
     return {"type": "idle"}
 
 
@@ -123,8 +123,7 @@ async def _as_text(records: AsyncGenerator[Record, None], text: LogText) -> Asyn
                 case Output():
                     yield text.feed(record.rank, record.data)
                 case Gap():
-                    gap = b"\n[skybus: some of rank %d's output may be missing here]\n"
-                    yield text.flush() + gap % record.rank
+                    yield text.remark(gap_in_words(record.rank, record.size, record.cause))
                 case State(value=TaskAttempt() as ended) if ended.cause:
                     end = f"\n[skybus: attempt {ended.number}: {ended.outcome}: {ended.cause}]\n"
                     yield text.flush() + end.encode()

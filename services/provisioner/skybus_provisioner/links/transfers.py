@@ -6,7 +6,7 @@ from functools import partial
 from skybus_provisioner.links.translation import BlobRequest, RestoreRequest
 from skybus_provisioner.records import Assignment
 from skybus_shared.contracts.base import now
-from skybus_shared.contracts.logs import MAX_CHUNK_BYTES, LogChunk
+from skybus_shared.contracts.logs import MAX_CHUNK_BYTES, LogChunk, LogTags
 from skybus_shared.contracts.saves import save_key
 from skybus_shared.link.mux import Channel
 from skybus_shared.runtime import wire
@@ -14,10 +14,13 @@ from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.objects import ObjectStore, upload_key
 from skybus_shared.runtime.waiting import through_outages
 
+_FLOOD_BYTES = 64 * 1024
+
 
 async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset: int) -> None:
     """Acknowledges only what the stream has stored. The rest waits in the node's journal."""
     parent = assignment.traceparent
+    tags = assignment.script.tags if assignment.script else LogTags()
     while data := await channel.receive(MAX_CHUNK_BYTES):
         chunk = LogChunk(
             **assignment.ownership(),
@@ -27,6 +30,7 @@ async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset
             offset=offset,
             time=now(),
             data=data,
+            tags=tags,
         )
         body = wire.encode(chunk)
         await through_outages(
@@ -34,6 +38,8 @@ async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset
         )
         parent = None  # The first chunk joins the launch's trace; a week of them would drown it.
         offset += len(data)
+        if len(data) >= _FLOOD_BYTES:  # A chunk costs about the same whatever its size.
+            channel.widen()
         await channel.send_json({"offset": offset})
 
 

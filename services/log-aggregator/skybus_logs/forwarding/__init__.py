@@ -1,0 +1,1 @@
+"""Sends the lines of logs on to outside stores."""
