@@ -1,10 +1,76 @@
 """How busy the nodes are, as their agents report it."""
 
+import hashlib
 from datetime import datetime
+from typing import Annotated, Self
 
 from pydantic import Field
 
-from skybus_shared.contracts.base import Event, Owned
+from skybus_shared.contracts.base import Event, Model, Owned, Page, Query
+
+Ratio = Annotated[float, Field(ge=0, le=1)]
+Bytes = Annotated[int, Field(ge=0, le=2**53)]
+
+
+class GpuUse(Model):
+    """Null is for what cannot be measured."""
+
+    device: str = Field(max_length=100, description="As CUDA_VISIBLE_DEVICES names it.")
+    utilisation: Ratio | None = Field(default=None, description="The share of time that it works.")
+    memory_used_bytes: Bytes | None = None
+    memory_bytes: Bytes | None = None
+    power_watts: Annotated[float, Field(ge=0, le=100_000)] | None = None
+    temperature_celsius: Annotated[float, Field(ge=-100, le=1000)] | None = None
+    idle_since: datetime | None = Field(default=None, description="Since when it is not in use.")
+
+
+class NodeUse(Model):
+    id: str
+    index: int
+    time: datetime
+    cpus: float = Field(description="What the node was given.")
+    cpus_used: float | None = Field(description="On average, since the sample before.")
+    memory_bytes: int = Field(description="What the node was given.")
+    memory_used_bytes: int | None
+    gpus: list[GpuUse] = Field(description="Those that could be measured.")
+
+
+class Utilisation(Owned):
+    cluster_id: str
+    cluster: str
+    managed_by: str | None
+    cpu: float | None = Field(description="Used over given, of all its nodes. It may be above 1.")
+    memory: float | None = Field(description="The same.")
+    gpu: float | None = Field(description="The mean of its GPUs' utilisation, from 0 to 1.")
+    gpu_memory: float | None
+    nodes: list[NodeUse] = Field(description="The latest sample of each that is in contact.")
+
+
+class GetUtilisation(Query[Utilisation], to="provisioner", name="get_utilisation"):
+    name: str
+
+
+class ListUtilisation(Query[Page[Utilisation]], to="provisioner", name="list_utilisation"):
+    names: list[str] | None = None
+    all_users: bool
+    after: str | None
+    limit: int
+
+
+def samples_route(holder: str) -> str:
+    return f"skybus.use.{hashlib.sha256(holder.encode()).hexdigest()[:32]}"
+
+
+class ReadSamples(Query[Page[NodeUse]], to="provisioner", name="read_samples"):
+    """Samples are not stored, so this goes to the replica that holds the nodes' links."""
+
+    seconds = 1
+
+    holder: str
+    cluster_ids: list[str]
+
+    def bus_subject(self) -> str:
+        return samples_route(self.holder)
 
 
 class IdleGpus(Owned):
@@ -19,3 +85,7 @@ class GpuEvent(Event, noun="gpu"):
     """Verbs: idle, and busy once they are used again."""
 
     data: IdleGpus
+
+    @classmethod
+    def of(cls, verb: str, gpus: IdleGpus, version: int) -> Self:
+        return cls.about(gpus.cluster_id, version, gpus, "provisioner", f"gpu.{verb}")

@@ -17,6 +17,7 @@ A link carries channels. Each opens with a JSON header whose `kind` is one of th
 |         |             | terminal          |                                                      |
 | sftp    | provisioner |                   | the same, running the agent's SFTP server            |
 | hold    | provisioner |                   | nothing: it stands for an open SSH connection        |
+| meter   | provisioner | shared_host, gpus | an empty object down, and a `Sample` up for each     |
 """
 
 from __future__ import annotations
@@ -157,6 +158,23 @@ class Report(TypedDict):
     proof_port: int | None  # Whoever connects to it is sent the job's name.
     log_size: int | None  # Set with the outcome.
     drained: bool  # It has ended, and all its output is acknowledged.
+
+
+class GpuSample(TypedDict):
+    """None is for what cannot be measured."""
+
+    device: str  # One of the header's `gpus`.
+    utilisation: float | None  # From 0 to 1.
+    memory_used_bytes: float | None
+    memory_bytes: float | None
+    power_watts: float | None
+    temperature_celsius: float | None
+
+
+class Sample(TypedDict):
+    cpus: float | None  # How many were busy, on average since the last sample.
+    memory: int | None  # Bytes.
+    gpus: list[GpuSample]
 
 
 class LogAck(TypedDict):

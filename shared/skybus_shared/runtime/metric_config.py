@@ -1,7 +1,13 @@
 """The `metrics` section of config.yaml."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Metrics(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    sample_seconds: float = Field(default=15, ge=0.1, le=3600)
+    idle_gpu_percent: float = Field(default=5, ge=0, le=100)  # A GPU below this is not in use.
+    idle_gpu_seconds: float = Field(default=1800, ge=0.1, le=365 * 86_400)
+    # How many clusters, pools and services get series under their own names, of each.
+    max_named: int = Field(default=100, ge=0, le=10_000)

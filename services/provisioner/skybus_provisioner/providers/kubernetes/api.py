@@ -26,6 +26,7 @@ CONNECT_SECONDS = 5
 CALL_SECONDS = 30
 EXEC_SECONDS = 15
 WATCH_SECONDS = 60  # Then it is renewed, which is also how a silent end is noticed.
+PAGE_SECONDS, MAX_PAGE_BYTES = 8, 8 * 2**20
 _STDIN, _STATUS = 0, 3  # Each frame begins with the number of its channel.
 
 
@@ -49,6 +50,21 @@ class Api:
     async def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
         async with self._response(method, path, body, query, CALL_SECONDS) as response:
             return dict(json.loads(await response.read()))
+
+    async def page(self, address: str) -> str:
+        """Text from one of its paths, or from a URL, which is sent none of our credentials."""
+        if address.startswith("/"):
+            async with self._response("GET", address, None, {}, PAGE_SECONDS) as response:
+                return await _text_of(response)
+        timeout = aiohttp.ClientTimeout(total=PAGE_SECONDS)
+        try:
+            async with aiohttp.request("GET", address, timeout=timeout, allow_redirects=False) as got:
+                if got.status == 200:
+                    return await _text_of(got)
+                cause = f"HTTP {got.status}"
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            cause = type(error).__name__
+        raise ProviderError(f"reading {address.partition('?')[0]} failed: {cause}")
 
     async def watch(self, path: str, **query: object) -> AsyncGenerator[Json, None]:
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
@@ -176,6 +192,15 @@ class Api:
             raise ProviderError(f"{server} gave no answer in time") from None
         except (aiohttp.ClientError, ValueError) as error:
             raise ProviderError(f"the call to {server} broke off: {type(error).__name__}") from None
+
+
+async def _text_of(response: aiohttp.ClientResponse) -> str:
+    body = bytearray()
+    async for data in response.content.iter_any():
+        body += data
+        if len(body) > MAX_PAGE_BYTES:
+            raise ProviderError(f"the page is over {MAX_PAGE_BYTES >> 20} MiB")
+    return body.decode(errors="replace")
 
 
 def _output_in(frame: bytes) -> bytes:

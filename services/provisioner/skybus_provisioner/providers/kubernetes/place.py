@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from skybus_provisioner.providers.kubernetes import inventory, manifests, states
 from skybus_provisioner.providers.kubernetes.errors import ApiError
+from skybus_provisioner.providers.kubernetes.exporters import Exporters
 from skybus_provisioner.providers.kubernetes.inventory import Booking, Node, Shape
 from skybus_provisioner.providers.kubernetes.kubeconfig import Context
 from skybus_provisioner.providers.kubernetes.merging import Json
@@ -49,6 +50,7 @@ class Watches(NamedTuple):
     pods: Mirror[Json]
     nodes: Mirror[Node]
     bookings: Mirror[Booking]
+    exporters: Exporters
 
 
 class Place:
@@ -119,6 +121,7 @@ class Place:
             Mirror(api, self.path("pods"), _trimmed, self._on_change, labelSelector=OURS),
             Mirror(api, "/api/v1/nodes", inventory.node_of),
             Mirror(api, "/api/v1/pods", inventory.booking_of, fieldSelector=unfinished),
+            Exporters(api, self.policy.dcgm),
         )
 
     def _on_change(self, pod: Json, is_gone: bool) -> None:

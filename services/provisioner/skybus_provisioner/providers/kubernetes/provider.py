@@ -41,6 +41,7 @@ from skybus_provisioner.providers.remote.shell import Unreachable
 from skybus_shared.contracts.base import Model
 from skybus_shared.contracts.clusters import Endpoint
 from skybus_shared.contracts.placement import Abilities, Part, ProviderStatus
+from skybus_shared.contracts.utilisation import GpuUse
 
 _ANSWER_SECONDS = 3  # A context that takes longer over a small call is not launched on.
 _LEAVING_SECONDS = 10
@@ -215,6 +216,11 @@ class KubernetesProvider:
             return exposing.through_ingress(ingress)
         address = pod["status"].get("podIP")
         return at_address(address, head.resources.ports, "only from inside the Kubernetes cluster")
+
+    async def gpu_use(self, node: NodeRef) -> list[GpuUse]:
+        place = self._place_of(node)
+        pod = await place.pod(_site(node).name) if place.policy.dcgm.enabled else None
+        return await (await place.connect()).exporters.gpu_use(pod) if pod else []
 
     async def _head_pod(self, head: NodeRequest) -> Json:
         if pod := await self._place_of(head).pod(_site(head).name):

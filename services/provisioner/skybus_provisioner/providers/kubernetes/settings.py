@@ -34,6 +34,18 @@ class Ingress(_Section):
     annotations: dict[str, str] = {}
 
 
+class Dcgm(_Section):
+    """NVIDIA's exporter, for GPUs that a pod cannot measure itself."""
+
+    enabled: bool = True
+    namespace: str | None = None
+    selector: str | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] = 9400
+    direct: bool = False  # At its pod's address, and not through the API server.
+    # In place of all that. A login would end up in logs.
+    url: Annotated[str, Field(pattern=r"^https?://[^@/\s]+(/\S*)?$")] | None = None
+
+
 class Policy(_Section):
     """For all contexts, or for one."""
 
@@ -50,6 +62,7 @@ class Policy(_Section):
     kueue: Kueue = Kueue()
     ports: Literal["loadbalancer", "nodeport", "ingress", "podip"] = "loadbalancer"
     ingress: Ingress = Ingress()
+    dcgm: Dcgm = Dcgm()
 
 
 class KubernetesSettings(Policy, SendsPython):

@@ -1,0 +1,1 @@
+"""How busy the nodes are: the latest samples, their metrics, and GPUs that stand idle."""
