@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_jobs import attempts, handlers, journal, queries
+from skybus_jobs import attempts, handlers, journal, metrics, queries
 from skybus_jobs.managed import callbacks
 from skybus_jobs.managed import handlers as managed_handlers
 from skybus_jobs.managed import queries as managed_queries
@@ -61,4 +61,5 @@ def build_app(settings: Settings) -> Service:
     service.reconcile(POOL, pool_keeper, limit=_AT_ONCE)
     run_callback = partial(callbacks.run_next, service, blueprints)
     service.reconcile(CALLBACK, run_callback, limit=callbacks.AT_ONCE)
+    metrics.serve(service, config)
     return service

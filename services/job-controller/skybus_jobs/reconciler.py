@@ -15,6 +15,7 @@ from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import Cluster, GetCluster
 from skybus_shared.contracts.jobs import JobStatus, Listening
 from skybus_shared.contracts.requests import AnswerRequest
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.service import Service
@@ -137,6 +138,7 @@ async def _assign(tx: Transaction, cluster: Cluster, entry: Entry, attempt: Atte
         task_id=f"sky-{variables.stamp(job.submitted_at)}_{cluster.name}_{job.id}",
         num_nodes=job.num_nodes,
         gpus=entry.needs.gpus,
+        tags=LogTags(job=job.id, job_name=job.name),
     )
     order = variables.assignment(identity, attempt, program, cluster)
     tx.send(order, traceparent=entry.traceparent)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from skybus_jobs import attempts, tables
+from skybus_jobs import attempts, metrics, tables
 from skybus_jobs.records import Entry
 from skybus_jobs.tables import jobs, queues
 from skybus_shared.contracts.base import Refusal
@@ -90,3 +90,4 @@ async def change_job(tx: Transaction, entry: Entry, **values: Any) -> None:
     verb = job.status.lower() if "status" in changes else "changed"
     tx.send(JobEvent.of(verb, job), traceparent=entry.traceparent)
     tx.signal(JOB_SIGNAL, job.uid)
+    metrics.note_job(tx, before, job)

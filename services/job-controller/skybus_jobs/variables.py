@@ -10,6 +10,7 @@ from skybus_jobs.records import Attempt
 from skybus_shared.contracts.attempts import AssignAttempt, Program, Share
 from skybus_shared.contracts.base import Owned
 from skybus_shared.contracts.clusters import Cluster, Node
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.contracts.placement import Machine
 
 
@@ -23,6 +24,7 @@ class Identity:
     num_nodes: int
     gpus: float  # On each node.
     more: Mapping[str, object] = field(default_factory=dict)  # Named without their prefix.
+    tags: LogTags = field(default_factory=LogTags)
 
 
 def stamp(moment: datetime) -> str:
@@ -73,6 +75,7 @@ def assignment(
         job_uid=attempt.job_uid,
         job_id=job.job_id,
         epoch=attempt.epoch,
+        tags=job.tags.model_copy(update={"cluster": cluster.name}),
         cluster_id=cluster.id,
         program=program,
         setup_env=both | setup,

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_serve import handlers, keeper, queries
+from skybus_serve import handlers, keeper, metrics, queries
 from skybus_serve.records import SERVICE
 from skybus_serve.routes import ListRoutes
 from skybus_shared.contracts import serving
@@ -35,4 +35,5 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(ListRoutes, queries.list_routes)
 
     service.reconcile(SERVICE, partial(keeper.keep, service, config), limit=MAX_SERVICES)
+    metrics.serve(service, config)
     return service

@@ -9,7 +9,7 @@ from time import monotonic
 import sqlalchemy as sa
 from nats.aio.msg import Msg
 
-from skybus_serve import autoscaling, handlers, hearing, orders, passing, store, updating
+from skybus_serve import autoscaling, handlers, hearing, metrics, orders, passing, store, updating
 from skybus_serve.probing import Probes
 from skybus_serve.records import Record, Scene, Turn, Waiter
 from skybus_serve.routes import Report, reports_of
@@ -123,7 +123,9 @@ class Keeper:
         clusters, jobs = await store.news(tx.db, uid)
         await _heed_endpoint(tx, record, reports)
         scene = Scene(now(), self._since, clusters, jobs, dict(self._probes.health), reports)
+        members = list(state.members)
         turn = passing.advance(record, scene)
+        metrics.note_replicas(tx, members, scene.now)
         self._wished = autoscaling.wished_size(state, record.current.scaling, reports, scene.now)
         await _order(tx, turn, again=resync)
         await store.note(tx, uid, turn.notes)

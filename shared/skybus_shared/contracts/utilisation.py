@@ -81,8 +81,8 @@ class IdleGpus(Owned):
     hourly_price: float = Field(description="Dollars, for the whole cluster.")
 
 
-class GpuEvent(Event, noun="gpu"):
-    """Verbs: idle, and busy once they are used again."""
+class GpuEvent(Event, noun="gpu", verbs=("idle", "busy")):
+    """A cluster has GPUs that have long been unused, or has none any more. The subject is its id."""
 
     data: IdleGpus
 

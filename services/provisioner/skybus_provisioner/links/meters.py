@@ -64,6 +64,7 @@ class Meters:
         service.answer(GetUtilisation, answers.get)
         service.answer(ListUtilisation, answers.page)
         service.repeat("samples", answers.serve_other_replicas)
+        service.before_scrape(self._show)
         service.every(3600, "idle spells' clean-up", partial(spells.forget_ended, service))
 
     async def watch(self, lease: Lease, node: NodeRecord, link: Link) -> None:
@@ -83,8 +84,8 @@ class Meters:
                 self._readings.pop(node.id, None)
             await asyncio.sleep(_AGAIN_SECONDS)
 
-    def families(self) -> Iterable[Metric]:
-        return series.families(self._readings.values(), self._rule().max_named)
+    async def _show(self) -> None:
+        series.SHOWN.families = list(series.families(self._readings.values(), self._rule().max_named))
 
     async def _follow(self, lease: Lease, node: NodeRecord, channel: Channel) -> None:
         name, workspace, machine, quiet = await through_outages(partial(self._load, node))

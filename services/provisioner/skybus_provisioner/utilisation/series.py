@@ -1,11 +1,12 @@
-"""The readings as Prometheus series: for the whole fleet, and for its largest clusters. Pure."""
+"""The readings as Prometheus series: for the whole fleet, and for its largest clusters."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from prometheus_client import Metric
+from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from skybus_provisioner.utilisation.readings import Reading
 
@@ -28,6 +29,17 @@ _MEANINGS = {
 }
 Labels = tuple[str, ...]
 Totals = dict[str, float]
+
+
+class _Shown(Collector):
+    families: list[Metric] = []
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+SHOWN = _Shown()
+REGISTRY.register(SHOWN)
 
 
 def families(readings: Iterable[Reading], max_clusters: int) -> Iterator[Metric]:
