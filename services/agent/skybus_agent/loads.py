@@ -21,7 +21,7 @@ Scale = Callable[[], Load]
 def scale_for(node: Node, *, shared_host: bool, root: Path = Path("/")) -> Scale:
     groups = root / "sys/fs/cgroup"
     if not shared_host:
-        # A container is shown its own control group as the top one. These tell it from the real top.
+        # A container's own control group is shown as the top one. These tell it from the real top.
         if (groups / "memory.current").exists():
             return partial(_of_group, groups)
         if (groups / "memory/memory.stat").exists() and not any(groups.glob("*/release_agent")):

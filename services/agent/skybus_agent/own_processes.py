@@ -28,7 +28,9 @@ class Use(NamedTuple):
 
 def ticks_between(before: dict[int, Use], after: dict[int, Use]) -> int:
     """A process that ends hands all its time to its parent, though we have counted most of it."""
-    same = {pid for pid, use in before.items() if pid in after and after[pid].started == use.started}
+    same = {
+        pid for pid, use in before.items() if pid in after and after[pid].started == use.started
+    }
     counted: Counter[int] = Counter()
     for pid in before.keys() - same:
         heir, passed = before[pid].parent, {pid}
@@ -70,7 +72,9 @@ class OwnProcesses:
         known = {(pid, use.started) for pid, use in self._own.items()}
         roots, marks = self._on_record()
         own = {}
-        for pid, use in sorted(uses.items(), key=lambda item: int(item[1].started)):  # Parents first.
+        for pid, use in sorted(
+            uses.items(), key=lambda item: int(item[1].started)
+        ):  # Parents first.
             identity = pid, use.started
             if identity in known or identity in roots or use.parent in own or _mark(pid) in marks:
                 own[pid] = use

@@ -21,7 +21,8 @@ from skybus_shared.runtime.transaction import Transaction
 
 _STATUSES: dict[str, list[JobStatus] | list[ManagedStatus]] = {
     "cluster": list(JobStatus),
-    **dict.fromkeys(("managed", "pool"), [*ManagedStatus]),
+    "managed": list(ManagedStatus),
+    "pool": list(ManagedStatus),
 }
 _SECONDS = (0.1, 0.3, 1, 3, 10, 30, 60, 180, 600, 1800, 3600, 10_800, 28_800, 86_400, 604_800)
 

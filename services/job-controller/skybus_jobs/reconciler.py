@@ -14,8 +14,8 @@ from skybus_shared.contracts.attempts import Progress
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import Cluster, GetCluster
 from skybus_shared.contracts.jobs import JobStatus, Listening
-from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.contracts.logs import LogTags
+from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.service import Service

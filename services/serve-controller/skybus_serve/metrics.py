@@ -9,7 +9,6 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from skybus_serve.records import Member
 from skybus_serve.tables import services
-from skybus_shared.contracts.base import now
 from skybus_shared.contracts.serving import ModelService, ReplicaStatus, ServiceStatus
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.named_series import Labels, show_only, with_names
@@ -27,7 +26,9 @@ _SERVICES = Gauge("skybus_serve_services", "Services that exist.", ["status"])
 _REPLICAS = Gauge("skybus_serve_replicas", "Replicas that exist.", [*_NAMED, "status"])
 _TARGET = Gauge("skybus_serve_target_replicas", "Replicas that are wanted, with spares.", _NAMED)
 _PRICE = Gauge("skybus_serve_dollars_per_hour", "What a service's replicas cost.", _NAMED)
-_ENDED = Counter("skybus_serve_replicas_ended", "Replicas that are gone, by their fate.", ["status"])
+_ENDED = Counter(
+    "skybus_serve_replicas_ended", "Replicas that are gone, by their fate.", ["status"]
+)
 _START = Histogram(
     "skybus_serve_replica_start_seconds",
     "From asking for a replica until it is first ready.",

@@ -82,7 +82,7 @@ class IdleGpus(Owned):
 
 
 class GpuEvent(Event, noun="gpu", verbs=("idle", "busy")):
-    """A cluster has GPUs that have long been unused, or has none any more. The subject is its id."""
+    """A cluster has GPUs that have long been unused, or has none now. The subject is its id."""
 
     data: IdleGpus
 

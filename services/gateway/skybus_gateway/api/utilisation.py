@@ -23,7 +23,9 @@ async def list_utilisation(
 ) -> Page[Utilisation]:
     """The latest use of CPUs, memory and GPUs on each cluster, by name."""
     ownership = call.caller.ownership()
-    return await call.ask(ListUtilisation(**ownership, all_users=all_users, after=after, limit=limit))
+    return await call.ask(
+        ListUtilisation(**ownership, all_users=all_users, after=after, limit=limit)
+    )
 
 
 @router.get("/clusters/{name}/utilisation")
@@ -42,7 +44,9 @@ async def list_job_utilisation(
     statuses, last = [ManagedStatus.RUNNING], None
     while True:
         page = await call.ask(
-            ListTasks(**ownership, job_id=job.id, statuses=statuses, after=last, limit=_TASKS_AT_ONCE)
+            ListTasks(
+                **ownership, job_id=job.id, statuses=statuses, after=last, limit=_TASKS_AT_ONCE
+            )
         )
         names.update(task.cluster for task in page.items if task.cluster)
         if page.next is None:

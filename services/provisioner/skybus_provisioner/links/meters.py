@@ -4,12 +4,10 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Iterable
 from functools import partial
 from typing import Annotated
 
 import sqlalchemy as sa
-from prometheus_client import Metric
 from pydantic import Field, ValidationError
 
 from skybus_provisioner.providers.metering import SupportsGpuMeter
@@ -31,9 +29,10 @@ from skybus_shared.contracts.utilisation import (
     NodeUse,
 )
 from skybus_shared.link.mux import Channel, Link, LinkError
-from skybus_shared.runtime.leases import Lease, LeaseLost
+from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.metric_config import Metrics
 from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.transaction import LeaseLost
 from skybus_shared.runtime.waiting import through_outages
 
 log = logging.getLogger(__name__)
@@ -79,13 +78,17 @@ class Meters:
                 raise
             except Exception as error:
                 is_expected = isinstance(error, LinkError | TimeoutError | ValidationError)
-                log.info("Measuring node %s failed: %.200r", node.id, error, exc_info=not is_expected)
+                log.info(
+                    "Measuring node %s failed: %.200r", node.id, error, exc_info=not is_expected
+                )
             finally:
                 self._readings.pop(node.id, None)
             await asyncio.sleep(_AGAIN_SECONDS)
 
     async def _show(self) -> None:
-        series.SHOWN.families = list(series.families(self._readings.values(), self._rule().max_named))
+        series.SHOWN.families = list(
+            series.families(self._readings.values(), self._rule().max_named)
+        )
 
     async def _follow(self, lease: Lease, node: NodeRecord, channel: Channel) -> None:
         name, workspace, machine, quiet = await through_outages(partial(self._load, node))

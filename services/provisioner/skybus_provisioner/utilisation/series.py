@@ -68,7 +68,10 @@ def _parts(reading: Reading) -> Iterator[tuple[str, float | None]]:
     if use.cpus_used is not None:
         yield from (("cpus", use.cpus), ("cpus_used", use.cpus_used))
     if use.memory_used_bytes is not None:
-        yield from (("memory_bytes", use.memory_bytes), ("memory_used_bytes", use.memory_used_bytes))
+        yield from (
+            ("memory_bytes", use.memory_bytes),
+            ("memory_used_bytes", use.memory_used_bytes),
+        )
     for gpu in use.gpus:
         if gpu.utilisation is not None:
             yield from (("gpus", 1), ("gpus_used", gpu.utilisation))

@@ -58,7 +58,9 @@ class Api:
                 return await _text_of(response)
         timeout = aiohttp.ClientTimeout(total=PAGE_SECONDS)
         try:
-            async with aiohttp.request("GET", address, timeout=timeout, allow_redirects=False) as got:
+            async with aiohttp.request(
+                "GET", address, timeout=timeout, allow_redirects=False
+            ) as got:
                 if got.status == 200:
                     return await _text_of(got)
                 cause = f"HTTP {got.status}"

@@ -81,7 +81,9 @@ class Exporters:
             )
             for pod in listing["items"] or ():
                 if settings.direct:
-                    return f"http://{_in_url(pod['status'].get('podIP', ''))}:{settings.port}/metrics"
+                    return (
+                        f"http://{_in_url(pod['status'].get('podIP', ''))}:{settings.port}/metrics"
+                    )
                 namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
                 return f"/api/v1/namespaces/{namespace}/pods/{name}:{settings.port}/proxy/metrics"
         raise ProviderError("no DCGM exporter runs there")
