@@ -64,6 +64,7 @@ def test_use_is_shown_and_each_idle_spell_is_announced_once(jobs, bus, gpus):
     bus.client.start("gpus")
     until(lambda: len(spells()) > 3)
     assert spells() == [("idle", 1), ("busy", 2), ("idle", 3), ("idle", 4)]
+    bus.client.down("gpus")
 
 
 def test_any_replica_answers_for_a_job_and_nonsense_from_a_node_costs_it_nothing(jobs, bus, gpus):
@@ -87,3 +88,4 @@ def test_any_replica_answers_for_a_job_and_nonsense_from_a_node_costs_it_nothing
     cluster = jobs.job(job)["cluster"]
     assert "linked again" not in jobs.call("GET", f"/clusters/{cluster}/provision-log")
     assert jobs.job(job)["status"] == "RUNNING"
+    bus.client.down("bystander")
