@@ -15,7 +15,7 @@ NEEDED = ("image_id", "volumes", "accelerator_args")
 # Without one of these the task still runs, and the user is told.
 PREFERRED = (
     *("use_spot", "disk_size", "ephemeral_storage", "disk_tier", "network_tier", "local_disk"),
-    *("ports", "labels", "priority_class"),
+    *("ports", "priority_class"),
 )
 # A machine or a GPU reports a little less memory than it is sold with.
 _MEMORY_TOLERANCE = 0.92

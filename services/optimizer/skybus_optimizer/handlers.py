@@ -29,7 +29,7 @@ async def place_cluster(markets: Markets, tx: Transaction, command: PlaceCluster
         else:
             best = steering.best(findings.options, demand.steer)
         notes, machine = best.notes(), best.machine()
-        if demand.compares and machine.use_spot:
+        if machine.use_spot:
             price = await asyncio.to_thread(steering.on_demand_price, demand, market)
             machine = machine.model_copy(update={"on_demand_price": price})
         machine = machine.shared_by(demand.slice_hosts)

@@ -133,12 +133,14 @@ def what_happened(mark: Mark) -> str:
 
 def disk_price(seller: Seller, wanted: Resources) -> float | None:
     """An hour of one node's boot disk. None where we have no price for it."""
+    size: int = wanted.disk_size or Resources.defaults["disk_size"]
+    if seller.provider and seller.provider.disk_price:
+        return round(seller.provider.disk_price * size, 6)
     tier = wanted.disk_tier or "medium"
     if tier == "best":
         tier = (seller.abilities.disk_tiers or ["medium"])[-1]
     if (prices := starter.disk_prices().get((seller.name, tier))) is None:
         return None
-    size: int = wanted.disk_size or Resources.defaults["disk_size"]
     return round(prices.per_gigabyte * size + prices.per_disk, 6)
 
 

@@ -3,13 +3,24 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_provisioner import assignments, handlers, managed, ports, queries, saves
+from skybus_provisioner import (
+    assignments,
+    changes,
+    handlers,
+    managed,
+    measures,
+    ports,
+    queries,
+    saves,
+)
+from skybus_provisioner.budgets import keeper as budget_keeper
+from skybus_provisioner.budgets import queries as budget_queries
 from skybus_provisioner.links.keeper import LinkKeeper
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.reconciler import ClusterReconciler, wake_on_news
-from skybus_provisioner.records import CLUSTER, LINK
+from skybus_provisioner.records import BUDGET, CLUSTER, LINK
 from skybus_provisioner.sweeper import Sweeper
-from skybus_shared.contracts import clusters, inventory
+from skybus_shared.contracts import budgets, clusters, inventory
 from skybus_shared.contracts.attempts import AssignAttempt
 from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.placement import CheckProviders, UsePlan
@@ -44,6 +55,11 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(clusters.ReadProvisionLog, queries.read_provision_log)
     service.answer_from_database(inventory.GetHistory, queries.get_history)
     service.answer_from_database(inventory.ListStrays, queries.list_strays)
+    service.answer_from_database(inventory.ListUsage, changes.list_usage)
+    service.answer_from_database(inventory.ListStints, changes.list_stints)
+    service.answer_from_database(budgets.ListBudgets, budget_queries.list_budgets)
+    service.answer(budgets.SetBudget, partial(budget_queries.set_budget, service))
+    service.answer(budgets.DeleteBudget, partial(budget_queries.delete_budget, service))
     service.answer(inventory.ListSimInstances, partial(queries.list_sim_instances, providers))
     service.answer(inventory.PreemptSimInstances, partial(queries.preempt, providers))
     service.answer(clusters.ListEndpoints, partial(ports.list_endpoints, service, providers))
@@ -52,6 +68,8 @@ def build_app(settings: Settings) -> Service:
     saves.serve(service, objects)
     service.reconcile(CLUSTER, ClusterReconciler(service, providers), limit=MAX_CLUSTERS_AT_ONCE)
     service.reconcile(LINK, LinkKeeper(service, providers, objects), limit=MAX_LINKS)
+    service.reconcile(BUDGET, budget_keeper.keep, limit=4)
+    service.before_scrape(partial(measures.set_gauges, service))
     service.repeat("news", partial(wake_on_news, service, providers))
     service.repeat("sweep", Sweeper(service, providers).step)
     return service

@@ -8,7 +8,17 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from skybus_provisioner import assignments, history, hooks, lifecycle, store, tables
+from skybus_provisioner import (
+    assignments,
+    history,
+    holding,
+    hooks,
+    lifecycle,
+    measures,
+    store,
+    tables,
+)
+from skybus_provisioner.budgets.store import wake_binding
 from skybus_provisioner.records import (
     CLUSTER,
     LINK,
@@ -33,6 +43,7 @@ class Edit:
         self.cluster = cluster
         self.nodes = nodes
         self.tx = tx
+        self.moves_budgets = False
         self._saved: dict[str, dict[str, Any]] = {}
         self._notes: list[tuple[int | None, Note]] = []
         self._warnings: dict[str, list[str]] = {}  # For the requests that joined in this edit.
@@ -149,7 +160,16 @@ class Edit:
                 self.wake()
 
     def warn(self, waiter: Waiter, warnings: list[str]) -> None:
-        self._warnings[waiter.request_id] = warnings
+        self._warnings.setdefault(waiter.request_id, []).extend(warnings)
+
+    def warn_all(self, *warnings: str) -> None:
+        for waiter in self.cluster.waiters:
+            self.warn(waiter, list(warnings))
+
+    def time(self, phase: str, since: datetime) -> None:
+        assert self.cluster.machine is not None
+        times = measures.PHASES.labels(self.cluster.machine.cloud, phase)
+        self.tx.after_commit.append(partial(times.observe, (now() - since).total_seconds()))
 
     def mark_active(self, until: datetime | None = None) -> None:
         """Idleness counts from the end of the last work."""
@@ -158,7 +178,10 @@ class Edit:
             self.wake()
 
     def set_state(self, node: NodeRecord, state: NodeState) -> None:
+        if state is NodeState.RUNNING and node.called_at and self.cluster.effort.is_trying:
+            self.time("provision", node.called_at)
         node.state, node.linked, node.link_error, node.tunnels = state, False, None, 0
+        node.state_since = now()
         self.tx.wake(LINK, node.id)
         if state not in (NodeState.HALTING, NodeState.QUEUED) and node.instance:
             has_news = state is NodeState.RUNNING and node.instance.remark
@@ -181,6 +204,8 @@ class Edit:
         cluster = self.cluster
         self._admit_joiners()
         await self._run_hooks()
+        if holding.let_go(cluster, self.nodes) or self.moves_budgets:
+            await wake_binding(self.tx, cluster.ownership())
         status, reason = lifecycle.summarise(cluster, self.nodes)
         if status is Status.UP and cluster.status is Status.INIT:
             if not lifecycle.with_role(self.nodes, Role.JOINING):
@@ -229,6 +254,8 @@ class Edit:
             self._succeed()
 
     def _succeed(self) -> None:
+        if self.cluster.effort.is_trying:
+            self.time("link", max(node.state_since for node in self.members))
         self.end_try("up")
         self.change_effort(tried=[], rounds=0)
         if len(self.members) < self.cluster.demand.num_nodes:

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from skybus_provisioner import lifecycle
+from skybus_provisioner import lifecycle, measures
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.lifecycle import Setback
 from skybus_provisioner.records import ClusterRecord, NodeRecord, Ports, Role
@@ -30,8 +30,10 @@ def try_place(edit: Edit, plan: UsePlan, machine: Machine) -> None:
         edit.note(note)
     edit.note(f"Launching {_nodes(count)} on {fit.spell_machine(machine)}{_price(machine, count)}")
     ignored = fit.unheeded(plan.resources, machine, cluster.demand.config) if plan.resources else []
-    for waiter in cluster.waiters:
-        edit.warn(waiter, ignored)
+    edit.warn_all(*ignored)
+    measures.expect(machine.cloud)
+    if not (cluster.effort.tried or cluster.effort.rounds):
+        edit.time("plan", cluster.created_at)
 
 
 def no_place(edit: Edit, plan: UsePlan, problem: Problem, config: Config) -> None:
@@ -55,6 +57,7 @@ def fail_try(
     shortage = Shortage(**setback._asdict(), machine=machine, nodes=obtained + 1)
     edit.end_try(setback.kind, setback.reason)
     edit.note(f"Failed on {fit.spell_place(machine)}: {setback.reason}")
+    edit.tx.after_commit.append(measures.FAILOVERS.labels(machine.cloud, setback.kind).inc)
     cluster.deadline = cluster.trouble = None
     if machine.rented and setback.kind in _SHORTAGES:
         announce(edit, "refused", shortage)
@@ -75,12 +78,18 @@ def fail_try(
         edit.retire(trial if is_resize else [])
         edit.change_effort(resting=not is_resize)
         _pause(edit, setback.reason, config)
-    elif is_resize:
-        edit.call_off(None)
-        failed = {"problem": problem}
-        cluster.waiters = [w.model_copy(update=failed) if w.resizes else w for w in cluster.waiters]
     else:
+        refuse(edit, problem)
+
+
+def refuse(edit: Edit, problem: Problem) -> None:
+    """Fails the resize that is under way, or else the launch or start."""
+    if not lifecycle.with_role(edit.nodes, Role.JOINING):
         edit.give_up(problem)
+        return
+    edit.call_off(None)
+    waiters, failed = edit.cluster.waiters, {"problem": problem}
+    edit.cluster.waiters = [w.model_copy(update=failed) if w.resizes else w for w in waiters]
 
 
 def carry_on(edit: Edit, config: Config) -> None:
@@ -149,6 +158,8 @@ def note_preemption(edit: Edit, verb: str) -> None:
     assert edit.cluster.machine is not None
     reason = "the cloud took a spot machine back"
     machine = edit.cluster.machine
+    if verb == "preempted":
+        edit.tx.after_commit.append(measures.PREEMPTIONS.labels(machine.cloud).inc)
     announce(edit, verb, Shortage(kind="preemption", scope="zone", machine=machine, reason=reason))
 
 

@@ -1,4 +1,4 @@
-"""What a cluster tried, and when each of its nodes ran and at what price."""
+"""What a cluster tried, and when each of its nodes ran or was stopped, and at what price."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from skybus_provisioner.tables import tries, usage
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Cluster
-from skybus_shared.contracts.inventory import History, Try, Usage, UsageEvent
+from skybus_shared.contracts.inventory import EndedBy, History, Try, Usage, UsageEvent
 from skybus_shared.runtime.transaction import Transaction
 
 _TRIES_SHOWN = 500
@@ -29,18 +29,18 @@ async def begin_usage(tx: Transaction, interval: Usage) -> None:
     tx.send(UsageEvent.of(interval))
 
 
-async def end_usage(tx: Transaction, usage_id: str, moment: datetime, ended_by: str) -> float:
-    """Returns what the interval cost."""
+async def end_usage(tx: Transaction, usage_id: str, moment: datetime, ended_by: EndedBy) -> Usage:
     ending = sa.update(usage).filter_by(id=usage_id).returning(usage)
     ended_at = sa.func.greatest(usage.c.started_at, moment)
     row = (await tx.db.execute(ending.values(ended_at=ended_at, ended_by=ended_by))).one()
-    tx.send(UsageEvent.of(Usage.model_validate(row._mapping)))
-    return float((row.ended_at - row.started_at).total_seconds() * row.machine.hourly_price / 3600)
+    tx.send(UsageEvent.of(ended := Usage.model_validate(row._mapping)))
+    return ended
 
 
 async def read(db: AsyncConnection, cluster: Cluster) -> History:
     tried = sa.select(tries).filter_by(cluster_id=cluster.id).order_by(tries.c.id.desc())
-    ran = sa.select(usage).filter_by(cluster_id=cluster.id).order_by(usage.c.started_at.desc())
+    has_run = (usage.c.cluster_id == cluster.id) & (usage.c.state == "running")
+    ran = sa.select(usage).where(has_run).order_by(usage.c.started_at.desc())
     span = sa.func.coalesce(usage.c.ended_at, now()) - usage.c.started_at
     price = sa.literal_column("(machine ->> 'hourly_price')::float", sa.Float)
     total = sa.select(sa.func.sum(sa.extract("epoch", span) * price / 3600))
@@ -54,5 +54,5 @@ async def read(db: AsyncConnection, cluster: Cluster) -> History:
             Usage.model_validate(row._mapping)
             for row in reversed((await db.execute(ran.limit(_INTERVALS_SHOWN))).all())
         ],
-        cost=await db.scalar(total.where(usage.c.cluster_id == cluster.id)) or 0,
+        cost=await db.scalar(total.where(has_run)) or 0,
     )

@@ -22,6 +22,7 @@ PURGE_WAIT = timedelta(seconds=15)  # For a clean-up that says it is getting the
 UNDER_WAY_SECONDS = 2
 QUEUED_SECONDS = 0.25, 10  # At first, and at the longest.
 UNHEALTHY_SECONDS = 30
+BUDGET_SECONDS = 60  # A budget calls its queue, so this is only in case it does not.
 MAX_FAILED_LAUNCHES = 3  # Of one node in one place, with no word on why.
 _DELETES_WHILE_ENDING = 600  # Twenty minutes or more, which bare metal can take.
 _MEANWHILE = {Status.STOPPED: "stopped", Status.TERMINATED: "taken down", Status.UP: "started"}
@@ -205,13 +206,15 @@ def next_look(cluster: ClusterRecord, nodes: Sequence[NodeRecord], now: datetime
         node
         for node in nodes
         if needs_a_turn(cluster, node, now)
-        and (wanted_of(cluster, node) is not Status.STOPPED or _may_be_billing(node))
+        and (wanted_of(cluster, node) is not Status.STOPPED or may_be_billing(node))
     ]
     moments = [*(node.reclaim_at for node in nodes), *(node.settles_at for node in moving)]
     waits = [(moment - now).total_seconds() for moment in moments if moment and moment > now]
     if (retry_at := cluster.effort.retry_at) and (retry_at > now or not moving):
         waits.append(max((retry_at - now).total_seconds(), 0))
-    if moving and all(node.state is NodeState.QUEUED for node in moving):
+    if cluster.ticket:
+        waits.append(BUDGET_SECONDS)
+    elif moving and all(node.state is NodeState.QUEUED for node in moving):
         waited = min((now - (node.called_at or now)).total_seconds() for node in moving)
         waits.append(min(max(waited / 2, QUEUED_SECONDS[0]), QUEUED_SECONDS[1]))
     elif moving:
@@ -278,7 +281,8 @@ def summarise(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> tuple[Stat
         if node.state is NodeState.GONE:
             return Status.INIT, loss_of(node)
     if any(node.state is not NodeState.RUNNING for node in members):
-        return Status.INIT, _with_trouble(_queued(members) or "starting machines", cluster)
+        doing = _queued(cluster, members) or "starting machines"
+        return Status.INIT, _with_trouble(doing, cluster)
     unlinked = [node for node in members if not node.linked]
     if not unlinked:
         return Status.UP, _while_up(cluster, nodes)
@@ -289,7 +293,9 @@ def summarise(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> tuple[Stat
     return Status.INIT, f"starting the agent on node {node.index}{cause}"
 
 
-def _queued(nodes: Sequence[NodeRecord]) -> str | None:
+def _queued(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> str | None:
+    if cluster.ticket:
+        return cluster.ticket.why
     for node in nodes:
         if node.state is NodeState.QUEUED and node.instance:
             return f"node {node.index} is waiting: {node.instance.waiting}"
@@ -314,7 +320,7 @@ def _while_up(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> str | None
     if cluster.effort.retry_at:
         return _waiting(cluster)
     if len(with_role(nodes, Role.MEMBER)) < cluster.demand.num_nodes:
-        growing = f"growing to {cluster.demand.num_nodes} nodes", _queued(nodes)
+        growing = f"growing to {cluster.demand.num_nodes} nodes", _queued(cluster, nodes)
         return _with_trouble("; ".join(filter(None, growing)), cluster)
     if is_resizing(cluster, nodes):
         return _with_trouble("removing nodes", cluster)
@@ -333,7 +339,7 @@ def _on_the_way_down(
         verb = "terminating"
         arrived = all(node.is_cleared for node in nodes) and not cluster.groundwork
     else:
-        verb, arrived = "stopping", not any(map(_may_be_billing, nodes))
+        verb, arrived = "stopping", not any(map(may_be_billing, nodes))
     if arrived:
         return cluster.wanted, cluster.why_wanted
     status = Status.AUTOSTOPPING if cluster.autostopped else Status.INIT
@@ -342,7 +348,7 @@ def _on_the_way_down(
     return status, _with_trouble(doing, cluster) + "; `down --purge` gives up" * bool(can_purge)
 
 
-def _may_be_billing(node: NodeRecord) -> bool:
+def may_be_billing(node: NodeRecord) -> bool:
     return node.state in _BILLING or (node.state is NodeState.NEW and node.called_at is not None)
 
 

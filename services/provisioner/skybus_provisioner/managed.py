@@ -35,6 +35,8 @@ async def keep_cluster(tx: Transaction, command: KeepCluster) -> None:
         registry=command.registry,
         hooks=command.hooks,
         managed_by=command.managed_by,
+        job_name=command.job_name,
+        refusable=command.refusable,
         idle_since=now(),
     )
     edit = Edit(tx, record, [])

@@ -1,14 +1,14 @@
 """Writes down what a provider said of a node: its state, and the time that it has run."""
 
-from skybus_provisioner import failover, history, lifecycle
+from skybus_provisioner import failover, lifecycle, metering
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.lifecycle import Step
 from skybus_provisioner.machines import Turn
-from skybus_provisioner.providers.protocol import Instance, Rejected, Throttled
+from skybus_provisioner.providers.protocol import Ending, Instance, Rejected, Throttled
 from skybus_provisioner.records import NodeRecord, NodeState
-from skybus_shared.contracts.base import new_id, now
+from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import ClusterStatus as Status
-from skybus_shared.contracts.inventory import Usage
+from skybus_shared.contracts.inventory import EndedBy
 
 
 async def meter(edit: Edit, node: NodeRecord, seen: Instance) -> None:
@@ -28,25 +28,12 @@ async def meter(edit: Edit, node: NodeRecord, seen: Instance) -> None:
         node.state is NodeState.HALTING and lifecycle.wanted_of(cluster, node) is Status.TERMINATED
     )
     if seen.running and node.usage_id is None and not is_ending:
-        node.usage_id = new_id()
-        interval = Usage(
-            **cluster.ownership(),
-            id=node.usage_id,
-            cluster_id=cluster.id,
-            node_id=node.id,
-            node_index=node.index,
-            instance_id=seen.id,
-            machine=cluster.machine,
-            started_at=lifecycle.billed_from(node, seen, now()),
-        )
-        await history.begin_usage(edit.tx, interval)
-    elif not seen.running and node.usage_id:
-        stopped_at = min(seen.since or now(), now())
-        cluster.cost += await history.end_usage(edit.tx, node.usage_id, stopped_at, "stop")
-        node.usage_id = None
+        await metering.runs(edit, node, seen.id, lifecycle.billed_from(node, seen, now()))
+    elif not seen.running and node.rest_id is None:
+        await metering.rests(edit, node, seen.id, seen.since or now())
 
 
-async def record(edit: Edit, node: NodeRecord, turn: Turn) -> None:
+async def record(edit: Edit, node: NodeRecord, turn: Turn, ending: Ending | None) -> None:
     node.settles_at = turn.settles_at or node.settles_at
     node.deletes += turn.step is Step.TERMINATE and turn.was_accepted
     if turn.error and turn.step is Step.LAUNCH:
@@ -61,7 +48,7 @@ async def record(edit: Edit, node: NodeRecord, turn: Turn) -> None:
         await meter(edit, node, turn.seen)
     state = lifecycle.observed_state(node, turn.wanted, turn.seen, turn.step)
     if state is NodeState.GONE:
-        await _record_end(edit, node)
+        await _record_end(edit, node, ending)
     if state is not node.state or turn.step is Step.START:
         edit.set_state(node, state)
         if state is NodeState.GONE or (state is NodeState.STOPPED and turn.step is Step.STOP):
@@ -71,13 +58,13 @@ async def record(edit: Edit, node: NodeRecord, turn: Turn) -> None:
 async def forget(edit: Edit, node: NodeRecord) -> None:
     """On the user's word. If its machine turns up again, the sweep removes it."""
     edit.note("could not be terminated, and is forgotten", node)
-    await _record_end(edit, node)
+    await _record_end(edit, node, None)
     node.called_at = None
     edit.set_state(node, NodeState.GONE)
     await edit.abandon_work(node)
 
 
-async def _record_end(edit: Edit, node: NodeRecord) -> None:
+async def _record_end(edit: Edit, node: NodeRecord, ending: Ending | None) -> None:
     machine = edit.cluster.machine
     if node.deletes:
         node.called_at = None
@@ -89,8 +76,7 @@ async def _record_end(edit: Edit, node: NodeRecord) -> None:
         failover.note_preemption(edit, "preempted")
     else:
         node.reclaim_at = None
-    if node.usage_id:
-        cause = "preemption" if node.reclaim_at else "loss" if was_taken else "termination"
-        ended_at = node.reclaim_at or now()
-        edit.cluster.cost += await history.end_usage(edit.tx, node.usage_id, ended_at, cause)
-        node.usage_id = None
+    if ending and ending.started_at and node.instance is None:  # It came and went unseen.
+        await metering.runs(edit, node, ending.id, ending.started_at)
+    cause: EndedBy = "preemption" if node.reclaim_at else "loss" if was_taken else "termination"
+    await metering.close(edit, node, ending.ended_at if ending else node.reclaim_at or now(), cause)

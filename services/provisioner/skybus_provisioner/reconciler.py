@@ -10,19 +10,22 @@ from skybus_provisioner import (
     lifecycle,
     machines,
     managed,
+    metering,
     observations,
     ports,
     store,
 )
+from skybus_provisioner.budgets import gate
 from skybus_provisioner.editing import Edit, editing
 from skybus_provisioner.lifecycle import Step
 from skybus_provisioner.machines import Turn
+from skybus_provisioner.metering import Endings
 from skybus_provisioner.providers.protocol import Provider, Rejected, Throttled, Unfinished
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import CLUSTER, ClusterRecord, NodeRecord, NodeState
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import ClusterStatus as Status
-from skybus_shared.contracts.placement import PlaceCluster
+from skybus_shared.contracts.placement import Machine, PlaceCluster
 from skybus_shared.link import images
 from skybus_shared.link.images import Login
 from skybus_shared.runtime.config import Config
@@ -33,6 +36,7 @@ from skybus_shared.runtime.service import Service
 _PLAN_AGAIN_SECONDS = 30
 _CATCH_UP_SECONDS = 10
 _LONGEST_THROTTLE_SECONDS = 300
+_SWITCH_ON = Step.LAUNCH, Step.START
 
 
 class ClusterReconciler:
@@ -53,11 +57,12 @@ class ClusterReconciler:
                 await self._service.catch_up(within=_CATCH_UP_SECONDS)
             if turns and not await self._advance(lease, before, nodes, turns):
                 return 0
+            endings = await self._ask_for_endings(before.machine, turns)
             if before.autostop and before.wanted is Status.UP:
                 await autostop.resync_jobs(self._service, lease, before)
             async with lease.transaction() as tx, editing(tx, before.id) as edit:
                 config = self._providers.config.last_good()
-                await _record(edit, turns, config)
+                await _record(edit, turns, endings, config)
                 ends_in = managed.end_if_silent(edit, turns, config.jobs.silence_seconds)
                 has_jobs = bool(edit.cluster.autostop and await store.open_jobs(tx.db, before.id))
                 idle_in = autostop.apply(edit, has_jobs=has_jobs)
@@ -151,9 +156,21 @@ class ClusterReconciler:
                 turn.step = lifecycle.decide(
                     edit.cluster, node, turn.seen, undelivered=node.id in undelivered, now=looked_at
                 )
+            starting = [t for t in turns if t.step in _SWITCH_ON and t.wanted is Status.UP]
+            if starting and not await gate.admit(edit):
+                if edit.cluster.ticket is None:
+                    return False
+                for turn in starting:
+                    turn.step = Step.WAIT
+            for turn in (turn for turn in turns if turn.error is None):
                 _save_intent(edit, provider, turn)
         await machines.act(provider, cluster, installation, turns, login)
         return True
+
+    async def _ask_for_endings(self, machine: Machine, turns: list[Turn]) -> Endings:
+        if not turns:  # Its provider may no longer be installed.
+            return {}
+        return await metering.ask_for_endings(self._providers.get(machine.cloud), machine, turns)
 
     async def _login(self, cluster: ClusterRecord) -> Login | None:
         if cluster.registry is None:
@@ -184,7 +201,7 @@ def _save_intent(edit: Edit, provider: Provider, turn: Turn) -> None:
     node = turn.node
     if node.state is NodeState.QUEUED and turn.wanted is Status.UP:
         edit.cluster.deadline = now() + timedelta(seconds=provider.boot_seconds)
-    if turn.step in (Step.LAUNCH, Step.START):
+    if turn.step in _SWITCH_ON:
         node.site = turn.site or node.site
         groundwork.remember(edit, provider, node)
         node.called_at, node.settles_at = now(), now() + machines.longest_unseen(provider)
@@ -198,11 +215,11 @@ def _save_intent(edit: Edit, provider: Provider, turn: Turn) -> None:
             edit.set_state(node, NodeState.HALTING)
 
 
-async def _record(edit: Edit, turns: list[Turn], config: Config) -> None:
+async def _record(edit: Edit, turns: list[Turn], endings: Endings, config: Config) -> None:
     cluster, by_id = edit.cluster, {node.id: node for node in edit.nodes}
     for turn in turns:
         node = by_id[turn.node.id]
-        await observations.record(edit, node, turn)
+        await observations.record(edit, node, turn, endings.get(node.id))
         has_failed = lifecycle.is_failure(cluster, turn.error, now(), node)
         if cluster.effort.purge and (has_failed or lifecycle.lingers(node)):
             await observations.forget(edit, node)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from enum import StrEnum
 
 from skybus_provisioner.providers.protocol import Fault, Instance, NodeRef
@@ -21,6 +22,7 @@ from skybus_shared.spec import Resources
 # The kinds of reconciler.
 CLUSTER = "cluster"
 LINK = "link"
+BUDGET = "budget"
 
 
 class NodeState(StrEnum):
@@ -84,8 +86,10 @@ class NodeRecord:
     failures: int = 0  # Launches that came to nothing, also under the keys that it replaces.
     deletes: int = 0  # How many the provider has accepted.
     reclaim_at: datetime | None = None
-    usage_id: str | None = None  # Of the interval that is open.
+    usage_id: str | None = None  # Of its open interval, while it runs...
     site: str | None = None
+    rest_id: str | None = None  # ...and while it is stopped.
+    state_since: datetime = field(default_factory=now)
 
     @property
     def is_cleared(self) -> bool:
@@ -116,6 +120,18 @@ class Groundwork(Model):
     cloud: str
     region: str | None
     note: str
+
+
+class Ticket(Model):
+    """A cluster's place in the queue of a budget that has no room for it."""
+
+    budget_id: str
+    why: str
+    gpus: Decimal  # More than it holds.
+    hourly_dollars: Decimal
+    costs_money: bool
+    priority: int
+    since: datetime
 
 
 @dataclass
@@ -151,6 +167,13 @@ class ClusterRecord:
     hook_runs: int = 0
     problem: Problem | None = None  # Why its launch was given up.
     cost: float = 0
+    job_name: str | None = None
+    refusable: bool = True  # By a budget. If not, it waits.
+    # What budgets count: the nodes that are on or may come on, and their GPUs and price.
+    held_nodes: int = 0
+    held_gpus: Decimal = Decimal(0)
+    held_price: Decimal = Decimal(0)
+    ticket: Ticket | None = None
     published: Cluster | None = None  # What others were last told.
 
     def ownership(self) -> Ownership:

@@ -3,9 +3,19 @@
 import sqlalchemy as sa
 
 from skybus_provisioner.providers.protocol import Instance, NodeRef
-from skybus_provisioner.records import Effort, Groundwork, NodeState, Ports, Role, Script, Waiter
+from skybus_provisioner.records import (
+    Effort,
+    Groundwork,
+    NodeState,
+    Ports,
+    Role,
+    Script,
+    Ticket,
+    Waiter,
+)
 from skybus_shared.contracts.attempts import Notice, Progress
 from skybus_shared.contracts.base import Problem, now
+from skybus_shared.contracts.budgets import Budget
 from skybus_shared.contracts.clusters import (
     AutostopRule,
     Cluster,
@@ -61,6 +71,12 @@ clusters = sa.Table(
     sa.Column("hook_runs", sa.Integer, nullable=False),
     sa.Column("problem", Json(Problem)),
     sa.Column("cost", sa.Double, nullable=False),
+    sa.Column("job_name", sa.Text),
+    sa.Column("refusable", sa.Boolean, nullable=False),
+    sa.Column("held_nodes", sa.Integer, nullable=False),
+    sa.Column("held_gpus", sa.Numeric, nullable=False),
+    sa.Column("held_price", sa.Numeric, nullable=False),
+    sa.Column("ticket", Json(Ticket)),
     sa.Column("published", Json(Cluster)),
     sa.Index("ix_clusters_name", "workspace", "name", "created_at"),
     # A name is free again as soon as its cluster is on the way out.
@@ -96,6 +112,8 @@ nodes = sa.Table(
     sa.Column("reclaim_at", TIME),
     sa.Column("usage_id", sa.Text),
     sa.Column("site", sa.Text),
+    sa.Column("rest_id", sa.Text),
+    sa.Column("state_since", TIME, nullable=False),
     sa.Index("ix_nodes_cluster", "cluster_id"),
     sa.Index(
         "ix_nodes_live", "id", postgresql_where=sa.text("state <> 'GONE' OR called_at IS NOT NULL")
@@ -194,8 +212,15 @@ usage = sa.Table(
     sa.Column("instance_id", sa.Text, nullable=False),
     sa.Column("machine", Json(Machine), nullable=False),
     sa.Column("started_at", TIME, nullable=False),
-    sa.Column("ended_at", TIME),
+    sa.Column("ended_at", TIME, index=True),
     sa.Column("ended_by", sa.Text),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("cluster", sa.Text, nullable=False),
+    sa.Column("managed_by", sa.Text),
+    sa.Column("job_name", sa.Text),
+    sa.Column("labels", Json(dict[str, str]), nullable=False),
+    sa.Column("hourly_price", sa.Numeric, nullable=False),
+    sa.Column("changed_at", TIME, nullable=False, default=now, onupdate=now, index=True),
     sa.Index("ix_usage_cluster", "cluster_id", "started_at"),
 )
 
@@ -234,4 +259,16 @@ idle_spells = sa.Table(
     sa.Column("cluster_id", sa.Text, primary_key=True),
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("announced", Json(IdleGpus)),
+)
+
+# A launch locks the rows of its budgets, in order of id, after its cluster's row.
+budgets = sa.Table(
+    "budgets",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("published", Json(Budget), nullable=False),
+    sa.Index("ix_budgets_target", "scope", "target"),
 )

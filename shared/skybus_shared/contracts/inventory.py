@@ -1,12 +1,15 @@
 """The provisioner's account of machines: what was tried, what ran, and what was found astray."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Generic, Literal, Self
 
 from pydantic import Field
 
-from skybus_shared.contracts.base import Event, Model, Owned, Page, Query
+from skybus_shared.contracts.base import Event, Item, Model, Owned, Page, Query
 from skybus_shared.contracts.placement import Machine
+from skybus_shared.money import Exact
+
+EndedBy = Literal["stop", "start", "termination", "preemption", "loss"]
 
 
 class Try(Model):
@@ -22,21 +25,62 @@ class Try(Model):
 
 
 class Usage(Owned):
-    """A stretch of time in which one node ran."""
+    """A stretch of time in which one node ran, or was stopped and kept its disk."""
 
     id: str
+    state: Literal["running", "stopped"]
     cluster_id: str
+    cluster: str
+    managed_by: str | None = Field(description="As `job 7`, `pool NAME` or `service NAME`.")
+    job_name: str | None
+    labels: dict[str, str]
     node_id: str
     node_index: int
     instance_id: str
-    machine: Machine = Field(description="With the price of that time.")
+    machine: Machine = Field(description="With the prices of that time.")
+    hourly_price: Exact = Field(description="Dollars: its disk, and its machine if that runs.")
     started_at: datetime
     ended_at: datetime | None = None
-    ended_by: Literal["stop", "termination", "preemption", "loss"] | None = None
+    ended_by: EndedBy | None = None
+
+
+class Stint(Model):
+    """A job's time on one node of a cluster or a pool, which other jobs may share."""
+
+    attempt_id: str
+    node_id: str
+    job_id: int
+    job_name: str | None
+    gpus: int
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class Mark(Model):
+    """A place in the order in which rows last changed."""
+
+    changed_at: datetime
+    id: str = ""
+
+
+class Changes(Model, Generic[Item]):
+    items: list[Item]
+    next: Mark | None  # None if there are no more.
+    settled: Mark  # Whatever changes from now on comes after this.
+
+
+class ListUsage(Query[Changes[Usage]], to="provisioner", name="list_usage"):
+    """Of every workspace."""
+
+    after: Mark | None
+
+
+class ListStints(Query[Changes[Stint]], to="provisioner", name="list_stints"):
+    after: Mark | None
 
 
 class UsageEvent(Event, noun="usage", verbs=("started", "ended")):
-    """A stretch of time that is billed."""
+    """A stretch of time in which a node ran, or was stopped. Billing is made of these."""
 
     data: Usage
 
@@ -55,7 +99,7 @@ class UsageEvent(Event, noun="usage", verbs=("started", "ended")):
 class History(Model):
     name: str
     tries: list[Try] = Field(description="The last 500, oldest first.")
-    usage: list[Usage] = Field(description="The last 1,000, oldest first.")
+    usage: list[Usage] = Field(description="The last 1,000 times that one ran, oldest first.")
     cost: float = Field(description="Dollars, for all the time that its nodes have run.")
 
 
@@ -116,7 +160,7 @@ class SimInstance(Model):
     created_at: datetime
     reclaim_at: datetime | None
     ended_at: datetime | None
-    cost: float = Field(description="Simulated dollars, so far.")
+    cost: float = Field(description="Simulated dollars so far, with its disk.")
 
 
 class ListSimInstances(Query[Page[SimInstance]], to="provisioner", name="list_sim_instances"):

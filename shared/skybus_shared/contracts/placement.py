@@ -25,7 +25,7 @@ class Machine(Model):
     hourly_price: float = Field(default=0, description="Dollars, for one node with its GPUs.")
     disk_hourly_price: float | None = Field(default=None, description="For its boot disk.")
     on_demand_price: float | None = Field(
-        default=None, description="For a managed spot node: the cheapest that fits on demand."
+        default=None, description="For a spot node: the cheapest that fits on demand."
     )
     rented: bool = Field(default=False, description="Someone sends a bill for it.")
     cpus: float
@@ -128,6 +128,7 @@ class ProviderStatus(Model):
     hosts: list[Host] = Field(default=[], description="The team's own machines.")
     offers: list[Offer] = Field(default=[], description="In place of the catalog's price list.")
     egress: Tariff | None = None
+    disk_price: float | None = Field(default=None, description="Dollars for a gigabyte-hour.")
     parts: list[Part] = []
     zones: dict[str, dict[str, str]] | None = Field(
         default=None, description="The regions open to the account: their zones' ids, and names."
@@ -189,7 +190,6 @@ class Demand(Model):
     config: TaskConfig | None = None
     steer: Steer | None = None
     spread: Spread | None = None
-    compares: bool = False  # A spot machine is to come with its `on_demand_price`.
 
     @property
     def slice_hosts(self) -> int:

@@ -53,6 +53,12 @@ def upgrade() -> None:
         sa.Column("hook_runs", sa.Integer, nullable=False),
         sa.Column("problem", JSONB),
         sa.Column("cost", sa.Double, nullable=False),
+        sa.Column("job_name", sa.Text),
+        sa.Column("refusable", sa.Boolean, nullable=False),
+        sa.Column("held_nodes", sa.Integer, nullable=False),
+        sa.Column("held_gpus", sa.Numeric, nullable=False),
+        sa.Column("held_price", sa.Numeric, nullable=False),
+        sa.Column("ticket", JSONB),
         sa.Column("published", JSONB),
     )
     op.create_index("ix_clusters_name", "clusters", ["workspace", "name", "created_at"])
@@ -87,6 +93,8 @@ def upgrade() -> None:
         sa.Column("reclaim_at", TIME),
         sa.Column("usage_id", sa.Text),
         sa.Column("site", sa.Text),
+        sa.Column("rest_id", sa.Text),
+        sa.Column("state_since", TIME, nullable=False),
     )
     op.create_index("ix_nodes_cluster", "nodes", ["cluster_id"])
     op.create_index(
@@ -185,8 +193,15 @@ def upgrade() -> None:
         sa.Column("instance_id", sa.Text, nullable=False),
         sa.Column("machine", JSONB, nullable=False),
         sa.Column("started_at", TIME, nullable=False),
-        sa.Column("ended_at", TIME),
+        sa.Column("ended_at", TIME, index=True),
         sa.Column("ended_by", sa.Text),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("cluster", sa.Text, nullable=False),
+        sa.Column("managed_by", sa.Text),
+        sa.Column("job_name", sa.Text),
+        sa.Column("labels", JSONB, nullable=False),
+        sa.Column("hourly_price", sa.Numeric, nullable=False),
+        sa.Column("changed_at", TIME, nullable=False, index=True),
     )
     op.create_index("ix_usage_cluster", "usage", ["cluster_id", "started_at"])
     op.create_table(
@@ -219,3 +234,12 @@ def upgrade() -> None:
         sa.Column("version", sa.Integer, nullable=False),
         sa.Column("announced", JSONB),
     )
+    op.create_table(
+        "budgets",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False, unique=True),
+        sa.Column("scope", sa.Text, nullable=False),
+        sa.Column("target", sa.Text, nullable=False),
+        sa.Column("published", JSONB, nullable=False),
+    )
+    op.create_index("ix_budgets_target", "budgets", ["scope", "target"])

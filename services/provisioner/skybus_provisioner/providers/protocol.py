@@ -152,6 +152,14 @@ class Instance(Model):
     own_python: bool = True  # False where the image's own Python must be left in front.
 
 
+class Ending(Model):
+    """What a provider still knows of a machine that is gone."""
+
+    id: str
+    ended_at: datetime  # When its bill stopped.
+    started_at: datetime | None = None  # When it was made, if it surely ran from then on.
+
+
 class Listed(Model):
     node: NodeRef
     tags: dict[str, str]
@@ -193,6 +201,13 @@ class SupportsStop(Protocol):
     async def stop(self, node: NodeRef) -> None: ...
 
     async def start(self, request: NodeRequest) -> Instance: ...
+
+
+@runtime_checkable
+class SupportsEndings(Protocol):
+    """Without it, a machine is costed until we learn that it is gone."""
+
+    async def ending(self, node: NodeRef) -> Ending | None: ...
 
 
 @runtime_checkable

@@ -13,6 +13,7 @@ from skybus_provisioner.providers.aws.groundwork import LIVE, Groundwork
 from skybus_provisioner.providers.aws.settings import AwsSettings, AwsSite
 from skybus_provisioner.providers.protocol import (
     INSTALLATION_TAG,
+    Ending,
     Instance,
     Listed,
     NoCapacity,
@@ -98,6 +99,12 @@ class AwsProvider(VmProvider):
     async def find(self, node: NodeRef) -> Instance | None:
         found = await self._live(node)
         return self._instance(found, _region(node), AwsSite.of(node)) if found else None
+
+    async def ending(self, node: NodeRef) -> Ending | None:
+        found = await self._look_up(node)
+        if found and _state(found) == "terminated" and (ended_at := _stopped_at(found)):
+            return Ending(id=found["InstanceId"], ended_at=ended_at)
+        return None
 
     async def stop(self, node: NodeRef) -> None:
         if (found := await self._live(node)) and _state(found) in ("pending", "running"):

@@ -27,11 +27,12 @@ from skybus_shared.contracts.inventory import SimInstance
 
 NOTICE = "notice"  # In a spot machine's folder: the time at which it will be taken.
 DOORBELL = "doorbell"  # A pipe beside it, which is written to once there is a notice.
+_USUAL_DISK_GB = 256
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS machines (
         number INTEGER PRIMARY KEY, key TEXT, region TEXT, zone TEXT, request TEXT, price REAL,
         status TEXT, created_at REAL, since REAL, billed_seconds REAL, reclaim_at REAL,
-        ended_at REAL
+        ended_at REAL, disk_price REAL
     );
     CREATE INDEX IF NOT EXISTS by_key ON machines (key);
     CREATE INDEX IF NOT EXISTS by_end ON machines (ended_at);
@@ -54,6 +55,7 @@ class Box(NamedTuple):
     billed_seconds: float  # Before that.
     reclaim_at: float | None
     ended_at: float | None
+    disk_price: float  # For as long as it exists.
 
     @property
     def id(self) -> str:
@@ -65,6 +67,8 @@ class Box(NamedTuple):
     def describe(self) -> SimInstance:
         request = self.asked()
         seconds = self.billed_seconds + (time.time() - self.since) * (self.status == "RUNNING")
+        kept = (self.ended_at or time.time()) - self.created_at
+        cost = (self.price * seconds + self.disk_price * kept) / 3600
         moments = {
             name: (moment := getattr(self, name)) and datetime.fromtimestamp(moment, UTC)
             for name in ("created_at", "reclaim_at", "ended_at")
@@ -74,7 +78,7 @@ class Box(NamedTuple):
             | moments
             | request.machine.model_dump(include={"instance_type", "use_spot"})
             | {"id": self.id, "name": request.tags.get(CLUSTER_TAG, ""), "tags": request.tags}
-            | {"hourly_price": self.price, "cost": self.price * seconds / 3600}
+            | {"hourly_price": self.price, "cost": cost}
         )
 
 
@@ -100,9 +104,10 @@ class Cloud:
         if self._strikes("create_error"):
             raise ProviderError("internal error")
         where, moment = (request.key, machine.region, machine.zone), time.time()
+        disk = self._settings.disk_price * (request.resources.disk_size or _USUAL_DISK_GB)
         self._db.execute(
-            "INSERT INTO machines VALUES (NULL, ?, ?, ?, ?, ?, 'RUNNING', ?, ?, 0, NULL, NULL)",
-            (*where, request.model_dump_json(), price, moment, moment),
+            "INSERT INTO machines VALUES (NULL, ?, ?, ?, ?, ?, 'RUNNING', ?, ?, 0, NULL, NULL, ?)",
+            (*where, request.model_dump_json(), price, moment, moment, disk),
         )
         [box] = self._select("number = last_insert_rowid()")
         folder = self._nodes.folder(box.id)
@@ -143,6 +148,9 @@ class Cloud:
 
     def live(self, key: str) -> list[Box]:
         return self._up_to_date(self._select("key = ? AND ended_at IS NULL", key))
+
+    def last_ended(self, key: str) -> Box | None:
+        return next(reversed(self._select("key = ? AND ended_at IS NOT NULL", key)), None)
 
     def everything(self, *, ended: bool) -> list[Box]:
         return self._up_to_date(self._select("? OR ended_at IS NULL", ended))

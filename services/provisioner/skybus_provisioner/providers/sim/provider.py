@@ -13,6 +13,7 @@ from skybus_provisioner.providers.protocol import (
     INSTALLATION_TAG,
     ByteStream,
     Command,
+    Ending,
     Instance,
     Listed,
     NodeRef,
@@ -57,6 +58,7 @@ class SimProvider:
             ),
             offers=[] if cause else OFFERS,
             egress=Tariff(to_internet=0.1, between_regions=0.02),
+            disk_price=self._settings.disk_price,
         )
 
     async def launch(self, request: NodeRequest) -> Instance:
@@ -75,6 +77,12 @@ class SimProvider:
     async def find(self, node: NodeRef) -> Instance | None:
         boxes = await self._call(lambda cloud: cloud.listed(node.key))
         return self._instance(boxes[0]) if boxes else None
+
+    async def ending(self, node: NodeRef) -> Ending | None:
+        if (box := await self._call(lambda cloud: cloud.last_ended(node.key))) is None:
+            return None
+        began, ended = (datetime.fromtimestamp(t, UTC) for t in (box.created_at, box.since))
+        return Ending(id=box.id, started_at=began, ended_at=ended)
 
     async def list_owned(self, installation: str) -> list[Listed]:
         return [

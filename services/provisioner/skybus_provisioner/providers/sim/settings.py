@@ -34,6 +34,7 @@ class SimSettings(BaseModel):
     max_nodes: int = Field(default=32, ge=1)
     capacity: dict[Zone, Machines] = {}  # How many may run at once. Unlimited where not given.
     quota: dict[Region | Literal["all"], Machines] = {}
+    disk_price: float = Field(default=0, ge=0, le=1)  # Dollars for a gigabyte-hour.
     create_seconds: Delay = 0
     listing_lag_seconds: Delay = 0
     call_timeout_seconds: float = Field(default=30, ge=1, le=3600)

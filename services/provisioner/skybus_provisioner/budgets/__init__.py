@@ -1,0 +1,1 @@
+"""Budgets: what each user and workspace may spend and hold."""

@@ -1,0 +1,83 @@
+"""What work has cost, from the ledger that billing keeps."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from skybus_shared.contracts.base import Model, Query
+from skybus_shared.contracts.inventory import Usage
+from skybus_shared.money import Exact
+
+DIMENSIONS = (
+    *("user", "workspace", "cluster", "job", "pool", "service"),
+    *("cloud", "region", "instance_type", "gpu", "pricing", "span", "day", "month"),
+)
+LABEL = "label:"  # With a key after it, one more dimension.
+MAX_ROWS = 2000
+
+
+class Selection(Model):
+    since: datetime
+    until: datetime
+    all_users: bool
+    all_workspaces: bool
+    where: list[tuple[str, str]] = []  # Dimensions, and the value that each must have.
+
+
+class Amounts(Model):
+    cost: Exact = Field(description="Dollars, with disks.")
+    disk_cost: Exact
+    spot_savings: Exact = Field(description="Against the same hours on demand.")
+    running_hours: Exact = Field(description="Of all nodes together.")
+    stopped_hours: Exact
+    gpu_hours: Exact
+    preemptions: int
+
+
+class CostRow(Amounts):
+    group: dict[str, str | None] = Field(description="Its value of each dimension.")
+    job_name: str | None = Field(default=None, description="In a report by job.")
+
+
+class CostReport(Model):
+    since: datetime
+    until: datetime
+    by: list[str]
+    total: Exact = Field(description="Dollars. It covers the rows that are left out, too.")
+    totals: Amounts
+    rows: list[CostRow] = Field(description="By time if that is a dimension, then dearest first.")
+    rows_left_out: int
+    warnings: list[str]
+
+
+class GetCostReport(Query[CostReport], to="billing", name="get_cost_report"):
+    seconds = 60
+
+    selection: Selection
+    by: list[str]
+    limit: int
+
+
+class Charge(Model):
+    """The part of a span that falls on one day and to one job."""
+
+    span: str
+    started_at: datetime
+    ended_at: datetime
+    hours: Exact
+    job: str | None
+    job_name: str | None
+
+
+class Charges(Model):
+    spans: dict[str, Usage]
+    charges: list[Charge]
+    next: tuple[str, datetime] | None
+    warnings: list[str]
+
+
+class ListCharges(Query[Charges], to="billing", name="list_charges"):
+    seconds = 60
+
+    selection: Selection
+    after: tuple[str, datetime] | None
