@@ -1,10 +1,89 @@
 """The calls about budgets."""
 
-from skybus._calls import Calls
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+from skybus._calls import Calls, given
+from skybus._resources import parse
+from skybus._transport import segment
+
+Amount = Decimal | float | str
+
+
+@dataclass(frozen=True)
+class BudgetUse:
+    dollars: Decimal  # Spent in this period.
+    hourly_dollars: Decimal
+    gpus: Decimal
+
+
+@dataclass(frozen=True)
+class Budget:
+    id: str
+    name: str
+    scope: str  # user or workspace
+    target: str
+    dollars: Decimal | None
+    period: str
+    hourly_dollars: Decimal | None
+    gpus: Decimal | None
+    warn_percent: float
+    action: str  # refuse, queue or warn
+    stop_running: bool
+    status: str  # OK, WARNING or EXCEEDED
+    reason: str | None
+    period_start: datetime
+    period_end: datetime
+    used: BudgetUse
+    waiting: int  # Clusters in its queue.
+    set_by: str
 
 
 class Budgets:
-    """Get one as `Client.budgets`."""
+    """Limits on a user or a workspace. Get one as `Client.budgets`."""
 
     def __init__(self, calls: Calls) -> None:
         self._transport = calls.transport
+
+    def set(
+        self,
+        name: str,
+        *,
+        user: str | None = None,
+        workspace: str | None = None,
+        dollars: Amount | None = None,
+        period: Literal["day", "week", "month", "quarter", "year"] = "month",
+        hourly_dollars: Amount | None = None,
+        gpus: Amount | None = None,
+        warn_percent: float = 80,
+        action: Literal["refuse", "queue", "warn"] = "refuse",
+        stop_running: bool = False,
+    ) -> Budget:
+        """Creates a budget for a `user` or a `workspace`, or replaces all its terms."""
+        if (user is None) == (workspace is None):
+            raise ValueError("give either user or workspace")
+        limits = given(dollars=dollars, hourly_dollars=hourly_dollars, gpus=gpus)
+        terms = {
+            "scope": "workspace" if user is None else "user",
+            "target": workspace if user is None else user,
+            **{key: str(amount) for key, amount in limits.items()},
+            **given(period=period, warn_percent=warn_percent),
+            **given(action=action, stop_running=stop_running),
+        }
+        return parse(Budget, self._transport.call("PUT", _path(name), body=terms))
+
+    def get(self, name: str) -> Budget:
+        return parse(Budget, self._transport.call("GET", _path(name)))
+
+    def delete(self, name: str) -> Budget:
+        return parse(Budget, self._transport.call("DELETE", _path(name)))
+
+    def status(self, *, everyones: bool = False) -> list[Budget]:
+        """Those that bind you in this workspace, or for an admin everyone's."""
+        return [parse(Budget, b) for b in self._transport.pages("/budgets", {"all": everyones})]
+
+
+def _path(name: str) -> str:
+    return f"/budgets/{segment(name)}"

@@ -39,7 +39,7 @@ class Machine:
     instance_type: str | None
     use_spot: bool
     hourly_price: float  # Dollars, for one node.
-    on_demand_price: float | None  # For a spot machine: the same one's, on demand.
+    on_demand_price: float | None  # For a spot machine: the cheapest that fits on demand.
     disk_hourly_price: float | None  # For its boot disk, where that is known.
     rented: bool  # Someone sends a bill for it.
     cpus: float
@@ -181,4 +181,8 @@ def _value(kind: Any, value: Any) -> Any:
         return [_value(kind.__args__[0], item) for item in value]
     if kind is datetime:
         return datetime.fromisoformat(value)
+    if (
+        getattr(kind, "__name__", None) == "Decimal"
+    ):  # By name, since most commands need not load its module.
+        return kind(str(value))
     return parse(cast(type, kind), value) if is_dataclass(kind) else value

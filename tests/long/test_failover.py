@@ -337,14 +337,13 @@ def test_running_time_is_recorded_with_its_price_and_matches_the_clouds_bill(bus
     ]
     [machine] = [each for each in bus.machines(ended=True) if each.name == "metered"]
     assert abs((history.usage[0].started_at - machine.created_at).total_seconds()) < 0.001
-    # We learn of a termination a moment after it.
-    late = (history.usage[1].ended_at - machine.ended_at).total_seconds()
-    assert history.cost == pytest.approx(machine.cost + 48 * late / 3600, abs=1e-5)
+    assert history.usage[1].ended_at == machine.ended_at
+    assert history.cost == pytest.approx(machine.cost, abs=1e-6)
 
     def ours():
         return [e["type"] for e in bus.events("usage") if e["data"]["instance_id"] == machine.id]
 
-    until(lambda: sorted(ours()) == ["skybus.usage.ended"] * 2 + ["skybus.usage.started"] * 2)
+    until(lambda: sorted(ours()) == ["skybus.usage.ended"] * 3 + ["skybus.usage.started"] * 3)
 
 
 @pytest.mark.parametrize("notice", [False, True])

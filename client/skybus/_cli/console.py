@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any, TextIO
+from typing import Any, SupportsFloat, TextIO
 
 import click
 
@@ -32,6 +32,9 @@ STATUS_COLORS = {
     **dict.fromkeys(("CONTROLLER_INIT", "REPLICA_INIT", "NOT_READY", "PREEMPTED"), "yellow"),
     **dict.fromkeys(("FAILED_INITIAL_DELAY", "FAILED_PROBING", "FAILED_PROVISION"), "red"),
     "RUNNING": "cyan",
+    "OK": "green",
+    "WARNING": "yellow",
+    "EXCEEDED": "red",
 }
 
 
@@ -173,7 +176,9 @@ def _paint(stream: TextIO, message: str, color: str | None) -> str:
 
 
 def _plain(value: Any) -> object:
-    return value.isoformat() if isinstance(value, datetime) else asdict(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return float(value) if isinstance(value, SupportsFloat) else asdict(value)
 
 
 console = Console()

@@ -25,7 +25,7 @@ class BudgetTerms(Model):
     model_config = ConfigDict(extra="forbid")
 
     scope: Scope
-    target: str = Field(min_length=1, max_length=200, description="The user or the workspace.")
+    target: str = Field(pattern=r"^[^\x00-\x1f]{1,200}$", description="The user or the workspace.")
     dollars: Limit | None = Field(default=None, description="In each period.")
     period: Period = Field(default="month", description="Of the calendar, in UTC.")
     hourly_dollars: Limit | None = Field(default=None, description="For all machines at once.")

@@ -1,11 +1,11 @@
 """What work has cost, from the ledger that billing keeps."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
-from skybus_shared.contracts.base import Model, Query
-from skybus_shared.contracts.inventory import Usage
+from skybus_shared.contracts.base import Model, Owned, Query
 from skybus_shared.money import Exact
 
 DIMENSIONS = (
@@ -14,6 +14,33 @@ DIMENSIONS = (
 )
 LABEL = "label:"  # With a key after it, one more dimension.
 MAX_ROWS = 2000
+
+
+class Span(Owned):
+    """A row of the ledger: one of the provisioner's usage intervals. Prices are for an hour."""
+
+    id: str
+    span: Literal["running", "stopped", "preempted"]  # The last ran until it was taken back.
+    cluster: str
+    job: str | None  # The managed job whose own cluster it is.
+    job_name: str | None
+    pool: str | None
+    service: str | None
+    labels: dict[str, str]
+    node_id: str
+    instance_id: str
+    cloud: str
+    region: str | None
+    zone: str | None
+    instance_type: str | None
+    pricing: Literal["spot", "on_demand", "own"]
+    gpu: str | None
+    gpus: Exact  # Like the next two, 0 while it is stopped.
+    machine_price: Exact
+    spot_saving: Exact
+    disk_price: Exact
+    started_at: datetime
+    ended_at: datetime | None
 
 
 class Selection(Model):
@@ -64,13 +91,13 @@ class Charge(Model):
     span: str
     started_at: datetime
     ended_at: datetime
-    hours: Exact
+    seconds: Exact
     job: str | None
     job_name: str | None
 
 
 class Charges(Model):
-    spans: dict[str, Usage]
+    spans: dict[str, Span]
     charges: list[Charge]
     next: tuple[str, datetime] | None
     warnings: list[str]

@@ -1,5 +1,48 @@
 """Routes for budgets."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-router = APIRouter(prefix="/v1", tags=["budgets"])
+from fastapi import APIRouter, Query
+
+from skybus_gateway.api.context import Administering, BudgetName, Limit, Reading
+from skybus_shared.contracts import budgets
+from skybus_shared.contracts.base import Page, Refusal
+from skybus_shared.contracts.budgets import Budget, BudgetTerms
+
+router = APIRouter(prefix="/v1/budgets", tags=["budgets"])
+
+
+@router.get("")
+async def list_budgets(
+    call: Reading,
+    everyones: Annotated[bool, Query(alias="all", description="For an admin: everyone's.")] = False,
+    after: BudgetName | None = None,
+    limit: Limit = 100,
+) -> Page[Budget]:
+    """Those that bind the caller in this workspace."""
+    if everyones:
+        call.require("administer")
+    ownership = call.caller.ownership()
+    query = budgets.ListBudgets(**ownership, everyones=everyones, after=after, limit=limit)
+    return await call.ask(query)
+
+
+@router.get("/{name}")
+async def get_budget(call: Administering, name: BudgetName) -> Budget:
+    query = budgets.ListBudgets(**call.caller.ownership(), everyones=True, name=name, limit=1)
+    return (await call.ask(query)).items[0]
+
+
+@router.put("/{name}")
+async def set_budget(call: Administering, name: BudgetName, terms: BudgetTerms) -> Budget:
+    """Create a budget, or replace its terms. What was spent earlier in the period counts."""
+    if terms.scope == "workspace" and terms.target not in call.gateway.identity.workspaces():
+        hint = "Add it under `workspaces` in config.yaml."
+        raise Refusal("not-found", f"There is no workspace {terms.target!r}.", hint)
+    return await call.ask(budgets.SetBudget(**call.caller.ownership(), name=name, terms=terms))
+
+
+@router.delete("/{name}")
+async def delete_budget(call: Administering, name: BudgetName) -> Budget:
+    """What waits in its queue goes ahead."""
+    return await call.ask(budgets.DeleteBudget(**call.caller.ownership(), name=name))

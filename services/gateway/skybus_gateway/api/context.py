@@ -1,7 +1,7 @@
 """What a route is given: the gateway's parts, the authorised caller, and common parameters."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Query, Security
@@ -35,6 +35,11 @@ class Call:
 
     gateway: Gateway
     caller: Owned
+    authorization: str = field(default="", repr=False, kw_only=True)
+
+    def require(self, action: Action) -> None:
+        """For an option that needs more rights than its route does."""
+        self.gateway.identity.authorise(self.authorization, action, self.caller.workspace)
 
     async def ask(self, query: BusQuery[Reply]) -> Reply:
         return await self.gateway.service.bus.ask(query)
@@ -63,7 +68,7 @@ class _Authorised:
         gateway: Gateway = connection.app.state.gateway
         caller = gateway.identity.authorise(authorization, self._action, workspace)
         options.refuse_unknown(connection)
-        return Call(gateway, caller)
+        return Call(gateway, caller, authorization=authorization)
 
 
 def _name_of(kind: str, name: str) -> str:
@@ -79,6 +84,7 @@ Reading = Annotated[Call, Depends(_Authorised("read"))]
 Writing = Annotated[Call, Depends(_Authorised("write"))]
 Administering = Annotated[Call, Depends(_Authorised("administer"))]
 ClusterName = Annotated[str, AfterValidator(lambda name: _name_of("cluster", name))]
+BudgetName = Annotated[str, AfterValidator(lambda name: _name_of("budget", name))]
 PoolName = Annotated[str, AfterValidator(lambda name: _name_of("pool", name))]
 ServiceName = Annotated[str, AfterValidator(lambda name: _name_of("service", name))]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in a page.")]

@@ -1,5 +1,123 @@
 """Routes for what work has cost."""
 
-from fastapi import APIRouter
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
 
-router = APIRouter(prefix="/v1", tags=["costs"])
+from fastapi import APIRouter, Depends, Query
+from fastapi.responses import StreamingResponse
+from pydantic import AfterValidator
+
+from skybus_gateway import focus
+from skybus_gateway.api.context import Reading
+from skybus_shared.contracts import costs
+from skybus_shared.contracts.base import Refusal, now
+from skybus_shared.contracts.costs import DIMENSIONS, LABEL, CostReport, Selection
+from skybus_shared.spec.errors import did_you_mean
+
+router = APIRouter(prefix="/v1/costs", tags=["costs"])
+
+_USUAL_DAYS = 30
+_LONGEST_WORD = 500
+_NAMED_IN_A_WORKSPACE = {"cluster", "job", "pool", "service"}
+_CHOICES = f"{', '.join(DIMENSIONS)} or {LABEL}KEY"
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year < 9999:
+        raise ValueError("expected a time from 1970 on")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+def _dimension(name: str) -> str:
+    if name in DIMENSIONS or (name.startswith(LABEL) and name != LABEL):
+        return _plain(name)
+    guess = did_you_mean(name[:100], DIMENSIONS)
+    hint = f"Choose from {_CHOICES}."
+    detail = f"Costs have no dimension {name[:100]!r}" + (f" ({guess})." if guess else ".")
+    raise Refusal("invalid", detail, hint)
+
+
+def _plain(word: str) -> str:
+    if "\0" in word or len(word) > _LONGEST_WORD:
+        raise Refusal(
+            "invalid", f"A label or value has up to {_LONGEST_WORD} characters, and no NUL."
+        )
+    return word
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise Refusal("invalid", f"{text[:100]!r} is not DIMENSION=VALUE, as in cloud=aws.")
+    return _dimension(name), _plain(value)
+
+
+async def _selection(
+    call: Reading,
+    since: Annotated[Moment | None, Query(description="By default 30 days before `until`.")] = None,
+    until: Annotated[Moment | None, Query(description="Exclusive. By default now.")] = None,
+    where: Annotated[list[str], Query(max_length=20, description="As `cloud=aws`.")] = [],  # noqa: B006
+    all_users: bool = False,
+    all_workspaces: bool = False,
+) -> Selection:
+    if all_workspaces:
+        call.require("administer")
+    end = min(until or now(), now())
+    start = since or end - timedelta(days=_USUAL_DAYS)
+    if start >= (until or end):
+        raise Refusal("invalid", f"The report would start at {start:%F %T} UTC, after its end.")
+    return Selection(
+        since=start,
+        until=end,
+        all_users=all_users,
+        all_workspaces=all_workspaces,
+        where=[_condition(text) for text in where],
+    )
+
+
+Selected = Annotated[Selection, Depends(_selection)]
+
+
+@router.get("")
+async def get_cost_report(
+    call: Reading,
+    selection: Selected,
+    by: Annotated[list[str], Query(min_length=1, max_length=6, description=_CHOICES)] = ["cluster"],  # noqa: B006
+    limit: Annotated[int, Query(ge=1, le=costs.MAX_ROWS, description="The most rows.")] = 1000,
+) -> CostReport:
+    """Sums from the ledger. Machines that still run count until now."""
+    names = [_dimension(name) for name in by]
+    if selection.all_workspaces and _NAMED_IN_A_WORKSPACE & {*names}:
+        names.insert(0, "workspace")
+    names = list(dict.fromkeys(names))
+    ownership = call.caller.ownership()
+    return await call.ask(
+        costs.GetCostReport(**ownership, selection=selection, by=names, limit=limit)
+    )
+
+
+class Csv(StreamingResponse):
+    media_type = "text/csv"
+
+
+@router.get("/focus", status_code=200, response_class=Csv)
+async def export_costs(call: Reading, selection: Selected) -> Csv:
+    """The ledger, with a line for each node, day and job, under the column names of FOCUS."""
+    query = costs.ListCharges(**call.caller.ownership(), selection=selection, after=None)
+    first = await call.ask(query)
+    if first.warnings:  # A file has no place for one, and would be taken for the truth.
+        raise Refusal("unavailable", first.warnings[0], "Try again shortly.")
+
+    async def pages() -> AsyncIterator[bytes]:
+        page = first
+        yield focus.header() + focus.rows(page)
+        while page.next:
+            page = await call.ask(query.model_copy(update={"after": page.next}))
+            yield focus.rows(page)
+
+    name = 'attachment; filename="skybus-costs.csv"'
+    return Csv(pages(), headers={"Content-Disposition": name, "X-Content-Type-Options": "nosniff"})

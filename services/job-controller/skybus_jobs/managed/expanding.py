@@ -66,7 +66,7 @@ def cluster_order(hold: Hold, turn: Turn, scene: Scene) -> KeepCluster:
         id=hold.cluster_id,
         name=hold.name,
         managed_by=f"job {job.id}",
-        demand=demand.model_copy(update={"steer": hold.steer, "compares": True}),
+        demand=demand.model_copy(update={"steer": hold.steer}),
         retry_until_up=not hold.spot,
         free_only=scene.blueprint.free_only,
         registry=step.registry,

@@ -24,16 +24,16 @@ async def admit(edit: Edit) -> bool:
     readings = [(budget, await store.read(edit.tx.db, budget.id, budget)) for budget in budgets]
     ticket = _ticket(cluster, nodes)
     obstacles = [
-        (_is_hopeless(budget, cluster, ticket), budget, reading, why)
+        (budget, reading, why)
         for budget, reading in readings
         if budget.action != "warn" and (why := _obstacle(budget, reading, cluster.id, ticket))
     ]
-    for is_hopeless, budget, reading, why in obstacles:
-        if is_hopeless or (budget.action == "refuse" and cluster.refusable):
+    for budget, reading, why in obstacles if cluster.refusable else ():
+        if budget.action == "refuse" or _is_hopeless(budget, cluster, ticket):
             await _refuse(edit, budget, reading, why)
             return False
     if obstacles:
-        _, budget, _, why = obstacles[0]
+        budget, _, why = obstacles[0]
         _queue(edit, budget, ticket, why)
         return False
     holding.hold(cluster, nodes)
@@ -71,7 +71,7 @@ def _obstacle(budget: Budget, reading: Reading, cluster_id: str, ticket: Ticket)
 def _is_hopeless(budget: Budget, cluster: ClusterRecord, ticket: Ticket) -> bool:
     """It would not fit in a new period, with nothing else running."""
     alone = rules.plus(rules.NOTHING, cluster.held_gpus, cluster.held_price)
-    return cluster.refusable and rules.shortfall(budget, alone, ticket) is not None
+    return rules.shortfall(budget, alone, ticket) is not None
 
 
 async def _refuse(edit: Edit, budget: Budget, reading: Reading, why: str) -> None:

@@ -93,7 +93,7 @@ async def list_budgets(db: AsyncConnection, query: ListBudgets) -> Page[Budget]:
     if not query.everyones:
         listing = listing.where(store.BINDS)
     listing = listing.order_by(budgets.c.name).limit(query.limit + 1)
-    stored = list(await db.scalars(listing, {} if query.everyones else query.ownership()))
+    stored = list(await db.scalars(listing, query.ownership()))
     if query.name and not stored:
         raise _no_budget(query.name)
     found = [store.as_it_stands(each, await store.read(db, each.id, each)) for each in stored]

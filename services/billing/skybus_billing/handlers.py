@@ -1,0 +1,9 @@
+"""What billing records for each event."""
+
+from skybus_billing import store
+from skybus_shared.contracts.inventory import UsageEvent
+from skybus_shared.runtime.transaction import Transaction
+
+
+async def note_usage(tx: Transaction, event: UsageEvent) -> None:
+    await store.add_usage(tx.db, [event.data])

@@ -1,0 +1,45 @@
+"""Writes the ledger. Rows are stored whole, so a repeat changes nothing, nor does old news."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_billing.spans import span_of
+from skybus_billing.tables import marks, spans, stints
+from skybus_shared.contracts.inventory import Mark, Stint, Usage
+
+
+def _keeping_the_newer(table: sa.Table) -> Insert:
+    """An interval changes only once, when it ends."""
+    new = insert(table)
+    is_stale = table.c.ended_at.is_not(None) & new.excluded.ended_at.is_(None)
+    differs = sa.tuple_(*table.c).is_distinct_from(sa.tuple_(*new.excluded))
+    values = {column.name: column for column in new.excluded}
+    return new.on_conflict_do_update(table.primary_key, set_=values, where=differs & ~is_stale)
+
+
+_ADD_SPAN, _ADD_STINT = _keeping_the_newer(spans), _keeping_the_newer(stints)
+
+
+async def add_usage(db: AsyncConnection, intervals: Sequence[Usage]) -> None:
+    """Outside a transaction each row commits alone, and so is part of no deadlock."""
+    for interval in intervals:
+        await db.execute(_ADD_SPAN, dict(span_of(interval)))
+
+
+async def add_stints(db: AsyncConnection, found: Sequence[Stint]) -> None:
+    if found:
+        in_order = sorted(found, key=lambda stint: (stint.node_id, stint.attempt_id))
+        await db.execute(_ADD_STINT, [dict(stint) for stint in in_order])
+
+
+async def read_mark(db: AsyncConnection, reading: str) -> Mark | None:
+    mark: Mark | None = await db.scalar(sa.select(marks.c.mark).filter_by(reading=reading))
+    return mark
+
+
+async def save_mark(db: AsyncConnection, reading: str, mark: Mark | None) -> None:
+    new = insert(marks).values(reading=reading, mark=mark)
+    await db.execute(new.on_conflict_do_update(marks.primary_key, set_={"mark": new.excluded.mark}))
