@@ -6,11 +6,18 @@ __all__ = [
     "AccessError",
     "Autostop",
     "BadRow",
+    "Budget",
+    "BudgetUse",
+    "Budgets",
     "Candidate",
     "Catalog",
     "Client",
     "Cluster",
     "ConflictError",
+    "CostAmounts",
+    "CostReport",
+    "CostRow",
+    "Costs",
     "Endpoint",
     "Gpus",
     "History",
@@ -23,6 +30,9 @@ __all__ = [
     "LaunchPlan",
     "LocalFileError",
     "LogChunk",
+    "LogGap",
+    "LogHit",
+    "LogSearch",
     "LogStream",
     "Machine",
     "ManagedJob",
@@ -78,8 +88,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from skybus._budgets import Budget, Budgets, BudgetUse
     from skybus._catalog import BadRow, Catalog, PriceList, PriceReport
     from skybus._client import Client
+    from skybus._costs import CostAmounts, CostReport, CostRow, Costs
     from skybus._errors import (
         AccessError,
         ConflictError,
@@ -96,6 +108,7 @@ if TYPE_CHECKING:
         WaitTimeoutError,
     )
     from skybus._inventory import History, Sim, SimInstance, Stray, Try, Usage
+    from skybus._log_search import LogHit, LogSearch
     from skybus._logs import LogStream
     from skybus._managed import (
         ManagedJob,
@@ -139,7 +152,7 @@ if TYPE_CHECKING:
     )
     from skybus._serve import Services
     from skybus._services import Replica, Service, ServiceScaling, ServiceTraffic, ServiceUpdate
-    from skybus._streams import LogChunk
+    from skybus._streams import LogChunk, LogGap
     from skybus._task import Overrides, Task
     from skybus._task_logs import TaskLogStream
     from skybus._tunnel import Tunnel
@@ -149,6 +162,9 @@ else:
         *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
+        *("_log_search",),
+        *("_costs",),
+        *("_budgets",),
     )
 
     def __getattr__(name):

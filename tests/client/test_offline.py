@@ -27,6 +27,8 @@ def test_the_public_names():
         *("Pools", "Pool", "PoolScaling", "Worker", "PoolPlan"),
         *("Services", "Service", "Replica", "ServiceScaling", "ServiceTraffic", "ServiceUpdate"),
         *("ServicePlan", "ServiceFailedError"),
+        *("LogGap", "LogHit", "LogSearch"),
+        *("Costs", "CostReport", "CostRow", "CostAmounts", "Budgets", "Budget", "BudgetUse"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__
     assert not hasattr(skybus, "Transport")

@@ -55,7 +55,8 @@ def test_every_resource_setting_is_matched_warned_about_or_applied_elsewhere():
         "estimated_duration",
     }
     by_the_gateway = {"autostop", "priority", "job_recovery"}
-    assert {*fit.NEEDED, *fit.PREFERRED, *matched, *by_the_gateway} == Resources.model_fields.keys()
+    elsewhere = {*by_the_gateway, "labels"}  # Billing reports by them, whatever the provider.
+    assert {*fit.NEEDED, *fit.PREFERRED, *matched, *elsewhere} == Resources.model_fields.keys()
 
 
 @pytest.mark.parametrize(
