@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 LONG := tests/long tests/standalone
 STORM := tests/long/test_stormy_jobs.py
 
-.PHONY: install demo test test-long testbeds test-infra test-live lint format bench bench-infra pins
+.PHONY: install demo test test-long testbeds test-infra test-live lint format bench bench-infra dashboards pins
 
 install: $(INSTALLED)
 
@@ -63,6 +63,9 @@ bench: $(INSTALLED)
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra
+
+dashboards: $(INSTALLED)
+	$(BIN)/python deploy/grafana/build.py
 
 # Needs uv.
 pins:

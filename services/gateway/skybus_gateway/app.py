@@ -30,6 +30,7 @@ from skybus_gateway.api import (
     ssh,
     tunnels,
     uploads,
+    utilisation,
 )
 from skybus_gateway.api.context import Gateway
 from skybus_gateway.api.observing import Measured
@@ -103,6 +104,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
         plans,
         catalog,
         inventory,
+        utilisation,
         events,
         alerts,
         costs,

@@ -36,6 +36,7 @@ def build_app(settings: Settings) -> Service:
     service = Service("provisioner", settings, migrations=Path(__file__).parent / "migrations")
     providers = Providers(settings)
     objects = ObjectStore(settings.object_store)
+    measures.start_at_zero(providers.installed)
 
     service.handle(clusters.LaunchCluster, partial(handlers.launch_cluster, providers))
     service.handle(clusters.KeepCluster, managed.keep_cluster)

@@ -31,7 +31,6 @@ def try_place(edit: Edit, plan: UsePlan, machine: Machine) -> None:
     edit.note(f"Launching {_nodes(count)} on {fit.spell_machine(machine)}{_price(machine, count)}")
     ignored = fit.unheeded(plan.resources, machine, cluster.demand.config) if plan.resources else []
     edit.warn_all(*ignored)
-    measures.expect(machine.cloud)
     if not (cluster.effort.tried or cluster.effort.rounds):
         edit.time("plan", cluster.created_at)
 

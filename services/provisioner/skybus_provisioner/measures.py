@@ -32,15 +32,17 @@ _NODE_COUNTS = sa.text("""
     FROM usage WHERE ended_at IS NULL AND state = 'running' GROUP BY 1, 2, 3
 """).columns(sa.column("a"), sa.column("b"), sa.column("c", sa.JSON), sa.column("d"))
 
-for _action in "refuse", "queue":
-    REFUSALS.labels(_action)
 
-
-def expect(cloud: str) -> None:
-    """A counter that first appears at 1 shows no increase."""
-    PREEMPTIONS.labels(cloud)
-    for cause in "capacity", "quota", "rejection", "failure":
-        FAILOVERS.labels(cloud, cause)
+def start_at_zero(clouds: list[str]) -> None:
+    """A series that first appears with a count shows no increase."""
+    for action in "refuse", "queue":
+        REFUSALS.labels(action)
+    for cloud in clouds:
+        PREEMPTIONS.labels(cloud)
+        for cause in "capacity", "quota", "rejection", "failure":
+            FAILOVERS.labels(cloud, cause)
+        for phase in "plan", "provision", "link":
+            PHASES.labels(cloud, phase)
 
 
 async def set_gauges(service: Service) -> None:

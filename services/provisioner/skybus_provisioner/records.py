@@ -129,7 +129,6 @@ class Ticket(Model):
     why: str
     gpus: Decimal  # More than it holds.
     hourly_dollars: Decimal
-    costs_money: bool
     priority: int
     since: datetime
 

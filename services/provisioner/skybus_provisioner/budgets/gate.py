@@ -42,7 +42,7 @@ async def admit(edit: Edit) -> bool:
         used = rules.plus(reading.used, ticket.gpus, ticket.hourly_dollars)
         reading.queue.pop(cluster.id, None)
         budget = await store.publish_news(edit.tx, budget, replace(reading, used=used))
-        if budget.status is not BudgetStatus.OK and (ticket.gpus or ticket.costs_money):
+        if budget.status is not BudgetStatus.OK and (ticket.gpus or ticket.hourly_dollars):
             edit.warn_all(f"Budget {budget.name}: {budget.reason}.")
     return True
 
@@ -55,7 +55,6 @@ def _ticket(cluster: ClusterRecord, nodes: int) -> Ticket:
         why="",
         gpus=gpus,
         hourly_dollars=price,
-        costs_money=price > 0,
         priority=(cluster.resources and cluster.resources.priority) or 0,
         since=cluster.ticket.since if cluster.ticket else asked_at,
     )

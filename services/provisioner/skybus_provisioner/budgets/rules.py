@@ -51,7 +51,7 @@ def standing(terms: BudgetTerms, used: BudgetUse) -> tuple[BudgetStatus, str | N
 
 def shortfall(terms: BudgetTerms, used: BudgetUse, ticket: Ticket) -> str | None:
     """Why there is no room for this. A limit binds only what adds to it."""
-    if ticket.costs_money and _is_spent(terms, used):
+    if ticket.hourly_dollars and _is_spent(terms, used):
         return _spell(terms, used, "dollars")
     for name, spell in ("gpus", _count), ("hourly_dollars", _dollars):
         limit, more = getattr(terms, name), getattr(ticket, name)
@@ -119,7 +119,8 @@ def _spell(terms: BudgetTerms, used: BudgetUse, name: str) -> str:
     limit, amount = getattr(terms, name), getattr(used, name)
     if name == "gpus":
         return f"{_count(amount)} of {_count(limit)} GPUs in use"
-    what = f"spent this {terms.period}" if name == "dollars" else "an hour in use"
+    when = "today" if terms.period == "day" else f"this {terms.period}"
+    what = f"spent {when}" if name == "dollars" else "an hour in use"
     return f"{_dollars(amount)} of {_dollars(limit)} {what}"
 
 

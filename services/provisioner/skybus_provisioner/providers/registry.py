@@ -40,6 +40,7 @@ class Providers:
         self._classes: dict[str, type[Provider]] = {
             point.name: point.load() for point in entry_points(group="skybus.providers")
         }
+        self.installed = list(self._classes)
         sections: dict[str, Any] = {
             name: (provider.settings_model | None, None) for name, provider in self._classes.items()
         }

@@ -1,0 +1,150 @@
+"""What a budget allows, and what a cluster takes of it."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from skybus_provisioner import holding
+from skybus_provisioner.budgets import rules
+from skybus_provisioner.budgets.rules import Holder
+from skybus_provisioner.records import Effort, Role, Ticket
+from skybus_shared.contracts.budgets import BudgetTerms, BudgetUse
+from tests.rules.test_lifecycle import AGO, GONE, NOW, STOPPED, cluster, node
+
+quick = settings(derandomize=True, max_examples=200, deadline=None)
+
+
+def terms(**limits):
+    return BudgetTerms(scope="user", target="tester", **limits)
+
+
+def use(dollars=0, hourly=0, gpus=0):
+    return BudgetUse(dollars=str(dollars), hourly_dollars=str(hourly), gpus=str(gpus))
+
+
+def ticket(gpus=0, hourly=0, priority=0, age=0):
+    since = NOW - timedelta(seconds=age)
+    amounts = {"gpus": str(gpus), "hourly_dollars": str(hourly)}
+    return Ticket(budget_id="b", why="", **amounts, priority=priority, since=since)
+
+
+PERIODS = {
+    "a day is UTC's": ("day", "2031-03-01T00:30+02:00", "2031-02-28", "2031-03-01"),
+    "a Sunday ends its week": ("week", "2031-01-05T23:59Z", "2030-12-30", "2031-01-06"),
+    "a Monday begins one": ("week", "2031-01-06T00:00Z", "2031-01-06", "2031-01-13"),
+    "December": ("month", "2030-12-31T23:59Z", "2030-12-01", "2031-01-01"),
+    "a leap day": ("month", "2032-02-29T12:00Z", "2032-02-01", "2032-03-01"),
+    "a quarter's last day": ("quarter", "2031-05-31T00:00Z", "2031-04-01", "2031-07-01"),
+    "the last quarter": ("quarter", "2031-10-01T00:00Z", "2031-10-01", "2032-01-01"),
+    "a year": ("year", "2031-07-31T00:00Z", "2031-01-01", "2032-01-01"),
+}
+
+
+@pytest.mark.parametrize(("period", "moment", "start", "end"), PERIODS.values(), ids=list(PERIODS))
+def test_periods(period, moment, start, end):
+    expected = tuple(datetime.fromisoformat(day).replace(tzinfo=UTC) for day in (start, end))
+    assert rules.period_of(period, datetime.fromisoformat(moment)) == expected
+
+
+STANDINGS = {
+    "well under": (terms(dollars=100), use(79.99), "OK", None),
+    "near": (terms(dollars=100), use(80), "WARNING", "$80.00 of $100.00 spent this month"),
+    "spent": (terms(dollars=9, period="day"), use(9), "EXCEEDED", "$9.00 of $9.00 spent today"),
+    "every GPU in use": (terms(gpus=8), use(gpus=8), "WARNING", "8 of 8 GPUs in use"),
+    "a cap was lowered": (terms(gpus=10), use(gpus=20), "EXCEEDED", "20 of 10 GPUs in use"),
+    "no GPUs allowed, none used": (terms(gpus=0), use(5, 5), "OK", None),
+    "only the worst is named": (
+        terms(gpus=1, hourly_dollars=2),
+        use(hourly=3, gpus=1),
+        "EXCEEDED",
+        "$3.00 of $2.00 an hour in use",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("limits", "used", "status", "why"), STANDINGS.values(), ids=list(STANDINGS)
+)
+def test_standing(limits, used, status, why):
+    assert rules.standing(limits, used) == (status, why)
+
+
+FITS = {
+    "the last GPU": (terms(gpus=8), use(gpus=7), ticket(1), True),
+    "one too many": (terms(gpus=8), use(gpus=7), ticket(2), False),
+    "tenths add up exactly": (terms(hourly_dollars="0.3"), use(hourly=0.1), ticket(0, 0.2), True),
+    "too dear": (terms(hourly_dollars=10), use(hourly=9), ticket(0, 1.01), False),
+    "no GPU, with the cap passed": (terms(gpus=1), use(gpus=4), ticket(0, 1), True),
+    "free, with the dollars spent": (terms(dollars=5), use(6), ticket(8), True),
+    "rented, with the dollars spent": (terms(dollars=5), use(5), ticket(0, 0.01), False),
+    "rented, with a cent left": (terms(dollars=5), use(4.99), ticket(8, 48), True),
+}
+
+
+@pytest.mark.parametrize(("limits", "used", "asked", "fits"), FITS.values(), ids=list(FITS))
+def test_room(limits, used, asked, fits):
+    assert (rules.shortfall(limits, used, asked) is None) == fits
+
+
+def test_the_queue_goes_by_priority_then_age_and_passes_what_does_not_fit():
+    queue = {
+        "new": ticket(1),
+        "old": ticket(2, age=60),
+        "large": ticket(8, age=90),
+        "urgent": ticket(1, priority=1),
+        "later": ticket(1, age=30),
+    }
+    admitted, used = rules.admit(terms(gpus=8), use(gpus=4), rules.in_turn(queue))
+    assert (admitted, used.gpus) == (["urgent", "old", "later"], 8)
+
+
+amounts = st.decimals(0, 16, places=1)
+
+
+@quick
+@given(amounts, amounts, st.lists(st.tuples(amounts, amounts), max_size=12))
+def test_no_cap_is_passed_by_admitting_or_left_passed_by_stopping(gpus, hourly, asked):
+    limits = terms(gpus=gpus, hourly_dollars=hourly, stop_running=True)
+    queue = [(str(n), ticket(*each)) for n, each in enumerate(asked)]
+    admitted, used = rules.admit(limits, use(), queue)
+    assert used.gpus == sum(asked[int(n)][0] for n in admitted) <= gpus
+    assert used.hourly_dollars == sum(asked[int(n)][1] for n in admitted) <= hourly
+    stopped = rules.to_stop(limits, use(), [Holder(str(n), *each) for n, each in enumerate(asked)])
+    assert sorted([*admitted, *stopped]) == sorted(dict(queue))
+
+
+def test_spent_dollars_stop_only_what_costs_money_and_only_if_asked():
+    holders = [Holder("own", Decimal(8), Decimal(0)), Holder("rented", Decimal(0), Decimal(1))]
+    assert rules.to_stop(terms(dollars=5, stop_running=True), use(5), holders) == ["rented"]
+    assert rules.to_stop(terms(dollars=5, stop_running=True), use(4), holders) == []
+    assert rules.to_stop(terms(dollars=5), use(5), holders) == []
+
+
+@pytest.mark.parametrize(
+    ("spent", "rate", "hours"), [(0, 10, 8), (85, 10, 1.5), (100, 9, 24), (0, 0, 24)]
+)
+def test_it_looks_again_at_the_warning_the_limit_or_the_periods_end(spent, rate, hours):
+    limits = terms(dollars=100, period="day")
+    assert rules.seconds_to_news(limits, use(spent), Decimal(rate), NOW) == hours * 3600
+
+
+HELD = {
+    "about to launch": (cluster(), [node("NEW")], 1),
+    "about to start": (cluster(), [node("STOPPED")], 1),
+    "stopping": (cluster(STOPPED), [node("HALTING")], 1),
+    "stopped": (cluster(STOPPED), [node("STOPPED")], 0),
+    "between rounds of a start": (cluster(effort=Effort(resting=True)), [node("STOPPED")], 0),
+    "preempted": (cluster(), [node("GONE")], 0),
+    "cancelled before its call": (cluster(GONE), [node("NEW")], 0),
+    "cancelled during its call": (cluster(GONE), [node("NEW", called_at=AGO)], 1),
+    "rolled back, not yet gone": (cluster(), [node(role=Role.RETIRED)], 1),
+    "under a new key": (cluster(), [node("NEW", called_at=AGO, role=Role.RETIRED), node("NEW")], 1),
+}
+
+
+@pytest.mark.parametrize(("record", "nodes", "count"), HELD.values(), ids=list(HELD))
+def test_nodes_that_count(record, nodes, count):
+    assert holding.count(record, nodes) == count
