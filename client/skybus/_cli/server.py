@@ -83,16 +83,22 @@ def api_stop() -> None:
 @api_command.command("info")
 @session.output_option
 def api_info(output: str) -> None:
-    """Show the server's address and version, and who you are."""
-    info = session.connect(None).info()
+    """Show the server's address, version and health, and who you are."""
+    client = session.connect(None)
+    info, health = client.info(), client.diagnostics.health()
     if output == "json":
-        console.json({key: value for key, value in vars(info).items() if value is not None})
+        known = {key: value for key, value in vars(info).items() if value is not None}
+        console.json(known | {"health": health})
         return
     console.result(f"Endpoint:   {info.endpoint}\nVersion:    {info.version}")
     console.result(f"User:       {info.user}\nWorkspaces: {', '.join(info.workspaces)}")
     if info.pids:
         processes = ", ".join(f"{name} {pid}" for name, pid in info.pids.items())
         console.result(f"Processes:  {processes}\nHome:       {Home.current().root}")
+    unwell = [f"{name}: {state}" for name, state in health.services.items() if state != "ok"]
+    console.result("Health:     " + ("\n            ".join(unwell) or "ok"))
+    for warning in health.warnings:
+        console.warn(warning)
 
 
 @api_command.command("token")

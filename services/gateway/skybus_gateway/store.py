@@ -72,6 +72,17 @@ async def resolve(db: AsyncConnection, caller: Owned, prefix: str) -> str:
     return str(found[0])
 
 
+async def latest(
+    db: AsyncConnection, caller: Owned, cluster_name: str | None, limit: int
+) -> list[Request]:
+    """Everyone's in the workspace, newest first."""
+    listing = _PUBLIC.filter_by(workspace=caller.workspace)
+    if cluster_name:
+        listing = listing.filter_by(cluster_name=cluster_name)
+    rows = await db.execute(listing.order_by(requests.c.sequence.desc()).limit(limit))
+    return [Request.model_validate(row._mapping) for row in rows]
+
+
 async def page(
     db: AsyncConnection,
     caller: Owned,

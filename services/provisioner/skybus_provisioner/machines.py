@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -22,9 +23,18 @@ from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.contracts.placement import Machine
 from skybus_shared.link.images import Login
+from skybus_shared.runtime import telemetry
 from skybus_shared.spec import Resources, TaskConfig
 
 log = logging.getLogger(__name__)
+
+# With the names of their spans.
+_CALLS = {
+    Step.LAUNCH: "create machine",
+    Step.START: "start machine",
+    Step.STOP: "stop machine",
+    Step.TERMINATE: "terminate machine",
+}
 
 
 @dataclass
@@ -50,8 +60,9 @@ def longest_unseen(provider: Provider) -> timedelta:
 async def look(provider: Provider, machine: Machine, turns: list[Turn]) -> None:
     async def look_at(turn: Turn) -> None:
         try:
-            async with asyncio.timeout(provider.call_seconds):
-                turn.seen = await provider.find(turn.node.ref(machine))
+            with _span("find machine", machine, turn.node):
+                async with asyncio.timeout(provider.call_seconds):
+                    turn.seen = await provider.find(turn.node.ref(machine))
         except Exception as error:
             turn.error = error
 
@@ -93,8 +104,9 @@ async def choose_sites(
     taken = [node.site for node in others if node.site]
     requests = [request_for(cluster, turn.node, installation) for turn in turns]
     try:
-        async with asyncio.timeout(provider.call_seconds):
-            sites = await provider.choose_sites(requests, taken)
+        with telemetry.span("choose hosts"):
+            async with asyncio.timeout(provider.call_seconds):
+                sites = await provider.choose_sites(requests, taken)
     except Exception as error:  # Nothing has been made, so whatever went wrong is a refusal.
         refusal = Rejected(str(error) or "there was no answer", scope="region")
         for turn in turns:
@@ -118,11 +130,12 @@ async def act(
         if turn.step is Step.LAUNCH:
             request = request.model_copy(update={"group": group, "login": login})
         try:
-            async with asyncio.timeout(provider.call_seconds):
-                made = await _perform(provider, turn.step, request)
-                turn.was_accepted = True
-                # A call that was accepted is not yet a machine that has ended.
-                turn.seen = made or await provider.find(request)
+            with _span(_CALLS[turn.step], request.machine, turn.node):
+                async with asyncio.timeout(provider.call_seconds):
+                    made = await _perform(provider, turn.step, request)
+                    turn.was_accepted = True
+                    # A call that was accepted is not yet a machine that has ended.
+                    turn.seen = made or await provider.find(request)
         except Exception as error:
             if not isinstance(error, Unfinished):
                 log.warning("%s of node %s failed: %r", turn.step.name, request.key, error)
@@ -130,8 +143,12 @@ async def act(
         if turn.step in (Step.LAUNCH, Step.START):
             turn.settles_at = now() + timedelta(seconds=provider.settle_seconds)
 
-    calls = (Step.LAUNCH, Step.START, Step.STOP, Step.TERMINATE)
-    await asyncio.gather(*(act_on(turn) for turn in turns if turn.step in calls))
+    await asyncio.gather(*(act_on(turn) for turn in turns if turn.step in _CALLS))
+
+
+def _span(name: str, machine: Machine, node: NodeRecord) -> AbstractContextManager[object]:
+    place = "/".join(filter(None, (machine.cloud, machine.region, machine.zone)))
+    return telemetry.span(name, {"node": node.index, "infra": place})
 
 
 async def _perform(provider: Provider, step: Step, request: NodeRequest) -> Instance | None:

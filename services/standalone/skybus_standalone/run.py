@@ -16,7 +16,7 @@ import uvloop
 from starlette.applications import Starlette
 
 from skybus_shared.contracts.base import ServiceName
-from skybus_shared.runtime import database, telemetry
+from skybus_shared.runtime import database, json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
@@ -47,6 +47,7 @@ def main(names: list[str]) -> int:
         print(f"There is no service {min(unknown)!r}. Choose from: {choices}.", file=sys.stderr)
         return 2
     settings = Settings.from_environment()
+    otlp.set_aside_unusable()
     chosen = [name for name in _RUNNABLE if name in names]
     try:
         # Loading allocates much and frees little, so collecting meanwhile only slows the start.
@@ -55,7 +56,9 @@ def main(names: list[str]) -> int:
         gc.freeze()
         gc.set_threshold(10_000)  # A batch of rows is gone again before that many are made.
         gc.enable()
-        telemetry.log_as_json(settings.log_level)
+        json_logs.log_as_json(settings.log_level)
+        for warning in otlp.verdict().warnings:
+            log.warning("%s", warning)
         uvloop.run(_run(settings, services, init=INIT in names))
     except (
         SettingError,

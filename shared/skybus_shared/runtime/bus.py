@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import nats.errors
@@ -137,6 +137,17 @@ class Bus:
             problem = wire.decode(Problem, reply.data)
             raise Refusal(problem.code, problem.detail, problem.hint)
         return wire.decode(query.reply_type(), reply.data)
+
+    @contextmanager
+    def needed(self) -> Iterator[None]:
+        """For a call that uses NATS itself, and not a service."""
+        away = Refusal("unavailable", "NATS is not answering.", "Try again shortly.")
+        if not self.client.is_connected:
+            raise away
+        try:
+            yield
+        except BUS_ERRORS:
+            raise away from None
 
     async def worked_off(self, service: str, streams: Iterable[str], *, within: float) -> bool:
         """Waits until the service has handled all that these streams hold for it now."""

@@ -14,9 +14,10 @@ from pydantic import ValidationError
 
 from skybus_shared.contracts.base import Command, Message, Problem, Refusal, now
 from skybus_shared.contracts.requests import AnswerRequest
-from skybus_shared.runtime import metrics, wire
+from skybus_shared.runtime import metrics, telemetry, wire
 from skybus_shared.runtime.bus import BUS_ERRORS, ID_HEADER, Bus
 from skybus_shared.runtime.database import is_outage
+from skybus_shared.runtime.dead_letters import MARK, Shelf, Unhandled
 from skybus_shared.runtime.telemetry import Tracing
 from skybus_shared.runtime.topology import ACK_WAIT_SECONDS
 from skybus_shared.runtime.transaction import Transaction
@@ -67,29 +68,35 @@ class Inbox:
     def is_busy(self) -> bool:
         return bool(self._waiting)
 
+    def open(self, subject: str, body: bytes) -> tuple[Handler, list[Message]]:
+        if (route := self._route(subject)) not in self.handlers:
+            raise Unhandled("this version has no handler for it")
+        model, handler = self.handlers[route]
+        messages = wire.decode_all(model, body) if model.bundled else [wire.decode(model, body)]
+        return handler, messages
+
+    def wants(self, subject: str, message: Message) -> bool:
+        route = self._route(subject)
+        return route not in self.filters or self.filters[route](message)
+
+    def _route(self, subject: str) -> str:
+        return subject if subject in self.handlers else subject.rpartition(".")[0] + ".*"
+
     async def receive(self, raw: Msg) -> None:
-        route = (
-            raw.subject if raw.subject in self.handlers else raw.subject.rpartition(".")[0] + ".*"
-        )
         headers = raw.headers or {}
         tries = raw.metadata.num_delivered
         self.ran_late |= now() - raw.metadata.timestamp > LATE
-        name, message = "unknown", None
+        known = self.handlers.get(self._route(raw.subject))
+        name, message = known[0].__name__ if known else "unknown", None
         try:
-            model, handler = self.handlers[route]
-            name = model.__name__
-            messages = (
-                wire.decode_all(model, raw.data)
-                if model.bundled
-                else [wire.decode(model, raw.data)]
-            )
+            handler, messages = self.open(raw.subject, raw.data)
             message = messages[0]
             if tries > _MAX_DELIVERIES:
-                raise RuntimeError(f"delivered {tries} times without an end")
+                raise Unhandled(f"it was delivered {tries} times without an end")
             delivery = _Delivery(
                 headers.get(ID_HEADER), headers.get("traceparent"), messages, handler
             )
-            is_wanted = route not in self.filters or self.filters[route](message)
+            is_wanted = self.wants(raw.subject, message)
             result = await self._deliver(delivery, raw) if is_wanted else "ignored"
             await raw.ack()
         except BUS_ERRORS:
@@ -97,11 +104,12 @@ class Inbox:
         except Exception as error:
             hopeless = message is None and isinstance(error, ValidationError | zlib.error)
             result = "dead" if hopeless or tries > len(self.retry_delays) else "retried"
-            log.exception("%s failed on delivery %d (%s)", raw.subject, tries, result)
-            if result == "dead":
-                await self._set_aside(raw, message, error)
-            else:
-                await raw.nak(delay=self.retry_delays[tries - 1])
+            with telemetry.within(headers.get("traceparent")):
+                log.exception("%s failed on delivery %d (%s)", raw.subject, tries, result)
+                if result == "dead":
+                    await self._set_aside(raw, message, error)
+                else:
+                    await raw.nak(delay=self.retry_delays[tries - 1])
         metrics.MESSAGES.labels(self._service, name, result).inc()
 
     async def _deliver(self, delivery: _Delivery, raw: Msg) -> str:
@@ -166,21 +174,14 @@ class Inbox:
         await self._handle([delivery])
 
     async def _set_aside(self, raw: Msg, message: Message | None, error: Exception) -> None:
-        position = raw.metadata
-        await self._bus.client.jetstream().publish(
-            f"skybus.dlq.{self._service}",
-            raw.data,
-            headers={
-                ID_HEADER: f"{self._service}-{position.stream}-{position.sequence.stream}",
-                "Skybus-Subject": raw.subject,
-                "Skybus-Message-Id": (raw.headers or {}).get(ID_HEADER, ""),
-                "Skybus-Error": type(error).__name__,
-            },
-        )
+        request_id = message.request_id if isinstance(message, Command) else None
+        letter = await Shelf(self._bus).add(self._service, raw, error, request_id)
         detail = f"The {self._service} could not handle this request ({type(error).__name__})."
         problem = Problem(code="internal", detail=detail, hint="The server's log has the cause.")
         async with self._transaction() as tx:
-            _fail_request(tx, message, problem)
+            if await tx.receive([f"{MARK}added-{letter.key}"]):
+                letter.announce(tx, "added")
+                _fail_request(tx, message, problem)
         await raw.term()
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from skybus_shared.runtime import metrics
+from skybus_shared.runtime import metrics, telemetry
 from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.transaction import LeaseLost, Transaction
 from skybus_shared.runtime.waiting import backoff, woken
@@ -23,6 +23,7 @@ OpenTransaction = Callable[[], AbstractAsyncContextManager[Transaction]]
 LEASE_SECONDS = 6.0
 _SWEEP_SECONDS = 5  # Finds work that was made due by a replica that then died.
 _CLAIMS_AT_ONCE = 100
+_UNDER_WAY_SECONDS = 15  # Work that looks again this soon is still at what woke it.
 
 _CLAIM = sa.text("""
     WITH free AS (
@@ -182,7 +183,8 @@ class Reconciler:
                 result, failures = "failed", lease.failures + 1
                 delay = backoff(failures, longest=30)
                 expected = isinstance(error, Retry) or is_outage(error)
-                log.warning("%s %s: %r", self._kind, lease.key, error, exc_info=not expected)
+                with telemetry.within(lease.traceparent):
+                    log.warning("%s %s: %r", self._kind, lease.key, error, exc_info=not expected)
             await self._release(lease, delay, failures)
         except Exception as error:
             log.warning("The lease on %s %s is left to expire: %r", self._kind, lease.key, error)
@@ -196,12 +198,13 @@ class Reconciler:
         ours = {"key": lease.key, "token": lease.token}
         if delay is None and (await self._execute(_DELETE_IF_DONE, **ours)).rowcount:
             return
+        is_under_way = failures or (delay is not None and delay <= _UNDER_WAY_SECONDS)
         await self._execute(
             _RELEASE,
             **ours,
             failures=failures,
             delay=None if delay is None else timedelta(seconds=delay),
-            traceparent=lease.traceparent if failures else None,
+            traceparent=lease.traceparent if is_under_way else None,
         )
 
     async def _execute(

@@ -45,7 +45,7 @@ class Queries:
     async def answer(self, raw: Msg, model: type[Query[Any]], answerer: Answerer) -> None:
         parent = (raw.headers or {}).get("traceparent")
         timer = metrics.QUERY_SECONDS.labels(self._service, model.__name__).time()
-        with self._tracing.span(model.__name__, parent), timer:
+        with self._tracing.span(model.__name__, parent, keep=False), timer:
             try:
                 body = wire.encode(await answerer(wire.decode(model, raw.data)))
             except Exception as error:

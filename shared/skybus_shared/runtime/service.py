@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,13 +15,16 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from starlette.applications import Starlette
 
 from skybus_shared.contracts.base import Message, Model, Query, ServiceName
-from skybus_shared.runtime import database, tables, topology
+from skybus_shared.contracts.dead_letters import SettleDeadLetter
+from skybus_shared.runtime import database, roll_call, tables, topology
 from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.dead_letters import MARK, Shelf
 from skybus_shared.runtime.health import CONSUMER_MISSING, Health
 from skybus_shared.runtime.inbox import Inbox
 from skybus_shared.runtime.leases import Reconcile, Reconciler
 from skybus_shared.runtime.outbox import Relay
 from skybus_shared.runtime.queries import Queries
+from skybus_shared.runtime.replaying import Settler
 from skybus_shared.runtime.settings import Settings
 from skybus_shared.runtime.telemetry import Tracing
 from skybus_shared.runtime.transaction import Transaction
@@ -32,6 +36,7 @@ Q = TypeVar("Q", bound=Query[Any])
 
 _CHECK_SECONDS = 15
 _INBOX_MEMORY = timedelta(seconds=topology.EVENT_RETENTION_SECONDS + topology.DAY)
+_LETTER_MEMORY = timedelta(days=31)  # Longer than a dead letter is kept.
 
 
 class Service:
@@ -53,8 +58,11 @@ class Service:
         self._loops: dict[str, Callable[[], Awaitable[None]]] = {
             "inbox": self.inbox.step,
             "outbox": self._relay.step,
+            "keeper of spans": partial(self.tracing.keeper.step, self.bus),
         }
         self._filters: dict[str, list[str]] = {}
+        settler = Settler(Shelf(self.bus), self.inbox, self.tracing, self.transaction)
+        self.queries.answerers[SettleDeadLetter.subject_at(name)] = (SettleDeadLetter, settler)
         self.every(_CHECK_SECONDS, "check of itself", self.mend_topology)
         self.every(3600, "inbox clean-up", self._forget_old_messages)
 
@@ -139,17 +147,19 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            await self._start()
+            with self.tracing.as_current():
+                await self._start()
             async with (
                 self.bus.listening(f"skybus.sig.lease.{self.name}.*.*", self._wake_holder),
                 asyncio.TaskGroup() as group,
             ):
-                loops = [
-                    group.create_task(forever(f"The {self.name}'s {name}", step))
-                    for name, step in self._loops.items()
-                ]
-                await self.bus.start()
-                log.info("The %s is running", self.name)
+                with self.tracing.as_current():
+                    loops = [
+                        group.create_task(forever(f"The {self.name}'s {name}", step))
+                        for name, step in self._loops.items()
+                    ]
+                    await self.bus.start()
+                    log.info("The %s is running", self.name)
                 yield
                 for loop in loops:
                     loop.cancel()
@@ -180,14 +190,17 @@ class Service:
         self.health.streams = list(self._filters)
         for stream, subjects in self._filters.items():
             self.bus.consume(stream, subjects, self.inbox.receive)
-        if self.queries.answerers:
-            self.bus.serve_queries(self.queries.receive)
+        self.bus.serve_queries(self.queries.receive)
+        await roll_call.attend(self.bus, self.tracing, self.settings, self.trouble)
 
     async def _stop(self) -> None:
         for reconciler in self._reconcilers.values():
             with suppress(Exception):  # Leases that cannot be given back expire.
                 async with asyncio.timeout(2):
                     await reconciler.give_up_all()
+        with suppress(Exception):
+            async with asyncio.timeout(1):
+                await self.tracing.keeper.flush(self.bus)
         await self.bus.close()
         await self._engine.dispose()
 
@@ -202,6 +215,9 @@ class Service:
             await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
 
     async def _forget_old_messages(self) -> None:
-        old = tables.inbox.c.received_at < sa.func.now() - _INBOX_MEMORY
+        inbox = tables.inbox.c
+        old = (inbox.received_at < sa.func.now() - _INBOX_MEMORY) & (
+            ~inbox.id.startswith(MARK) | (inbox.received_at < sa.func.now() - _LETTER_MEMORY)
+        )
         async with self.connection() as db:
             await db.execute(sa.delete(tables.inbox).where(old))

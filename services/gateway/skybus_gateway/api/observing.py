@@ -26,4 +26,5 @@ class Measured:
                 _SECONDS.labels(operation, message["status"]).observe(time.perf_counter() - started)
             await send(message)
 
-        await self._app(scope, receive, send_measured)
+        with scope["app"].state.gateway.service.tracing.as_current():
+            await self._app(scope, receive, send_measured)

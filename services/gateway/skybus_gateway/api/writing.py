@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import fastapi
 from fastapi import Depends, Header, Response
+from opentelemetry import trace
 from pydantic import SecretStr
 
 from skybus_gateway import store
@@ -16,7 +17,7 @@ from skybus_gateway.handlers import begin_request, waiting_for
 from skybus_gateway.records import REQUEST_SIGNAL, Kind, Request, RequestStatus, Route
 from skybus_shared.contracts.base import Command, new_id, now
 from skybus_shared.contracts.jobs import SubmitJob
-from skybus_shared.runtime import telemetry, wire
+from skybus_shared.runtime import spans, telemetry, wire
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import woken
 
@@ -75,6 +76,7 @@ class Write(Call):
         async with service.transaction() as tx:
             request_id = await store.add(tx.db, request, route, self.key, self.fingerprint)
             if request_id == request.id:
+                trace.get_current_span().set_attribute(spans.PREFIX + spans.REQUEST, request_id)
                 await begin_request(tx, request, command, command_id)
                 if secrets and route.secrets_id:
                     await self.gateway.vault.keep(tx.db, self.caller, route.secrets_id, secrets)

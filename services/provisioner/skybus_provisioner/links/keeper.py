@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 
 import sqlalchemy as sa
 
@@ -43,8 +44,12 @@ class LinkKeeper:
         opened_at = None
         try:
             provider = self._providers.get(machine.cloud)
-            async with provider.open_stream(node.ref(machine), bootstrap.command) as stream:
-                with self._service.tracing.span("open link", lease.traceparent):
+            async with AsyncExitStack() as stack:
+                with self._service.tracing.span(
+                    "open link", lease.traceparent, {"node": node.index}
+                ):
+                    opening = provider.open_stream(node.ref(machine), bootstrap.command)
+                    stream = await stack.enter_async_context(opening)
                     link = await bootstrap.connect(*stream, await asyncio.to_thread(bundle.build))
                 opened_at = time.monotonic()
                 session = Session(

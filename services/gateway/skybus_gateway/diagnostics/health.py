@@ -1,0 +1,37 @@
+"""The health of every service, as its replicas report it."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from skybus_shared.contracts.base import Model
+from skybus_shared.contracts.diagnostics import Replica
+from skybus_shared.runtime import roll_call
+from skybus_shared.runtime.database import SCHEMAS
+from skybus_shared.runtime.service import Service
+
+OK = "ok"
+# A standalone server has no load balancer until a service needs one.
+EVERYONE = (*SCHEMAS, "load-balancer")
+
+
+class Health(Model):
+    ok: bool
+    services: dict[str, str] = Field(description="`ok`, or why its work is not moving.")
+    warnings: list[str] = Field(description="Settings that are not honoured.")
+
+
+async def check(service: Service) -> Health:
+    return await summarise(service, await roll_call.call(service.bus, EVERYONE, "health"))
+
+
+async def summarise(gateway: Service, replicas: Sequence[Replica]) -> Health:
+    silent = "not answering" if gateway.bus.client.is_connected else "unknown without NATS"
+    states: dict[str, str] = dict.fromkeys(SCHEMAS, silent)
+    for name in {replica.service for replica in replicas}:
+        troubles = {each.trouble for each in replicas if each.service == name and each.trouble}
+        states[name] = "; ".join(sorted(troubles)) or OK
+    if states[gateway.name] == silent:
+        states[gateway.name] = await gateway.trouble() or OK
+    warnings = sorted({warning for replica in replicas for warning in replica.warnings})
+    return Health(ok=set(states.values()) == {OK}, services=states, warnings=warnings)
