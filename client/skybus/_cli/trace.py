@@ -41,5 +41,9 @@ def trace_command(
     console.result("\n".join(waterfall.span_lines(trace, width, everything=verbose)))
     if trace.phases:
         console.result("\n" + "\n".join(waterfall.phase_lines(trace)))
+    if trace.unfinished:
+        console.result(
+            f"Not counted: `{trace.unfinished}` has begun, and is not known to have ended."
+        )
     if trace.truncated:
         console.note("Only the first spans of each name were kept, so later work is missing here.")

@@ -58,7 +58,7 @@ class Service:
         self._loops: dict[str, Callable[[], Awaitable[None]]] = {
             "inbox": self.inbox.step,
             "outbox": self._relay.step,
-            "keeper of spans": partial(self.tracing.keeper.step, self.bus),
+            "keeper of spans": partial(self.tracing.keeper.step, lambda: self.bus),
         }
         self._filters: dict[str, list[str]] = {}
         settler = Settler(Shelf(self.bus), self.inbox, self.tracing, self.transaction)

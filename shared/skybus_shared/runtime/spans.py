@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
@@ -48,10 +49,10 @@ class SpanKeeper(SpanProcessor):
             self._waiting.append((span, self._counts[key] == MOST_OF_A_NAME))
             self._has_some.set()
 
-    async def step(self, bus: Bus) -> None:
+    async def step(self, bus: Callable[[], Bus]) -> None:
         await self._has_some.wait()
         await asyncio.sleep(_FLUSH_SECONDS)
-        await self.flush(bus)
+        await self.flush(bus())
 
     async def flush(self, bus: Bus) -> None:
         async with self._flushing:

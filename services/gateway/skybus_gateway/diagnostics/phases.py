@@ -1,6 +1,7 @@
 """Pure: shares a request's time out among phases, so that they add up to the whole."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class _Meaning(NamedTuple):
 
 
 _MEANINGS = {
-    **dict.fromkeys(("LaunchCluster", "PlaceCluster"), _Meaning("plan", "plan")),
+    **dict.fromkeys(("LaunchCluster", "KeepCluster", "PlaceCluster"), _Meaning("plan", "plan")),
     **dict.fromkeys(("UsePlan", "StartCluster", "choose hosts"), _Meaning("create", "create")),
     **dict.fromkeys(("create machine", "start machine"), _Meaning("create", "boot")),
     "open link": _Meaning("link", "link"),
@@ -44,9 +45,9 @@ class _Stretch(NamedTuple):
     after: str | None
 
 
-def _stretch(span: Span) -> _Stretch | None:
+def _stretch(span: Span, *, is_command: bool) -> _Stretch | None:
     start, step = span.started_at.timestamp(), span.name.removeprefix("node: ")
-    during, after = _MEANINGS.get(span.name, (None, None))
+    during, after = _MEANINGS.get(span.name, (None, "other" if is_command else None))
     if "request" in span.details:  # The call may stay open for the answer.
         after = "gateway"
     elif step != span.name:
@@ -60,9 +61,32 @@ def _stretch(span: Span) -> _Stretch | None:
     return _Stretch(start, start + span.seconds if during else start, during, after)
 
 
+def _stretches(spans: Sequence[Span]) -> Iterator[_Stretch]:
+    calls = {span.id for span in spans if "request" in span.details}
+    last_plan = max((s.started_at for s in spans if s.name == "PlaceCluster"), default=None)
+    is_starting = False
+    for span in sorted(spans, key=lambda span: span.started_at):
+        if span.name == "KeepCluster" and (last_plan is None or span.started_at > last_plan):
+            continue  # It gives a cluster back.
+        if not (stretch := _stretch(span, is_command=span.parent_id in calls)):
+            continue
+        if stretch.during != "link":
+            is_starting = stretch.during == "create" or (is_starting and stretch.during != "queue")
+        elif not is_starting:
+            continue  # A link that is opened again, perhaps days later, holds nothing up.
+        yield stretch
+
+
+def unfinished_step(spans: Sequence[Span]) -> str | None:
+    """One that a node began, and that is not known to have ended."""
+    steps = Counter(str(span.details["then"]) for span in spans if "then" in span.details)
+    steps.subtract(span.name.removeprefix("node: ") for span in spans)
+    return next((name for name in ORDER if steps[name] > 0), None)
+
+
 def phases_of(spans: Sequence[Span], until: float | None = None) -> list[Phase]:
     """`until` is when the request ended, or now if it has not. Its job may go on for longer."""
-    stretches = sorted(filter(None, map(_stretch, spans)))
+    stretches = list(_stretches(spans))
     if not stretches:
         return []
     moments = {moment for each in stretches for moment in (each.start, each.end)}

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from skybus_gateway.diagnostics.health import EVERYONE
-from skybus_gateway.diagnostics.phases import Phase, phases_of
+from skybus_gateway.diagnostics.phases import Phase, phases_of, unfinished_step
 from skybus_gateway.records import Kind, Request, RequestStatus
 from skybus_shared.contracts.base import Model, now
 from skybus_shared.contracts.diagnostics import Span
@@ -22,7 +22,8 @@ class Trace(Model):
     started_at: datetime
     seconds: float = Field(description="The sum of its phases.")
     phases: list[Phase]
-    spans: list[Span] = Field(description="By their start. None once they have expired.")
+    unfinished: str | None = Field(description="A step that a node began, with no end known.")
+    spans: list[Span] = Field(description="By their start. There are none once they have expired.")
     truncated: bool = Field(description="It had more spans than are kept.")
 
 
@@ -44,6 +45,7 @@ async def read(bus: Bus, request: Request) -> Trace:
         started_at=found[0].started_at if found else request.created_at,
         seconds=round(sum(phase.seconds for phase in phases), 6),
         phases=phases,
+        unfinished=None if truncated else unfinished_step(found),
         spans=found,
         truncated=truncated,
     )
