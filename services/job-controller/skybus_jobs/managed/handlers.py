@@ -130,6 +130,7 @@ async def retry(blueprints: Blueprints, tx: Transaction, command: RetryManagedJo
         cleaning_up=False,
         tasks=shown.tasks.model_copy(update={"pending": count, "failed": 0, "cancelled": 0}),
         deadline=expanding.last_deadline(blueprint, job.begun_at),
+        deadline_risk=None,
     )
     tx.wake(MANAGED, shown.uid)
     _answer(tx, command, [job.published])

@@ -6,6 +6,7 @@ from skybus_jobs import deadlines
 from skybus_jobs.deadlines import Choice, Situation
 from skybus_jobs.managed import expanding
 from skybus_jobs.managed.records import Scene, Turn
+from skybus_shared.contracts.managed import Step
 
 _USUAL_SPOT_RATIO = 1 / 3
 _START_MARGIN = 1.5
@@ -16,10 +17,7 @@ class Race:
         self._turn, self._memory, self._now = turn, turn.memory, scene.now
         self._elapsed = (scene.now - scene.job.begun_at).total_seconds()
         self._time_left = (deadline - scene.now).total_seconds()
-        demand = turn.step.demand
-        self._work = max(
-            each.estimated_duration or demand.estimated_duration or 0 for each in demand.resources
-        )
+        self._work = estimate_of(turn.step)
         # Between looks, and also a job's time to checkpoint before it is moved.
         self.step = timedelta(seconds=min(max(self._work / 100, 0.5), 60))
 
@@ -104,6 +102,11 @@ class Race:
     def _restart(self) -> float:
         margin = _START_MARGIN if self._memory.longest_start else 1
         return self._start() * margin + self.step.total_seconds()
+
+
+def estimate_of(step: Step) -> float:
+    demand = step.demand
+    return max(r.estimated_duration or demand.estimated_duration or 0 for r in demand.resources)
 
 
 def work_saved_by(turn: Turn) -> float:

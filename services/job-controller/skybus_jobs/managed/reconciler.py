@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from skybus_jobs import holds, journal
-from skybus_jobs.managed import creating, graph, passing, store, timetable
+from skybus_jobs.managed import creating, graph, lateness, passing, store, timetable
 from skybus_jobs.managed.graph import Gates, Tally
 from skybus_jobs.managed.records import JobRecord, Stage, Turn
 from skybus_jobs.managed.store import Blueprints
@@ -76,6 +76,7 @@ class ManagedReconciler:
         if run.resync:
             await store.change(tx, job, synced_at=now())
         await _summarise(run, turns, tallies)
+        await _watch_deadlines(run, turns, tallies)
         if any(tally.stage is Stage.ACTIVE for tally in tallies):
             run.look_again(min(job.synced_at + RESYNC, gates.look_at or now() + RESYNC))
 
@@ -148,6 +149,19 @@ async def _summarise(run: passing.Pass, turns: list[Turn], tallies: list[Tally])
     )
     if status.is_final and not shown.ended_at:
         await journal.write(run.tx, shown.uid, [f"Job {shown.id} has ended: {status}"])
+
+
+async def _watch_deadlines(run: passing.Pass, turns: list[Turn], tallies: list[Tally]) -> None:
+    """A job is announced as at risk once, however many of its tasks are."""
+    job, shown = run.job, run.job.published
+    if shown.deadline is None or shown.deadline_risk or shown.ended_at:
+        return
+    risk = lateness.first_risk(run.blueprint, job.begun_at, turns, tallies)
+    if risk and risk.at > now():
+        run.look_again(risk.at)
+    elif risk:
+        await store.publish(run.tx, job, deadline_risk=risk.why)
+        await journal.write(run.tx, shown.uid, [f"Its deadline is at risk: {risk.why}"])
 
 
 async def _reason(run: passing.Pass, turns: list[Turn], status: ManagedStatus) -> str | None:

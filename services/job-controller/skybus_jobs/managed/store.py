@@ -152,7 +152,8 @@ async def publish(tx: Transaction, job: JobRecord, **values: Any) -> bool:
         return False
     after = job.published = before.model_copy(update=changes | {"version": before.version + 1})
     await tx.db.execute(_CHANGE_JOB, {"job": after.uid, **listed(after)})
-    verb = after.status.lower() if "status" in changes else "changed"
+    verb = "deadline_at_risk" if changes.get("deadline_risk") else "changed"
+    verb = after.status.lower() if "status" in changes else verb
     tx.send(ManagedJobEvent.of(verb, after), traceparent=job.traceparent)
     tx.signal(MANAGED_SIGNAL, after.uid)
     return True
