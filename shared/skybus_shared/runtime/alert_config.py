@@ -1,7 +1,180 @@
-"""The `alerts` section of config.yaml."""
+"""The `alerts` section of config.yaml. No error here may quote a value: many are secrets."""
 
-from pydantic import BaseModel, ConfigDict
+import base64
+import binascii
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    model_validator,
+)
+
+from skybus_shared.contracts.alerts import DESTINATION_NAME, Channel, Condition
+from skybus_shared.contracts.events import types_matching
+from skybus_shared.spec.errors import Invalid, did_you_mean
+
+CONDITIONS: tuple[Condition, ...] = get_args(Condition)
+LOOPBACK = re.compile(r"localhost|::1|127(\.[0-9]+){3}")
+_FILE = "file:"
+_INTERVAL_SECONDS: dict[Channel, float] = {"webhook": 1, "slack": 30, "email": 300}
 
 
-class Alerts(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+def reveal(secret: SecretStr) -> str:
+    """`file:PATH` stands for what that file holds now."""
+    text = secret.get_secret_value()
+    if not text.startswith(_FILE):
+        return text
+    path = Path(text.removeprefix(_FILE).strip()).expanduser()
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(8192).strip()
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8")
+        raise Invalid(f"{path} cannot be read: {cause}") from None
+
+
+def web_address(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_valid = False
+    if not (is_valid and re.fullmatch(r"[!-~]{1,2000}", text)):
+        raise Invalid("expected an http:// or https:// address")
+    return text
+
+
+def signing_key(text: str) -> bytes:
+    try:
+        key = base64.b64decode(text.removeprefix("whsec_") + "=" * (-len(text[6:]) % 4))
+    except (binascii.Error, ValueError):
+        key = b""
+    if not (re.fullmatch(r"whsec_[A-Za-z0-9+/]+=*", text) and 24 <= len(key) <= 64):
+        hint = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+        raise Invalid("expected whsec_ and then 24 to 64 bytes in base64", hint)
+    return key
+
+
+def _checked_by(check: Callable[[str], object]) -> AfterValidator:
+    def validate(secret: SecretStr) -> SecretStr:
+        if not secret.get_secret_value().startswith(_FILE):  # Only the alerts service may have it.
+            check(secret.get_secret_value())
+        return secret
+
+    return AfterValidator(validate)
+
+
+def _matching(pattern: str, what: str) -> AfterValidator:
+    def validate(text: str) -> str:
+        if len(text) > 254 or not re.fullmatch(pattern, text):
+            raise Invalid(f"expected {what}")
+        return text
+
+    return AfterValidator(validate)
+
+
+def _trigger(text: str) -> str:
+    if "." in text:
+        types_matching(text)
+    elif text not in CONDITIONS:
+        listed = f"The conditions are {', '.join(CONDITIONS)}; a type is as cluster.up or pool.*."
+        raise Invalid("is no condition or event type", did_you_mean(text, CONDITIONS) or listed)
+    return text
+
+
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_SOME = Field(min_length=1, max_length=100)
+Url = Annotated[SecretStr, _checked_by(web_address)]
+Key = Annotated[SecretStr, _checked_by(signing_key)]
+Name = Annotated[str, _matching(DESTINATION_NAME, "up to 63 letters, digits, '-' and '_'")]
+Address = Annotated[
+    str, _matching(r"[-A-Za-z0-9_.+'=]+@[-A-Za-z0-9.]+", "one plain address, as ann@example.com")
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
+
+
+class Smtp(_Section):
+    host: Annotated[str, _matching(r"[-A-Za-z0-9_.:]+", "a host's name or address")]
+    port: int | None = Field(default=None, ge=1, le=65535)
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: str | None = None
+    password: SecretStr | None = None
+    sender: Address
+
+    @model_validator(mode="after")
+    def _can_sign_in_safely(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise Invalid("needs both 'username' and 'password', or neither")
+        if self.password and self.security == "none" and not LOOPBACK.fullmatch(self.host):
+            raise Invalid("would send its password in the clear", "Use starttls or tls.")
+        return self
+
+
+class Destination(_Section):
+    webhook: Url | None = None
+    secret: Annotated[list[Key], _ONE_OR_MANY, Field(max_length=4)] = []
+    slack: Url | None = None
+    email: Annotated[list[Address], _ONE_OR_MANY, Field(max_length=50)] = []
+    interval_seconds: float | None = Field(default=None, ge=0.1, le=86_400)
+
+    @model_validator(mode="after")
+    def _has_one_channel(self) -> Self:
+        if sum(map(bool, (self.webhook, self.slack, self.email))) != 1:
+            raise Invalid("needs exactly one of 'webhook', 'slack' and 'email'")
+        if self.webhook and not self.secret:
+            hint = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+            raise Invalid("needs a 'secret' to sign with", hint)
+        if self.secret and not self.webhook:
+            raise Invalid("is only for a webhook", at=("secret",))
+        return self
+
+    @property
+    def channel(self) -> Channel:
+        return "webhook" if self.webhook else "slack" if self.slack else "email"
+
+    @property
+    def interval(self) -> float:
+        return self.interval_seconds or _INTERVAL_SECONDS[self.channel]
+
+
+class Rule(_Section):
+    """What is left out is all."""
+
+    when: Annotated[list[Annotated[str, AfterValidator(_trigger)]], _ONE_OR_MANY, _SOME] = list(
+        CONDITIONS
+    )
+    to: Annotated[list[Name], _ONE_OR_MANY, _SOME] = []
+    workspaces: Annotated[list[Name], _ONE_OR_MANY, _SOME] = []
+    users: Annotated[list[str], _ONE_OR_MANY, _SOME] = []
+
+
+class Alerts(_Section):
+    destinations: dict[Name, Destination] = Field(default={}, max_length=100)
+    rules: list[Rule] = Field(default=[Rule()], max_length=100)
+    smtp: Smtp | None = None
+    ca_file: Path | None = None
+    max_retry_seconds: float = Field(default=60, ge=0.1, le=86_400)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        for name in (name for rule in self.rules for name in rule.to):
+            if name not in self.destinations:
+                hint = did_you_mean(name, self.destinations)
+                raise Invalid(f"no destination is named {name}", hint, at=("rules",))
+        if self.smtp is None and any(each.email for each in self.destinations.values()):
+            raise Invalid("e-mail needs 'smtp', with a 'host' and a 'sender'")
+        return self

@@ -1,5 +1,6 @@
 """Checks a tree against a pydantic model, and words each failure with its line and a remedy."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from inspect import isclass
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -101,9 +102,8 @@ def dotted(path: Path) -> str:
 
 
 def _key_alone(key: str | int) -> str:
-    """A slip such as TOKEN=value makes a value, perhaps a secret, part of a key."""
-    name, equals, _ = str(key).partition("=")
-    return name + "=..." if equals else name
+    """A slip such as TOKEN=value, or url:value, makes a value, perhaps a secret, part of a key."""
+    return re.sub(r"(=|:(?=.{8})).*", r"\1...", str(key), count=1, flags=re.DOTALL)
 
 
 def _cause(error: ErrorDetails) -> tuple[str, str | None]:
