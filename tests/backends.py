@@ -69,6 +69,7 @@ class Backends:
             self.nats.start()
             self._stack = stack.pop_all()
         self.nats_url = self._nats.url
+        self.subscriber_url = self._nats.subscriber_url
         self.admin_database_url = self._postgres.url()
         return self
 

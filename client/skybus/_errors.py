@@ -86,9 +86,22 @@ class WaitTimeoutError(SkybusError, TimeoutError):
     code = "timeout"
 
 
+class OverBudgetError(ConflictError):
+    """A budget has no room for it."""
+
+    code = "over-budget"
+
+
+class EventsMissedError(SkybusError):
+    """Events after the reader's position have expired, or were wiped."""
+
+    code = "events-missed"
+
+
 _BY_CODE: dict[str, type[SkybusError]] = {
     "invalid": InvalidRequestError,
     "unsupported": InvalidRequestError,
+    "over-budget": OverBudgetError,
     "too-large": InvalidRequestError,
     "invalid-task": InvalidTaskError,
     "unauthorized": AccessError,

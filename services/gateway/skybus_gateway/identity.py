@@ -2,6 +2,7 @@
 
 import getpass
 import hmac
+from dataclasses import dataclass
 from typing import Literal
 
 from skybus_shared.contracts.base import Owned, Refusal
@@ -10,6 +11,16 @@ from skybus_shared.runtime.settings import Settings
 
 DEFAULT_WORKSPACE = "default"
 Action = Literal["read", "write", "administer"]
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a caller may read at this moment, for a stream that mixes everyone's things."""
+
+    workspaces: frozenset[str]
+
+    def sees(self, workspace: str) -> bool:
+        return workspace in self.workspaces
 
 
 class Identity:
@@ -40,6 +51,10 @@ class Identity:
             detail = f"You cannot {action} in workspace {workspace[:64]!r}: there is none."
             raise Refusal("forbidden", detail, "Add it under `workspaces` in config.yaml.")
         return Owned(owner=self._user, workspace=workspace)
+
+    def sight(self, authorization: str) -> Sight:
+        self.authorise(authorization, "read", DEFAULT_WORKSPACE)
+        return Sight(frozenset(self.workspaces()))
 
 
 def _login_name() -> str:

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from string import Template
 
-from skybus_shared.home import open_private
+from skybus_shared.home import open_private, read_or_create_secret
 from skybus_standalone import builds
 from skybus_standalone.program import tag_for
 
@@ -17,9 +19,10 @@ from skybus_standalone.program import tag_for
 CONFIG = """\
 listen: "127.0.0.1:{port}"
 logtime: false
-authorization {{ user: skybus, password: "{password}", timeout: 30 }}
+authorization {{ timeout: 30 }}
 jetstream {{ store_dir: ".", sync_interval: always, max_file_store: 1TB }}
 """
+ACCOUNTS = Path(__file__).with_name("nats_accounts.conf")
 
 
 class Nats:
@@ -32,19 +35,26 @@ class Nats:
         self._environ = environ
         self._program = builds.find_nats(environ)
         self._password = os.urandom(32).hex()
+        # Outside subscribers outlive the server, so their password and the port stay the same.
+        self._subscriber_password = read_or_create_secret(folder / "subscriber.password")
         # Linux lets NATS listen beside this socket, which keeps the port from being handed to
         # another program while NATS restarts.
         self._reservation = socket.socket()
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._reservation.bind(("127.0.0.1", 0))
-        self.port: int = self._reservation.getsockname()[1]
+        self.port = _bind_as_before(self._reservation, folder / "port")
         if sys.platform != "linux":
             self._reservation.close()
         self.url = f"nats://skybus:{self._password}@127.0.0.1:{self.port}"
+        self.subscriber_url = f"nats://subscriber:{self._subscriber_password}@127.0.0.1:{self.port}"
 
     def spawn(self, output: int) -> subprocess.Popen[bytes]:
         with open(self._folder / "nats.conf", "w", opener=open_private) as config:
-            config.write(CONFIG.format(port=self.port, password=self._password))
+            config.write(CONFIG.format(port=self.port))
+            accounts = Template(ACCOUNTS.read_text()).safe_substitute(
+                SKYBUS_NATS_PASSWORD=self._password,
+                SKYBUS_SUBSCRIBER_PASSWORD=self._subscriber_password,
+            )
+            config.write(accounts)
         return subprocess.Popen(
             [self._program, "--name", tag_for(self._folder), "--config", "nats.conf"],
             env=self._environ,
@@ -57,3 +67,14 @@ class Nats:
 
     def close(self) -> None:
         self._reservation.close()
+
+
+def _bind_as_before(reservation: socket.socket, memory: Path) -> int:
+    try:
+        reservation.bind(("127.0.0.1", int(memory.read_text())))
+    except (OSError, ValueError, OverflowError):
+        reservation.bind(("127.0.0.1", 0))
+        with suppress(OSError):  # A full disk must not keep the server from starting.
+            memory.write_text(str(reservation.getsockname()[1]))
+    port: int = reservation.getsockname()[1]
+    return port

@@ -30,7 +30,7 @@ from skybus_standalone.supervisor import START_SECONDS, Supervisor
 
 SERVICE_VARIABLES = (
     *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE"),
-    "SKYBUS_SHARED",
+    *("SKYBUS_SHARED", "SKYBUS_SUBSCRIBER_NATS_URL"),
     *("SKYBUS_NATS_URL", "SKYBUS_DATABASE_URL", "SKYBUS_*_DATABASE_URL"),
 )
 # Long enough for both stages of an orderly stop.
@@ -113,6 +113,7 @@ def _programs(
     if not environ.get("SKYBUS_NATS_URL"):
         backends.append(nats := stack.enter_context(closing(Nats(home.nats, backend_environ))))
         environ["SKYBUS_NATS_URL"] = nats.url
+        environ["SKYBUS_SUBSCRIBER_NATS_URL"] = nats.subscriber_url
     external = [environ.get(database_variable(service)) for service in ROLES]
     if not environ.get("SKYBUS_DATABASE_URL") and not all(external):
         if any(external):

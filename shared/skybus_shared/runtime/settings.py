@@ -29,6 +29,11 @@ class Settings:
         return self._require("SKYBUS_NATS_URL")
 
     @property
+    def subscriber_nats_url(self) -> str | None:
+        """For outsiders, as they reach it."""
+        return self.environ.get("SKYBUS_SUBSCRIBER_NATS_URL")
+
+    @property
     def object_store(self) -> Path:
         return Path(self.environ.get("SKYBUS_OBJECT_STORE") or self.home.objects)
 

@@ -12,6 +12,7 @@ ACK_WAIT_SECONDS = 4  # How long a message that a killed process had taken stays
 EVENT_RETENTION_SECONDS = 7 * DAY
 COMMANDS = "SKYBUS_COMMANDS"
 EVENTS = "SKYBUS_EVENTS"
+PUBLIC_EVENTS = "SKYBUS_PUBLIC_EVENTS"  # A mirror, which the gateway makes for outsiders.
 LOGS = "SKYBUS_LOGS"
 DEAD_LETTERS = "SKYBUS_DEAD_LETTERS"
 TRACES = "SKYBUS_TRACES"

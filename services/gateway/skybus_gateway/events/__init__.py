@@ -1,0 +1,1 @@
+"""Events as outsiders get them."""
