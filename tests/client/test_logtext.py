@@ -63,3 +63,11 @@ def test_every_byte_appears_once_on_a_line_of_its_own_rank(seed):
     for rank in range(3):
         written = b"".join(step[1] for step in steps if step and step[0] == rank)
         assert seen[rank] == written.translate(None, b"\r\n")
+
+
+def test_a_remark_has_a_line_of_its_own_and_the_next_line_its_rank():
+    text = LogText(lone_rank=None)
+    shown = (
+        text.feed(1, b"half") + text.remark("cut") + text.feed(1, b"rest\n") + text.remark("end")
+    )
+    assert shown == b"(rank 1) half\n[skybus: cut]\n(rank 1) rest\n[skybus: end]\n"

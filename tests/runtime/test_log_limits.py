@@ -170,6 +170,7 @@ async def test_forwarding_is_only_when_asked_and_loses_nothing_while_the_store_i
 
             aggregator.configure(store="otlp", keep_days=1e-6)
             await eventually(lambda: texts("poison"))
+            await eventually(lambda: aggregator.sql("SELECT count(*) <= 1 FROM cursors"))
 
     assert texts("long") == data.decode().split()
     assert texts("live") == ["10%", "20%", "\\xff", "unfinished"]
@@ -182,3 +183,20 @@ async def test_forwarding_is_only_when_asked_and_loses_nothing_while_the_store_i
     _, path, headers = receiver.calls[-1]
     assert (path, headers["Authorization"]) == ("/base/v1/logs", "Bearer hunter2")
     assert "hunter2" not in caplog.text
+
+
+async def test_a_store_that_lacks_a_setting_is_named_and_gets_its_lines_once_mended(
+    aggregator, caplog
+):
+    aggregator.configure(store="otlp")
+    with log_receiver() as receiver:
+        async with aggregator.running():
+            await aggregator.write("job", b"early\n")
+            await eventually(lambda: "set logs.otlp.endpoint" in caplog.text)
+            aggregator.configure(store="otlp", otlp={"endpoint": "no address"})
+            await aggregator.write("typo", b"meanwhile\n", close=True)
+            otlp = {"endpoint": receiver.url, "additional_tags": {"team": "ml"}}
+            aggregator.configure(store="otlp", otlp=otlp)
+            await eventually(lambda: len(receiver.lines) >= 2)
+    got = sorted((line["text"], line["team"]) for line in receiver.lines)
+    assert got == [("early", "ml"), ("meanwhile", "ml")]

@@ -92,7 +92,10 @@ async def _between_lines(
 async def _remove(tx: Transaction, log_id: int, gap: Gap) -> None:
     log = await store.load(tx.db, log_id, lock=True)
     await store.leave_gap(tx.db, log, gap)
-    taken = ordering.missing(ordering.with_gap(log.gaps, gap)) - ordering.missing(log.gaps)
+    missing = ordering.missing(ordering.with_gap(log.gaps, gap))
+    if store.is_whole(log) and missing == log.size:
+        await cursors.forget(tx.db, log_id)
+    taken = missing - ordering.missing(log.gaps)
     tx.after_commit.append(partial(metrics.REMOVED.labels(gap.cause).inc, taken))
 
 

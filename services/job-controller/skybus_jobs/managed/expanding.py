@@ -8,6 +8,7 @@ from skybus_jobs.managed.records import Hold, JobRecord, Scene, TaskRecord, Turn
 from skybus_jobs.records import Attempt
 from skybus_shared.contracts.attempts import AssignAttempt, Input, Program
 from skybus_shared.contracts.clusters import KeepCluster
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.contracts.managed import Blueprint, ManagedTask, Step
 
 
@@ -103,6 +104,13 @@ def assignment(attempt: Attempt, turn: Turn, scene: Scene) -> AssignAttempt:
         num_nodes=len(attempt.ranks),
         gpus=len(attempt.ranks[0].gpus),
         more=more,
+        tags=LogTags(
+            kind="managed_job",
+            job=job.id,
+            job_name=job.name,
+            task=task.index,
+            task_name=turn.step.name,
+        ),
     )
     cluster = scene.clusters[attempt.cluster_id]
     return variables.assignment(identity, attempt, _program(turn, steps), cluster)

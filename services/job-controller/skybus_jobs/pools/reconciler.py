@@ -16,6 +16,7 @@ from skybus_shared import fit
 from skybus_shared.contracts.attempts import AssignAttempt
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Cluster, KeepCluster
+from skybus_shared.contracts.logs import LogTags
 from skybus_shared.contracts.managed import ManagedJob
 from skybus_shared.contracts.pools import PoolStatus, Worker, WorkerStatus
 from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets
@@ -221,6 +222,7 @@ def _setup_order(pool: PoolRecord, hand: Hand, attempt: Attempt, cluster: Cluste
         task_id=f"sky-{variables.stamp(hand.created_at)}_{hand.name}_0",
         num_nodes=cluster.num_nodes,
         gpus=0,
+        tags=LogTags(kind="pool_worker"),
     )
     return variables.assignment(identity, attempt, pool.moulds[hand.revision].program, cluster)
 

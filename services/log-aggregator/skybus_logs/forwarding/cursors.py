@@ -28,3 +28,8 @@ async def behind(db: AsyncConnection, policy: Policy, log_id: int) -> list[int]:
     """Where each store that is in use, and lacks some of this log, has got to."""
     ours = cursors.c.log_id == log_id, cursors.c.store.in_(policy.possible_stores())
     return list(await db.scalars(sa.select(cursors.c.sent).where(*ours, is_behind)))
+
+
+async def forget(db: AsyncConnection, log_id: int) -> None:
+    """For a log of which nothing is left. A store that is behind is still owed the mark."""
+    await db.execute(sa.delete(cursors).where(cursors.c.log_id == log_id, ~is_behind))

@@ -13,7 +13,7 @@ from skybus_logs import metrics, ordering, store
 from skybus_logs.forwarding import lines
 from skybus_logs.forwarding.cursors import GATHER_SECONDS, is_behind
 from skybus_logs.forwarding.lines import Batch, Line, Tags
-from skybus_logs.forwarding.target import Target, Undelivered
+from skybus_logs.forwarding.target import Target, Undelivered, Unusable
 from skybus_logs.policy import Policy
 from skybus_logs.store import PACK, Log
 from skybus_logs.tables import cursors, logs
@@ -72,17 +72,13 @@ class Forwarder:
             return None  # The sweeper wakes it when that changes.
         async with self._service.connection() as db:
             due = (await db.execute(_DUE, {"name": name})).all()
-        try:
-            target = await self._target(name, section) if due else None
-        except Undelivered as trouble:
-            self._complain(name, trouble)
-            return _LONGEST_RETRY_SECONDS
-        went_well = await asyncio.gather(*(self._pass(name, target, log) for log in due if target))
+        went_well = []
+        if due:
+            target = await self._target(name, section)
+            went_well = await asyncio.gather(*(self._pass(name, target, log) for log in due))
         async with self._service.connection() as db:
             wait = await db.scalar(_NEXT, {"name": name})
         if wait is None:
-            if self._troubles.pop(name, None):
-                logger.info("Forwarding logs to %s has caught up", name)
             return None
         return float(max(wait.total_seconds(), 0 if all(went_well) else GATHER_SECONDS))
 
@@ -102,6 +98,8 @@ class Forwarder:
             return False
         counted("sent").inc(len(batch.lines) - rejected)
         counted("rejected").inc(rejected)
+        if log.failures and self._troubles.pop(name, None):
+            logger.info("Logs are being forwarded to %s again", name)
         if rejected:
             logger.warning("%s rejected %d lines of job %s", name, rejected, log.job_uid)
         is_stuck = batch.stop == log.sent
@@ -146,13 +144,16 @@ class Forwarder:
 
     def _build(self, name: str, section: Logs, users_environ: dict[str, str]) -> Target:
         # Imported here: they are slow to load, and most servers forward nothing.
-        if name == "aws":
-            from skybus_logs.forwarding.cloudwatch import CloudWatch
+        try:
+            if name == "aws":
+                from skybus_logs.forwarding.cloudwatch import CloudWatch
 
-            return CloudWatch(section.aws, users_environ)
-        from skybus_logs.forwarding.otlp import Otlp
+                return CloudWatch(section.aws, users_environ)
+            from skybus_logs.forwarding.otlp import Otlp
 
-        return Otlp(section.otlp, self._service.settings.environ)
+            return Otlp(section.otlp, self._service.settings.environ)
+        except Undelivered as trouble:
+            return Unusable(str(trouble))
 
     def _complain(self, name: str, trouble: Exception) -> None:
         if self._troubles.get(name) != str(trouble):

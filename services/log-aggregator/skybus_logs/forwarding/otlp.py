@@ -7,6 +7,7 @@ import gzip
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from urllib.parse import unquote
 
 import requests
 from google.protobuf.message import DecodeError
@@ -15,7 +16,6 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
     ExportLogsServiceResponse,
 )
 from opentelemetry.sdk.resources import OTELResourceDetector
-from opentelemetry.util.re import parse_env_headers
 
 from skybus_logs.forwarding.lines import Line, Tags
 from skybus_logs.forwarding.target import Undelivered
@@ -43,7 +43,7 @@ class Otlp:
         if not settings.endpoint and setting("PROTOCOL") == "grpc":
             raise Undelivered("gRPC is not spoken: set logs.otlp.endpoint to an HTTP receiver")
         self._session = requests.Session()
-        self._session.headers.update(parse_env_headers(setting("HEADERS"), liberal=True))
+        self._session.headers.update(_headers(setting("HEADERS")))
         self._session.headers["Content-Type"] = _PROTOBUF
         if compress := _COMPRESSORS.get(encoding := setting("COMPRESSION").lower()):
             self._session.headers["Content-Encoding"] = encoding
@@ -69,7 +69,7 @@ class Otlp:
                 verify=self._authority,
                 allow_redirects=False,
             )
-        except OSError as error:  # Its words may have the address's password, or a header.
+        except (OSError, ValueError) as error:  # Its words may have a password or a header.
             raise Undelivered(f"the request failed ({type(error).__name__})") from None
         if not 200 <= reply.status_code < 300:
             wait = _seconds(reply.headers.get("Retry-After", ""))
@@ -98,6 +98,14 @@ class Otlp:
             record.body.string_value = text
             record.attributes.add(key="skybus.offset").value.int_value = offset
         return bytes(request.SerializeToString())
+
+
+def _headers(listing: str) -> dict[str, str]:
+    """The SDK's parser would log a malformed one, key and all."""
+    pairs = [item.partition("=") for item in listing.split(",") if item.strip()]
+    if not all(sign for _, sign, _ in pairs):
+        raise Undelivered("OTEL_EXPORTER_OTLP_HEADERS must be a list of name=value")
+    return {unquote(name).strip(): unquote(value).strip() for name, _, value in pairs}
 
 
 def _seconds(text: str) -> float:

@@ -1,6 +1,7 @@
 """What the forwarder needs of an outside store."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from skybus_logs.forwarding.lines import Line, Tags
@@ -19,3 +20,13 @@ class Target(Protocol):
 
     def send(self, tags: Tags, lines: Sequence[Line]) -> int:
         """Lines of one log. Returns how many the store rejected for good."""
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a store that lacks a setting or credentials, and fails as one that is down."""
+
+    why: str
+
+    def send(self, tags: Tags, lines: Sequence[Line]) -> int:
+        raise Undelivered(self.why)
