@@ -4,6 +4,10 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "AccessError",
+    "Alert",
+    "AlertDestination",
+    "AlertTest",
+    "Alerts",
     "Autostop",
     "BadRow",
     "Budget",
@@ -19,6 +23,10 @@ __all__ = [
     "CostRow",
     "Costs",
     "Endpoint",
+    "Event",
+    "EventStream",
+    "Events",
+    "EventsMissedError",
     "Gpus",
     "History",
     "Host",
@@ -40,6 +48,7 @@ __all__ = [
     "ManagedTask",
     "Node",
     "NotFoundError",
+    "OverBudgetError",
     "Overrides",
     "PassedOver",
     "Plan",
@@ -71,6 +80,7 @@ __all__ = [
     "SimInstance",
     "SkybusError",
     "Stray",
+    "SubscriberAccess",
     "Task",
     "TaskAttempt",
     "TaskCounts",
@@ -88,6 +98,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from skybus._alerts import Alert, AlertDestination, Alerts, AlertTest
     from skybus._budgets import Budget, Budgets, BudgetUse
     from skybus._catalog import BadRow, Catalog, PriceList, PriceReport
     from skybus._client import Client
@@ -95,11 +106,13 @@ if TYPE_CHECKING:
     from skybus._errors import (
         AccessError,
         ConflictError,
+        EventsMissedError,
         InvalidRequestError,
         InvalidTaskError,
         JobNotFoundError,
         LocalFileError,
         NotFoundError,
+        OverBudgetError,
         ProvisionError,
         RequestCancelledError,
         ServiceFailedError,
@@ -107,6 +120,7 @@ if TYPE_CHECKING:
         UnavailableError,
         WaitTimeoutError,
     )
+    from skybus._events import Event, Events, EventStream, SubscriberAccess
     from skybus._inventory import History, Sim, SimInstance, Stray, Try, Usage
     from skybus._log_search import LogHit, LogSearch
     from skybus._logs import LogStream
@@ -165,6 +179,8 @@ else:
         *("_log_search",),
         *("_costs",),
         *("_budgets",),
+        *("_events",),
+        *("_alerts",),
     )
 
     def __getattr__(name):

@@ -27,7 +27,9 @@ def test_the_public_names():
         *("Pools", "Pool", "PoolScaling", "Worker", "PoolPlan"),
         *("Services", "Service", "Replica", "ServiceScaling", "ServiceTraffic", "ServiceUpdate"),
         *("ServicePlan", "ServiceFailedError"),
-        *("LogGap", "LogHit", "LogSearch"),
+        *("LogGap", "LogHit", "LogSearch", "OverBudgetError"),
+        *("Events", "Event", "EventStream", "SubscriberAccess", "EventsMissedError"),
+        *("Alerts", "Alert", "AlertDestination", "AlertTest"),
         *("Costs", "CostReport", "CostRow", "CostAmounts", "Budgets", "Budget", "BudgetUse"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__

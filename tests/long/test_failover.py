@@ -346,6 +346,17 @@ def test_running_time_is_recorded_with_its_price_and_matches_the_clouds_bill(bus
     until(lambda: sorted(ours()) == ["skybus.usage.ended"] * 3 + ["skybus.usage.started"] * 3)
 
 
+def test_a_cluster_that_starts_again_has_the_price_of_that_time(bus):
+    sim(bus)
+    bus.client.launch(task(use_spot=True), "repriced")
+    bus.client.stop("repriced")
+    deal = {"discounts": [{"infra": "sim", "percent": 20, "spot": True}], "refresh_hours": 0}
+    bus.configure(sim={"enabled": True}, prices=deal)
+    assert bus.client.start("repriced").cluster.hourly_price == 0.12
+    machines = [each.machine for each in bus.client.history("repriced").usage]
+    assert [(m.hourly_price, m.on_demand_price) for m in machines] == [(0.15, 0.5), (0.12, 0.4)]
+
+
 @pytest.mark.parametrize("notice", [False, True])
 def test_a_preemption_is_recorded_and_steers_the_next_launch(bus, notice):
     spot = task("echo on; sleep 1000", gpus="L4", use_spot=True)

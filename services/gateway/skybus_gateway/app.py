@@ -35,6 +35,7 @@ from skybus_gateway.api import (
 from skybus_gateway.api.context import Gateway
 from skybus_gateway.api.observing import Measured
 from skybus_gateway.diagnostics import streams
+from skybus_gateway.events import subscribers
 from skybus_gateway.identity import Identity
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
@@ -56,6 +57,7 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(RevealSecrets, vault.reveal)
 
     service.every(line.OVERDUE.total_seconds(), "lines", partial(line.mend, service))
+    service.repeat("subscribers", partial(subscribers.serve, service.bus))
     service.before_scrape(partial(streams.set_gauges, service.bus))
 
     config = live_config(settings.home.config_file, Config)

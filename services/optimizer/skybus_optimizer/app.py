@@ -9,7 +9,7 @@ from skybus_optimizer.catalog.stored import Library
 from skybus_optimizer.markets import Markets
 from skybus_shared.contracts import prices
 from skybus_shared.contracts.placement import CapacityEvent, PlaceCluster
-from skybus_shared.contracts.plans import MakePlan
+from skybus_shared.contracts.plans import MakePlan, Reprice
 from skybus_shared.runtime.config import Config, live_config
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.service import Service
@@ -28,6 +28,7 @@ def build_app(settings: Settings) -> Service:
     service.handle(CapacityEvent, partial(handlers.note_shortage, config))
 
     service.answer(MakePlan, partial(queries.make_plan, service, markets))
+    service.answer(Reprice, partial(queries.reprice, service, markets))
     service.answer(prices.ListGpus, partial(queries.list_gpus, service, markets))
     service.answer_from_database(prices.ListPriceLists, queries.list_price_lists)
     service.answer(prices.ImportPrices, partial(queries.import_prices, library, objects))

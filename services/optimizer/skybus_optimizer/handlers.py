@@ -3,7 +3,7 @@
 import asyncio
 from datetime import timedelta
 
-from skybus_optimizer import explaining, nearest, searching, steering, store
+from skybus_optimizer import explaining, nearest, pricing, searching, steering, store
 from skybus_optimizer.markets import Markets
 from skybus_optimizer.options import what_happened
 from skybus_optimizer.searching import Reach
@@ -29,10 +29,7 @@ async def place_cluster(markets: Markets, tx: Transaction, command: PlaceCluster
         else:
             best = steering.best(findings.options, demand.steer)
         notes, machine = best.notes(), best.machine()
-        if machine.use_spot:
-            price = await asyncio.to_thread(steering.on_demand_price, demand, market)
-            machine = machine.model_copy(update={"on_demand_price": price})
-        machine = machine.shared_by(demand.slice_hosts)
+        machine = await asyncio.to_thread(pricing.for_each_node, machine, demand, market)
         passed = min(findings.options, key=lambda option: option.rank("cost")[1:])
         if passed.mark and passed.is_avoided:
             place = f"{passed.shape.instance_type} in {fit.spell_place(passed.machine())}"

@@ -4,13 +4,14 @@ import asyncio
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from skybus_optimizer import gpus, planning, store
+from skybus_optimizer import gpus, planning, pricing, store
 from skybus_optimizer.catalog import clouds, starter
 from skybus_optimizer.catalog.refreshing import Refresher
 from skybus_optimizer.catalog.stored import Library
 from skybus_optimizer.markets import Markets
 from skybus_shared.contracts.base import Page, now
-from skybus_shared.contracts.plans import MakePlan, Plan
+from skybus_shared.contracts.placement import Machine
+from skybus_shared.contracts.plans import MakePlan, Plan, Reprice
 from skybus_shared.contracts.prices import (
     MAX_LIST_BYTES,
     GpuRow,
@@ -39,6 +40,12 @@ async def make_plan(service: Service, markets: Markets, query: MakePlan) -> Plan
             market = await markets.open(db, query.providers, also=None)
         plan = await asyncio.to_thread(planning.make_plan, query, market, now(), widen=True)
     return plan
+
+
+async def reprice(service: Service, markets: Markets, query: Reprice) -> Machine:
+    async with service.connection() as db:
+        market = await markets.open(db, query.providers)
+    return await asyncio.to_thread(pricing.today, query.machine, query.demand.as_sold(), market)
 
 
 async def list_gpus(service: Service, markets: Markets, query: ListGpus) -> Page[GpuRow]:

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from skybus_optimizer import searching
-from skybus_optimizer.market import Market
 from skybus_optimizer.options import Option
 from skybus_shared import fit, spreading
-from skybus_shared.contracts.placement import Demand, Spread, Steer
+from skybus_shared.contracts.placement import Spread, Steer
 
 
 def best(options: Sequence[Option], steer: Steer | None) -> Option:
@@ -33,10 +31,3 @@ def spread_out(options: Sequence[Option], spread: Spread) -> Option:
 
 def _sort_of(option: Option) -> tuple[object, ...]:
     return option.standing(), option.need.wanted.use_spot, option.host is None
-
-
-def on_demand_price(demand: Demand, market: Market) -> float | None:
-    found = searching.find(demand.buying(spot=False), market, searching.Reach())
-    return min(
-        (round(option.price, 6) for option in found.options if not option.host), default=None
-    )

@@ -1,6 +1,7 @@
 """Opens and closes a node's usage intervals, at its provider's own times where it gives them."""
 
 import asyncio
+import logging
 from datetime import datetime
 from typing import Literal
 
@@ -8,26 +9,31 @@ from skybus_provisioner import history
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.lifecycle import Step
 from skybus_provisioner.machines import Turn
-from skybus_provisioner.providers.protocol import Ending, Provider, SupportsEndings
+from skybus_provisioner.providers.protocol import Ending, Provider, SupportsEndings, Throttled
 from skybus_provisioner.records import NodeRecord, NodeState
 from skybus_shared.contracts.base import new_id, now
 from skybus_shared.contracts.inventory import EndedBy, Usage
 from skybus_shared.contracts.placement import Machine
 from skybus_shared.money import exact
 
+log = logging.getLogger(__name__)
 Endings = dict[str, Ending | None]  # By node.
 
 
 async def ask_for_endings(provider: Provider, machine: Machine, turns: list[Turn]) -> Endings:
-    """Of the machines that have just been found gone. An error stays with its node."""
+    """Of the machines that have just been found gone."""
     endings: Endings = {}
 
     async def ask(source: SupportsEndings, turn: Turn) -> None:
         try:
             async with asyncio.timeout(provider.call_seconds):
                 endings[turn.node.id] = await source.ending(turn.node.ref(machine))
-        except Exception as error:
+        except Throttled as error:
             turn.error = error
+        except Exception as error:  # A better time is not worth holding up a recovery for.
+            log.warning(
+                "Node %s is costed until now, as its end is unknown: %r", turn.node.id, error
+            )
 
     if isinstance(provider, SupportsEndings):
         await asyncio.gather(*(ask(provider, turn) for turn in turns if _is_newly_gone(turn)))

@@ -13,6 +13,7 @@ from skybus_provisioner import (
     metering,
     observations,
     ports,
+    repricing,
     store,
 )
 from skybus_provisioner.budgets import gate
@@ -132,9 +133,11 @@ class ClusterReconciler:
         unmade = [turn for turn in turns if lifecycle.is_due_to_launch(cluster, turn.node)]
         login = await self._login(cluster) if unmade else None
         await machines.choose_sites(provider, cluster, nodes, installation, unmade)
+        repriced = await repricing.if_due(self._service.bus, self._providers, cluster)
         async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
             if edit.cluster.wanted is not cluster.wanted:
                 return False
+            edit.cluster.machine = repriced or edit.cluster.machine
             undelivered = await assignments.nodes_with_open(tx.db, cluster.id)
             stopped = any(lifecycle.stopped_itself(cluster, t.node, t.seen) for t in turns)
             # With work outstanding it is started again instead, to collect that work.

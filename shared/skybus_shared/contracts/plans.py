@@ -65,3 +65,11 @@ class LaunchPlan(Plan):
     reuses: str | None = Field(default=None, description="The cluster, if it exists.")
     added_nodes: int = Field(description="How many machines the launch would switch on.")
     removed_nodes: int = Field(default=0, description="How many a resize would terminate.")
+
+
+class Reprice(Query[Machine], to="optimizer", name="reprice"):
+    """The same machine with today's prices, or as it is if it is no longer listed."""
+
+    machine: Machine
+    demand: Demand  # With the one alternative that it meets.
+    providers: list[ProviderStatus]

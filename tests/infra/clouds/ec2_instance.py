@@ -83,6 +83,9 @@ class Instance:
                 self.region.detach_all(self)
 
     def _enter(self, state, reason=None):
+        if state in ("pending", "stopping", "shutting-down"):
+            moment = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
+            self.transition = f"User initiated ({moment} GMT)" if reason else ""
         self.state, self.reason, self.looks = state, reason, 0
         if reason:
             self.capacity_id = None
@@ -109,6 +112,7 @@ class Instance:
             "LaunchTime": self.launched_at,
             "State": self.describe_state(),
             "StateReason": self.reason and {"Code": self.reason, "Message": self.reason},
+            "StateTransitionReason": self.transition,
             "ClientToken": self.params.get("ClientToken"),
             "KeyName": self.params.get("KeyName"),
             "Placement": {

@@ -20,10 +20,11 @@ from google.protobuf.struct_pb2 import Struct
 from google.rpc import code_pb2
 
 from tests.infra.clouds.gce_instances import ComputeWithInstances
-from tests.infra.clouds.gce_project import CLOUD_PLATFORM, Project, collection_of
+from tests.infra.clouds.gce_project import CLOUD_PLATFORM, Project, collection_of, now
 from tests.infra.clouds.gce_tpu import Tpu
 from tests.infra.clouds.gce_wire import (
     COMPUTE,
+    LINK,
     Failure,
     Refusal,
     Route,
@@ -194,6 +195,14 @@ class Gce(Project):
             if collection_of(path) == "nodes":
                 self._tpu.preempt(path)
             elif self.get(path).scheduling.instance_termination_action == "DELETE":
+                operation = compute_v1.Operation(
+                    operation_type="compute.instances.preempted",
+                    status="DONE",
+                    target_link=LINK + path,
+                    end_time=now(),
+                )
+                zone = path.rsplit("/", 2)[0]
+                self._compute.register(f"{zone}/operations/systemevent-{name}", operation)
                 self._compute.destroy(path)
             else:
                 self._compute.shut_down(path)

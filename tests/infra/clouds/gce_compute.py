@@ -39,7 +39,7 @@ _COLLECTIONS = {
     "networks": ("network", _GLOBAL, "insert get list delete"),
     "images": ("image", _GLOBAL, "insert get get_from_family list delete"),
     "machineImages": ("machine_image", _GLOBAL, "get"),
-    "zoneOperations": ("zone_operation", _ZONE, "get wait"),
+    "zoneOperations": ("zone_operation", _ZONE, "get list wait"),
     "regionOperations": ("region_operation", _REGION, "get wait"),
     "globalOperations": ("global_operation", _GLOBAL, "get wait"),
     "regions": ("region", "", "get list"),
@@ -127,6 +127,10 @@ class Compute:
         found, token = self._page(last(path), path, request)
         answer = getattr(compute_v1, f"{camel(_COLLECTIONS[last(path)][0])}List")
         return answer(items=[*found.values()], next_page_token=token)
+
+    def list_zone_operation(self, path, request):
+        found, token = self._page("operations", path, request)
+        return compute_v1.OperationList(items=[*found.values()], next_page_token=token)
 
     def aggregated_list(self, path, request):
         """Always a partial success: the API has dropped returnPartialSuccess."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -192,3 +193,23 @@ async def test_a_cloud_that_does_not_answer_stays_enabled_and_is_tried_again(clo
         await driver.requests()
     assert not isinstance(error.value, Unfinished)
     await driver.launch()
+
+
+@pytest.mark.parametrize("is_preempted", [False, True])
+async def test_a_machine_that_is_gone_tells_when_it_ended(cloud, driver, is_preempted):
+    [request] = await driver.launch(use_spot=True)
+    [machine] = cloud.machines()
+    assert await driver.provider.ending(request) is None
+    before = datetime.now(UTC).replace(microsecond=0)
+    if is_preempted:
+        cloud.double.preempt(machine)
+    else:
+        await driver.provider.terminate(request)
+
+    async def is_gone():
+        return await driver.provider.find(request) is None
+
+    await eventually(is_gone)
+    after = datetime.now(UTC)
+    ending = await driver.provider.ending(request)
+    assert (ending.id, before <= ending.ended_at <= after) == (machine, True)

@@ -24,7 +24,7 @@ _FOR_MACHINES = {
     "networks": "get",
     "regions": "list",
     "subnetworks": "use useExternalIp",
-    "zoneOperations": "get",
+    "zoneOperations": "get list",
 }
 _FOR_FIREWALLS = {"firewalls": "create delete get list update", "networks": "updatePolicy"}
 

@@ -11,6 +11,7 @@ from skybus_provisioner.providers.gcp.api import Api, Json, Message
 from skybus_provisioner.providers.gcp.errors import AlreadyThere, NotThere, Unheard
 from skybus_provisioner.providers.gcp.settings import GcpSettings, GcpSite
 from skybus_provisioner.providers.protocol import (
+    Ending,
     Instance,
     Listed,
     ProviderError,
@@ -26,6 +27,7 @@ _NAMES_AT_ONCE = 50  # They go into the URL.
 _OFF = "TERMINATED", "STOPPED", "SUSPENDED"
 _CHANGING = "STOPPING", "PENDING_STOP", "SUSPENDING", "DEPROVISIONING"
 _DELETE_AGAIN_SECONDS = 60
+_ENDINGS = "delete", "compute.instances.preempted"
 
 
 class Instances:
@@ -80,6 +82,17 @@ class Instances:
             with suppress(NotThere):
                 await self._api.begin("Instances.delete", **_which(site))
                 self._deleted_at[site.name] = time.monotonic()
+
+    async def ending(self, site: GcpSite) -> Ending | None:
+        """The zone's operations outlast their instance by some days."""
+        where = {"project": site.account, "zone": site.zone}
+        of_it = f'targetLink eq ".*/instances/{site.name}"'
+        times = [
+            datetime.fromisoformat(each.end_time)
+            for each in await self._api.every("ZoneOperations.list", **where, filter=of_it)
+            if each.operation_type in _ENDINGS and each.end_time and not each.error.errors
+        ]
+        return Ending(id=site.name, ended_at=max(times)) if times else None
 
     async def labelled(self, project: str, label: str, value: str) -> AsyncIterator[Listed]:
         """In all zones. Those that did not answer are named at the end."""

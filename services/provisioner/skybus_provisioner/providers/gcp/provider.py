@@ -14,6 +14,7 @@ from skybus_provisioner.providers.gcp.settings import GcpSettings, GcpSite
 from skybus_provisioner.providers.gcp.tpus import Tpus
 from skybus_provisioner.providers.protocol import (
     INSTALLATION_TAG,
+    Ending,
     Instance,
     Listed,
     NodeRef,
@@ -102,6 +103,10 @@ class GcpProvider(VmProvider):
     async def find(self, node: NodeRef) -> Instance | None:
         door = await self._door(node, mend=False)
         return door.instance if door else None
+
+    async def ending(self, node: NodeRef) -> Ending | None:
+        site = GcpSite.of(node)
+        return None if site.tpu else await self._instances.ending(site)
 
     async def stop(self, node: NodeRef) -> None:
         site = GcpSite.of(node)

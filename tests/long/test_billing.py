@@ -1,0 +1,112 @@
+"""The ledger against the simulated cloud's own bill, and alerts, with their services killed."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from skybus import Task
+from tests.system.alert_receivers import WebhookReceiver
+from tests.system.deployment import TOKEN, wait_for_file
+from tests.waiting import until
+
+SUBSCRIBERS = "billing", "alerts"
+SPOT = {"infra": "sim", "use_spot": True, "accelerators": "H100:8"}
+FAULTS = {"create_timeout": 0.2, "ignored_delete": 0.2, "no_capacity": 0.1}
+CENT = 0.01
+
+
+def cost_report(bus, *flags):
+    environ = {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN, "no_proxy": "*"}
+    command = [sys.executable, "-m", "skybus", "cost-report", *flags]
+    return subprocess.check_output(command, env=environ, text=True)
+
+
+def test_the_ledger_equals_the_bill_and_every_alert_arrives(bus, jobs, tmp_path):
+    since, earlier = datetime.now(UTC), len(bus.machines(ended=True))
+    with WebhookReceiver() as hook:
+        cloud = {"enabled": True, "disk_price": 0.02, "faults": FAULTS, "seed": 3}
+        bus.configure(sim=cloud, alerts=hook.config(), sweep_seconds=1)
+        bus.start(*SUBSCRIBERS)
+        hook.stop()
+        bus.client.budgets.set("cap", workspace="default", gpus=16, action="warn")
+        run = f"echo on; {wait_for_file(tmp_path / 'go')}; exit 3"
+        ids = [
+            jobs.launch(json.dumps({"name": name, "run": run, "resources": SPOT | labels}))
+            for name, labels in (("a", {"labels": {"team": "vision"}}), ("b", {}))
+        ]
+        dev = Task.from_command("true", infra="sim", gpus="H100:8", num_nodes=2)
+        bus.finish(bus.client.launch(dev, "dev", retry_until_up=True).job)
+
+        def preempt(times, notice=0):
+            for job in ids:
+                jobs.await_output(job, "on\n", times=times)
+            jobs.preempt(notice)
+
+        preempt(1)
+        bus.client.stop("dev")
+        for name in SUBSCRIBERS:
+            bus.kill(name)
+        preempt(2, notice=0.5)
+        bus.client.start("dev", retry_until_up=True)
+        until(lambda: not bus.sql("SELECT 1 FROM provisioner.outbox"))
+        bus.purge("SKYBUS_EVENTS", "skybus.evt.usage.*")  # As if they had expired unread.
+        bus.start(*SUBSCRIBERS)
+        for job in ids:
+            jobs.await_output(job, "on\n", times=3)
+        bus.kill("provisioner")  # So that it hears of these late.
+        jobs.preempt()
+        bus.start("provisioner")
+        for job in ids:
+            jobs.await_output(job, "on\n", times=4)
+        (tmp_path / "go").touch()
+        assert [jobs.finish(job)["status"] for job in ids] == ["FAILED"] * 2
+        bus.client.stop("dev")
+        bus.client.down("dev")
+        bus.client.budgets.delete("cap")
+        for name in SUBSCRIBERS:
+            bus.kill(name)
+        bus.start(*SUBSCRIBERS)
+
+        assert hook.posts == []
+        hook.start()
+        alarming = "skybus.managed_job.failed", "skybus.budget.warning", "skybus.budget.exceeded"
+        events = [*bus.events("managed_job"), *bus.events("budget")]
+        due = {e["id"] for e in events if e["type"] in alarming and e["time"] > since.isoformat()}
+        assert len(due) >= 4
+        until(lambda: {event["id"] for event in hook.events()} >= due)
+
+    machines = bus.machines(ended=True)[earlier:]
+    assert [machine.status for machine in machines].count("PREEMPTED") == 6
+    bill = sum(machine.cost for machine in machines)
+    report = json.loads(cost_report(bus, "--since", since.isoformat(), "-o", "json"))
+    assert bill > 10 * CENT
+    assert report["total"] == pytest.approx(bill, abs=CENT / 1000)
+    assert sum(row["cost"] for row in report["rows"]) == pytest.approx(bill, abs=CENT / 1000)
+    assert (report["totals"]["preemptions"], report["warnings"]) == (6, [])
+
+    lines = cost_report(bus, "--since", since.isoformat(), "-o", "csv")
+    billed = dict.fromkeys((machine.id for machine in machines), 0)
+    for line in csv.DictReader(io.StringIO(lines)):
+        billed[line["ResourceId"]] += float(line["BilledCost"])
+    assert billed == pytest.approx({m.id: m.cost for m in machines}, abs=CENT / 1000)
+
+    by_job = {row.group["job"]: row for row in bus.client.costs.report("job", since=since).rows}
+    assert set(by_job) == {*map(str, ids), "dev/1", None}
+    first = by_job[str(ids[0])]
+    own = [machine for machine in machines if machine.name.startswith("a-")]
+    assert float(first.cost) == pytest.approx(sum(machine.cost for machine in own), abs=1e-5)
+    on_demand = 48 * sum((m.ended_at - m.created_at).total_seconds() for m in own) / 3600
+    assert float(first.cost - first.disk_cost + first.spot_savings) == pytest.approx(
+        on_demand, 1e-4
+    )
+    labelled = bus.client.costs.report(since=since, where={"label:team": "vision"})
+    assert (first.job_name, labelled.total) == ("a", first.cost)
+    table = cost_report(bus, "--since", since.isoformat(), "--by", "span")
+    assert {line.split()[0] for line in table.splitlines()} == {
+        *("SPAN", "running", "stopped", "preempted", "Total:")
+    }
