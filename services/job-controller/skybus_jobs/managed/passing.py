@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from skybus_jobs import attempts, holds, journal, tables
+from skybus_jobs import attempts, holds, journal, metrics, tables
 from skybus_jobs.managed import callbacks, expanding, graph, life, store
 from skybus_jobs.managed.records import JobRecord, Scene, Stage, TaskRecord, Turn
 from skybus_jobs.pools.store import Asking
@@ -84,6 +84,7 @@ class Pass:
             return False
         if replace(before, stage=task.stage) != task:
             task.version += 1
+            metrics.note_task(self.tx, self.job, before, turn)
             verb = "changed" if task.status is before.status else task.status.lower()
             event = TaskEvent.of(verb, expanding.public(task, self.job, turn.step))
             self.tx.send(event, traceparent=self.job.traceparent)
