@@ -35,7 +35,7 @@ class Balancers:
         self._heard = {name: heard for name, heard in self._heard.items() if heard[0] > recent}
         return [report for _, report in self._heard.values()]
 
-    async def push(self, route: Route) -> bool:
+    async def push(self, route: Route, traceparent: str | None) -> bool:
         """If that is called for. Says whether every load balancer is known to have it."""
         reports = self.reports()
         if reports and all(report.version >= route.version for report in reports):
@@ -45,7 +45,8 @@ class Balancers:
             self._pushed = route.version, monotonic()
             if self._bus.client.is_connected:
                 with suppress(*BUS_ERRORS):
-                    await self._bus.client.publish(ROUTES, wire.encode(route))
+                    headers = {"traceparent": traceparent} if traceparent else None
+                    await self._bus.client.publish(ROUTES, wire.encode(route), headers=headers)
             if self._bell and not reports:
                 await _ring(self._bell)
         return False

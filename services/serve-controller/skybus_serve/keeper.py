@@ -19,7 +19,7 @@ from skybus_shared.contracts.clusters import Cluster, GetCluster
 from skybus_shared.contracts.jobs import GetJob, Job
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.contracts.serving import ServiceStatus
-from skybus_shared.runtime import wire
+from skybus_shared.runtime import telemetry, wire
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.service import Service
@@ -51,6 +51,7 @@ class Keeper:
         self._since = self._passed_at = now()
         self._wished: int | None = None
         self._resync_at = monotonic() + _RESYNC_SECONDS
+        self._traceparent: str | None = None  # Of the last pass.
         self._asking: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -69,7 +70,7 @@ class Keeper:
         """Until another pass is due. Meanwhile the route is pushed until all have it."""
         assert turn.state.route is not None
         while True:
-            is_routed = await self._balancers.push(turn.state.route)
+            is_routed = await self._balancers.push(turn.state.route, self._traceparent)
             left = self._resync_at - monotonic()
             if turn.look_at:
                 left = min(left, (turn.look_at - now()).total_seconds())
@@ -107,6 +108,7 @@ class Keeper:
             if (record := await store.lock(tx.db, uid=self._lease.key)) is None:
                 return None
             with self._service.tracing.span("reconcile service", record.state.traceparent):
+                self._traceparent = telemetry.traceparent()
                 turn = await self._advance(tx, record, notes, resync=resync)
         self._passed_at, self._balancers.notes = now(), self._balancers.notes[len(notes) :]
         if resync:

@@ -19,11 +19,12 @@ from skybus_serve.balancer.tunnels import Tunnels
 from skybus_serve.proxy.orders import SiteReport
 from skybus_serve.routes import ROUTES, ListRoutes, Report, Route, reports_of
 from skybus_shared.contracts.base import SERVER, Refusal
-from skybus_shared.runtime import wire
+from skybus_shared.runtime import roll_call, telemetry, wire
 from skybus_shared.runtime.bus import BUS_ERRORS, Bus, BusError
 from skybus_shared.runtime.config import Config, Serving, live_config
 from skybus_shared.runtime.pipe import Pipe
 from skybus_shared.runtime.settings import Settings
+from skybus_shared.runtime.telemetry import Tracing
 from skybus_shared.runtime.waiting import forever, woken
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class Balancer:
 
     def __init__(self, settings: Settings) -> None:
         self._nats_url = settings.nats_url
+        self._environment = settings
+        self._tracing = Tracing(self.name)
         self._config = live_config(settings.home.config_file, Config)
         self._routes_file = settings.home.routes_file
         self._bus: Bus | None = None
@@ -90,8 +93,10 @@ class Balancer:
                 for route, keys in memory.load(self._routes_file):
                     self._follow(route, keys)
                 self.is_recalling = False
-                self._repeat("", self._hear_routes, self._save_routes, self._heed_settings)
-                log.info("The load balancer is running")
+                chores = self._save_routes, self._keep_spans, self._heed_settings
+                with self._tracing.as_current():
+                    self._repeat("", self._hear_routes, *chores)
+                    log.info("The load balancer is running")
                 yield
                 for loop in (loop for loops in self._loops.values() for loop in loops):
                     loop.cancel()
@@ -119,6 +124,7 @@ class Balancer:
                 await asyncio.sleep(1)
                 return
             await bus.client.subscribe(ROUTES, cb=self._receive)
+            await roll_call.attend(bus, self._tracing, self._environment, self.trouble)
             self._bus = bus
         try:
             await self._resync(self._bus)
@@ -142,7 +148,10 @@ class Balancer:
         self._closed = {u: at for u, at in self._closed.items() if at > asked_at - _RESYNC_SECONDS}
 
     async def _receive(self, raw: Msg) -> None:
-        self._follow(wire.decode(Route, raw.data))
+        route, parent = wire.decode(Route, raw.data), (raw.headers or {}).get("traceparent")
+        details = {"version": route.version, "replicas": len(route.targets)}
+        with self._tracing.span("follow route", parent, details):
+            self._follow(route)
 
     def _follow(self, route: Route, keys: Keys | None = None) -> None:
         front = self._fronts.get(route.uid)
@@ -154,7 +163,8 @@ class Balancer:
             front.follow(route)
         elif route.uid not in self._closed:
             front = self._fronts[route.uid] = Front(self, route, keys)
-            self._repeat(route.uid, front.keep_step, front.report_step)
+            with telemetry.within(None):  # They outlast the request that made the service.
+                self._repeat(route.uid, front.keep_step, front.report_step)
             self.remember()
 
     def _close(self, uid: str) -> None:
@@ -180,6 +190,9 @@ class Balancer:
         await woken(self._unsaved, None)
         routes = [(front.route, front.keys) for front in self._fronts.values()]
         await asyncio.to_thread(memory.save, self._routes_file, routes)
+
+    async def _keep_spans(self) -> None:
+        await self._tracing.keeper.step(self.bus)
 
     async def _heed_settings(self) -> None:
         await asyncio.sleep(_SETTINGS_SECONDS)
