@@ -192,9 +192,11 @@ class Deployment:
         """Every message that a stream holds."""
 
         async def read(jetstream):
-            state = (await jetstream.stream_info(name)).state
-            numbers = range(state.first_seq, state.last_seq + 1) if state.messages else ()
-            return [await jetstream.get_msg(name, number) for number in numbers]
+            state, found = (await jetstream.stream_info(name)).state, []
+            for number in range(state.first_seq, state.last_seq + 1) if state.messages else ():
+                with suppress(nats.js.errors.NotFoundError):  # It was purged.
+                    found.append(await jetstream.get_msg(name, number))
+            return found
 
         return self._with_jetstream(read)
 

@@ -146,7 +146,7 @@ def parse_filter(text):
     tests, languages = [], set()
     for term in terms:
         match = re.fullmatch(
-            r"(name|status|labels\.[-\w]+)"
+            r"(name|status|targetLink|labels\.[-\w]+)"
             r"""(?: (eq|ne) ("[^"]*"|'[^']*'|\S+)| ?(=|!=) ?("[^"*]*"|[-\w]+)|:\*)""",
             term,
         )
@@ -166,7 +166,7 @@ def parse_filter(text):
     require(len(languages) < 2, "filter", text, "The two filter languages cannot be mixed.")
 
     def holds(resource, field, pattern):
-        label = field.partition(".")[2]
+        label, field = field.partition(".")[2], field.replace("Link", "_link")
         value = getattr(resource, "labels", {}).get(label) if label else getattr(resource, field)
         return value is not None and bool(pattern.fullmatch(value))
 
