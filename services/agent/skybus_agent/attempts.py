@@ -54,6 +54,7 @@ class Attempt:
             reason=state.reason,
             started_at=state.started_at,
             ran_at=state.ran_at,
+            marks=list(state.marks),
             ended_at=state.changed_at if ended else None,
             saves=state.saves,
             saved_at=state.saved_at,

@@ -43,6 +43,7 @@ class State(NamedTuple):
     begun: bool = True
     ports: Sequence[int] = ()
     proof_port: int | None = None
+    marks: Sequence[tuple[str, float]] = ()  # What it began, and when.
 
     @property
     def is_working(self) -> bool:

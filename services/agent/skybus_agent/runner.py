@@ -132,7 +132,7 @@ class Runner:
                     return ending
                 self._saving = self._saving_of(keeping)
             if index >= self._allowed_steps:
-                self._update(waiting=True)
+                self._begin("wait", waiting=True)
             while index >= self._allowed_steps and not self._interrupted:
                 self._pump()
             if ending := self._complete(step, is_last=index == len(steps) - 1):
@@ -158,14 +158,15 @@ class Runner:
         if self._interrupted:
             return self._end_early()
         ran_at = time.time() if step["kind"] == "run" else None
-        self._update(begun=True, waiting=False, ran_at=ran_at)
+        kind = "files" if step["kind"] == "git" else step["kind"]
+        self._begin(kind, begun=True, waiting=False, ran_at=ran_at)
         cause = self._take(step)
         if self._interrupted:
             return self._end_early()
         if self._saving and (is_last or self._keeper.returncode):
             self._saving.hold()
             if self._saving.has_work() or self._artifacts():
-                self._update(saving=True, exit_code=self._keeper.exit_code)
+                self._begin("save", saving=True, exit_code=self._keeper.exit_code)
         if step["kind"] == "run" and not self._in_container:
             self._keeper.end_stragglers(self._spec["grace_seconds"], self._pause)
         self._output.collect(final=True)
@@ -307,7 +308,7 @@ class Runner:
             write_json(self._journal.last_save_path, [spec, hidden, finish])
 
     def _save_last(self, saves: Saving, ending: Ending, finish: Finish) -> Ending:
-        self._update(waiting=False, saving=True, exit_code=ending.exit_code)
+        self._begin("save", waiting=False, saving=True, exit_code=ending.exit_code)
         saves.finish(finish)
         told_at = None
         while not saves.is_done:
@@ -392,6 +393,12 @@ class Runner:
         if self._agent:
             self._agent.close()
         self._agent, self._orders = None, b""
+
+    def _begin(self, what: str, **changes: Any) -> None:
+        marks = self._state.marks
+        if not marks or marks[-1][0] != what:
+            marks = [*marks, (what, time.time())]
+        self._update(marks=marks, **changes)
 
     def _update(self, **changes: Any) -> None:
         self._state = self._state._replace(changed_at=time.time(), **changes)

@@ -149,6 +149,7 @@ class Report(TypedDict):
     reason: str | None
     started_at: float | None
     ran_at: float | None
+    marks: list[tuple[str, float]]  # When each kind of step began, and any `wait` or `save`.
     ended_at: float | None
     saves: int
     saved_at: float | None  # When the newest file of the last checkpoint was written.

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from skybus_provisioner import assignments, saves, tables
 from skybus_provisioner.editing import editing
-from skybus_provisioner.links import notices, saving, transfers, translation
+from skybus_provisioner.links import notices, saving, steps, transfers, translation
 from skybus_provisioner.links.meters import Meters
 from skybus_provisioner.links.translation import Hello, Report
 from skybus_provisioner.links.tunnels import Tunnels
@@ -282,6 +282,7 @@ class Session:
             for report, assignment, progress in news:
                 if progress.is_news_to(assignment.progress):
                     changed[report.id] = replace(assignment, progress=progress)
+                    steps.trace(tx, self._service.tracing, assignment, report.marks, progress)
                 if report.drained and report.outcome:
                     await assignments.finish(tx, assignment, progress, report.log_size)
                     if wanted is not ClusterStatus.UP:

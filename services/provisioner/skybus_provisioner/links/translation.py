@@ -50,6 +50,7 @@ class Report(Model):
     reason: Text | None
     started_at: Moment | None
     ran_at: Moment | None
+    marks: Annotated[list[tuple[Text, Moment]], Field(max_length=32)] = []
     ended_at: Moment | None
     saves: Count
     saved_at: Moment | None
