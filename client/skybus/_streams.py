@@ -1,6 +1,7 @@
 """Reading a log so that a broken connection loses and repeats nothing."""
 
 import json
+import re
 import time
 from binascii import a2b_base64
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,9 @@ from skybus_shared.logtext import LogText, gap_in_words
 
 HEARTBEAT_SECONDS = 10  # The server is never silent for longer in a stream of records.
 QUIET_TEXT_SECONDS = 3600
+# A new one, in what has been shown, moves all that comes after it.
+_REMOVAL = re.compile(rb"\[skybus: [0-9,]+ bytes of rank [0-9]+'s output were removed here")
+_ASK_AGAIN = "The log was cut short. Ask again."
 
 
 class LogChunk(NamedTuple):
@@ -139,11 +143,16 @@ def read_text(transport: Transport, path: str, query: Query, shown: int = 0) -> 
     """A log that has no cursor, from byte `shown`. After a break it is read from its start."""
     patience = transport.patience()
     timeout = QUIET_TEXT_SECONDS if query.get("follow") else None
+    removals: set[bytes] = set()
     while True:
         try:
             position = 0
             with transport.open("GET", path, query, timeout=timeout) as reply:
                 while block := reply.body.read1():
+                    for mark in _REMOVAL.finditer(block):
+                        if position + mark.start() < shown and mark[0] not in removals:
+                            raise UnavailableError("The log has lost bytes meanwhile.", _ASK_AGAIN)
+                        removals.add(mark[0])
                     position += len(block)
                     if position > shown:
                         patience.recovered()
@@ -152,7 +161,7 @@ def read_text(transport: Transport, path: str, query: Query, shown: int = 0) -> 
             return
         except ServerAway as away:
             if shown and query.get("tail") is not None:  # Its tail now starts somewhere else.
-                raise UnavailableError(str(away), "The log was cut short. Ask again.") from None
+                raise UnavailableError(str(away), _ASK_AGAIN) from None
             patience.wait(away)
 
 

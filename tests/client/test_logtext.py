@@ -1,9 +1,15 @@
 import random
 import re
+from contextlib import contextmanager
+from io import BytesIO
+from types import SimpleNamespace
 
 import pytest
 
-from skybus_shared.logtext import MAX_HELD_BYTES, LogText
+from skybus import UnavailableError
+from skybus._streams import read_text
+from skybus._transport import ServerAway
+from skybus_shared.logtext import MAX_HELD_BYTES, LogText, gap_in_words
 
 FLUSH = None
 CASES = {
@@ -71,3 +77,22 @@ def test_a_remark_has_a_line_of_its_own_and_the_next_line_its_rank():
         text.feed(1, b"half") + text.remark("cut") + text.feed(1, b"rest\n") + text.remark("end")
     )
     assert shown == b"(rank 1) half\n[skybus: cut]\n(rank 1) rest\n[skybus: end]\n"
+
+
+def test_a_log_with_no_cursor_is_not_resumed_at_the_wrong_byte_after_a_removal():
+    def read(*answers):
+        bodies = iter(answers)
+
+        @contextmanager
+        def connect(*_, **__):
+            yield SimpleNamespace(body=BytesIO(body := next(bodies)))
+            if body is not answers[-1]:
+                raise ServerAway("broken")
+
+        patience = SimpleNamespace(recovered=lambda: None, wait=lambda _: None)
+        return b"".join(read_text(SimpleNamespace(open=connect, patience=lambda: patience), "", {}))
+
+    mark = LogText(lone_rank=0).remark(gap_in_words(0, 1234, "capped"))
+    assert read(mark + b"a\n", mark + b"a\nb\n") == mark + b"a\nb\n"
+    with pytest.raises(UnavailableError, match="lost bytes"):
+        read(b"start\n" + b"x" * 1234, b"start\n" + mark + b"end\n")
