@@ -197,7 +197,7 @@ async def test_a_cloud_that_does_not_answer_stays_enabled_and_is_tried_again(clo
 
 @pytest.mark.parametrize("is_preempted", [False, True])
 async def test_a_machine_that_is_gone_tells_when_it_ended(cloud, driver, is_preempted):
-    [request] = await driver.launch(use_spot=True)
+    [request] = await driver.launch(machine={"use_spot": True})
     [machine] = cloud.machines()
     assert await driver.provider.ending(request) is None
     before = datetime.now(UTC).replace(microsecond=0)
