@@ -15,11 +15,13 @@ class Span(NamedTuple):
     id: bytes
     parent: bytes
     text: str
+    resource: dict
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.headers = self.headers
         for batch in ExportTraceServiceRequest.FromString(body).resource_spans:
             resource = {pair.key: pair.value.string_value for pair in batch.resource.attributes}
             self.server.spans += [
@@ -30,6 +32,7 @@ class _Handler(BaseHTTPRequestHandler):
                     s.span_id,
                     s.parent_span_id,
                     str(s),
+                    resource,
                 )
                 for scope in batch.scope_spans
                 for s in scope.spans

@@ -11,6 +11,7 @@ from skybus_shared import masking
 from skybus_shared.runtime import telemetry
 
 _PLAIN_WORDS = re.compile(r"[-\w .,;:'/()]{0,200}")
+_ROW = re.compile(r"\n[ |]*DETAIL: .*")  # Postgres quotes the row, with its task's variables.
 recent: deque[dict[str, Any]] = deque(maxlen=300)  # For a bundle, where there is no log file.
 
 
@@ -27,7 +28,7 @@ class _JsonFormatter(logging.Formatter):
             "redacted": None if shareable == message else shareable,
             "trace_id": telemetry.trace_id(),
             "span_id": telemetry.span_id(),
-            "exception": self.formatException(record.exc_info) if record.exc_info else None,
+            "exception": _ROW.sub("", self.formatException(record.exc_info)) if record.exc_info else None,
         }
         line = {key: value for key, value in line.items() if value is not None}
         recent.append(masking.log_line(line))
