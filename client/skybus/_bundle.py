@@ -22,7 +22,7 @@ _LOG_LINES = 20_000
 
 
 def write_bundle(
-    where: str | os.PathLike[str] | None, ask_server: Callable[[], Json]
+    where: str | os.PathLike[str] | None, ask_server: Callable[[], Json], *, is_remote: bool
 ) -> tuple[Path, dict[str, str]]:
     """Returns its path, and why each part that it lacks could not be had."""
     made_at, path = datetime.now(UTC), Path(where or ".").expanduser()
@@ -36,7 +36,7 @@ def write_bundle(
         raise InvalidRequestError(f"Cannot write {path}: {error.strerror}.") from None
     try:
         with file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-            files, missing = _gather(ask_server)
+            files, missing = _gather(ask_server, is_remote=is_remote)
             summary = {"made_at": made_at.isoformat(), "missing": missing, "files": sorted(files)}
             for name, text in {"summary.json": _json(summary), **files}.items():
                 archive.writestr(f"skybus-debug/{name}", text.encode(errors="replace"))
@@ -46,7 +46,7 @@ def write_bundle(
     return path, missing
 
 
-def _gather(ask_server: Callable[[], Json]) -> tuple[dict[str, str], dict[str, str]]:
+def _gather(ask_server: Callable[[], Json], *, is_remote: bool) -> tuple[dict[str, str], dict[str, str]]:
     home = Home.current()
     scrub = masking.Scrubber.for_installation(home, os.environ)
     files = {"client.json": _json(scrub(_this_install()))}
@@ -61,7 +61,7 @@ def _gather(ask_server: Callable[[], Json]) -> tuple[dict[str, str], dict[str, s
         name = f"{number}-{process['services'][0] if not process['services'][1:] else 'services'}"
         files[f"metrics/{name}.txt"] = process.pop("metrics")
         files[f"logs/{name}.jsonl"] = _lines(scrub(process.pop("log")))
-    if home.server_log.exists():
+    if home.server_log.exists() and not is_remote:
         parts["standalone"] = _standalone(home)
         parts.setdefault("config", masking.config(home.config_file))
         try:

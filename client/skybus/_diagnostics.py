@@ -1,6 +1,7 @@
 """The calls about the server's own work: health, traces, dead letters and support bundles."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from skybus._calls import Calls
+from skybus._errors import UnavailableError
 from skybus._resources import Json, parse
 from skybus._transport import segment
 
@@ -126,7 +128,11 @@ class Diagnostics:
         from skybus._bundle import write_bundle
 
         def ask_server() -> Json:
+            self._transport.call("GET", "/info")  # A server that is frozen costs a shorter wait.
             focus = {"cluster": cluster, "job": job, "request": request}
             return self._transport.call("GET", "/debug-report", focus, wait=_REPORT_SECONDS)
 
-        return Bundle(*write_bundle(path, ask_server))
+        is_remote = False
+        with suppress(UnavailableError):  # Only a standalone server has to be found.
+            is_remote = self._transport.gateway.pids is None
+        return Bundle(*write_bundle(path, ask_server, is_remote=is_remote))

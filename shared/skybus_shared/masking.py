@@ -23,6 +23,7 @@ _PLAIN_FIELDS = re.compile(
     |cluster|cluster_name|pool|service|managed_by|code|outcome|cloud|region|zone|instance_type
     |address|ports|gpus|wait_for|strategy|mode|policy|purpose|scope|features|deadline|cron
     |time_zone|datacontenttype|withdrawn_request|answered_request|ended_by|period|action|dollars
+    |state|load_balancing_policy
     |(?!.*(key|client|secret_|token))\w+_(id|uid|at)""",
     re.VERBOSE,
 )
@@ -30,7 +31,7 @@ _SENTENCE_FIELDS = re.compile("reason|detail|hint|text|warnings|cause|resources|
 _PLAIN_SETTINGS = re.compile(
     r"""name|infra|region|regions|zone|accelerator|instance_type|host|hosts|public_host|namespace
     |allowed_contexts|allowed_cidrs|autoscaler|ports|vpc_name|subnet_names|security_group_name
-    |profile|project|cpu_partition|workdir|also_refresh|on|events|to|workspace|security""",
+    |profile|project|cpu_partition|workdir|also_refresh|when|to|workspaces|security|store""",
     re.VERBOSE,
 )
 # Users choose the keys under these, so a key there says nothing about its value.

@@ -31,7 +31,7 @@ def debug_dump_command(
 
     It starts no server. If none answers, the bundle has what this machine knows.
     """
-    client = session.connect(workspace, start_server=False, retry_for=0)
+    client = session.connect(workspace, start_server=False, retry_for=0, timeout=5)
     console.waiting("Gathering")
     bundle = client.diagnostics.debug_dump(path, cluster=cluster, job=job, request=request)
     console.waiting("")
