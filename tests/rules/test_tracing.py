@@ -1,5 +1,7 @@
 """The OTEL settings, a node's steps as spans, and a request's time as phases."""
 
+import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -15,6 +17,7 @@ from skybus_provisioner.links.steps import newly_done
 from skybus_shared.contracts.attempts import Phase, Progress
 from skybus_shared.contracts.diagnostics import Span
 from skybus_shared.runtime import otlp
+from skybus_shared.runtime.telemetry import Tracing
 
 TO = {"EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
 # The settings; whether traces are exported; the one that is named in a warning.
@@ -182,3 +185,31 @@ def test_the_waterfall_folds_what_is_alike_and_shows_routine_only_if_it_matters(
         " 30.00 s  30.00 s  s        create machine (6 times)       =====",
     ]
     assert len(list(waterfall.span_lines(trace, 64, everything=True))) == 1 + len(spans)
+
+
+@pytest.mark.parametrize(
+    ("variables", "kept", "exported"),
+    [
+        ({}, 1, True),
+        ({"TRACES_SAMPLER": "always_off"}, 1, False),
+        ({"SDK_DISABLED": "true"}, 0, None),
+    ],
+)
+async def test_a_sampler_leaves_spans_for_skybus_trace(monkeypatch, variables, kept, exported):
+    for name, value in (variables | {"SERVICE_NAME": "ours"}).items():
+        monkeypatch.setenv(f"OTEL_{name}", value)
+    tracing, stored = Tracing("gateway"), []
+
+    class Stream:
+        async def publish(self, subject, body, **headers):
+            stored.extend(json.loads(body))
+
+    with suppress(KeyError), tracing.span("try", f"00-{'a' * 32}-{'b' * 16}-01", {"n": 1}) as made:
+        raise KeyError("hunter2")
+    await tracing.keeper.flush(Stream())
+    assert [(row["error"], row["details"]) for row in stored] == [("KeyError", {"n": 1})] * kept
+    if kept:
+        assert made.get_span_context().trace_flags.sampled is exported
+        assert "hunter2" not in made.to_json()
+        names = [made.resource.attributes[key] for key in ("service.name", "skybus.service")]
+        assert names == ["ours", "gateway"]
