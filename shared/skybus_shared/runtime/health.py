@@ -72,6 +72,7 @@ class Health:
         self._inbox = inbox
         self._engine = engine
         self._stalls = Stalls()
+        self._reading: asyncio.Task[dict[str, Front] | str] | None = None
         self._last: str | None = None
 
     async def trouble(self) -> str | None:
@@ -94,8 +95,15 @@ class Health:
         return "; ".join(self._stalls.look(fronts | streamed | stored, time.monotonic())) or None
 
     async def _stored_fronts(self) -> dict[str, Front] | str:
+        # A late one is left running: cancelling it would itself wait for a frozen Postgres.
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read_stored_fronts())
+        done, _ = await asyncio.wait([self._reading], timeout=_ANSWER_SECONDS)
+        return done.pop().result() if done else "Postgres is not answering"
+
+    async def _read_stored_fronts(self) -> dict[str, Front] | str:
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS), self._engine.connect() as db:
+            async with asyncio.timeout(STUCK_SECONDS), self._engine.connect() as db:
                 unsent = (await db.execute(_OLDEST_UNSENT)).first()
                 kinds = {"kinds": self.lease_kinds}
                 due = (await db.execute(_LONGEST_DUE, kinds)).all() if self.lease_kinds else []

@@ -26,7 +26,8 @@ async def check(service: Service) -> Health:
 
 
 async def summarise(gateway: Service, replicas: Sequence[Replica]) -> Health:
-    silent = "not answering" if gateway.bus.client.is_connected else "unknown without NATS"
+    # With NATS there, the gateway would at least have heard itself.
+    silent = "not answering" if replicas else "unknown without NATS"
     states: dict[str, str] = dict.fromkeys(SCHEMAS, silent)
     for name in {replica.service for replica in replicas}:
         troubles = {each.trouble for each in replicas if each.service == name and each.trouble}
