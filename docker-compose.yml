@@ -124,6 +124,8 @@ services:
     environment:
       <<: *environment
       SKYBUS_DATABASE_URL: *logs-database
+      OTEL_EXPORTER_OTLP_LOGS_ENDPOINT:
+      OTEL_EXPORTER_OTLP_LOGS_HEADERS:
 
   billing:
     <<: *service
@@ -169,6 +171,45 @@ services:
       interval: 5s
       start_period: 60s
 
+  # It asks for no password.
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    command:
+      - --config.file=/etc/skybus/prometheus/compose.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=35d
+      - --storage.tsdb.retention.size=10GB
+    restart: unless-stopped
+    cap_drop: [ALL]
+    logging: *logging
+    ports: ["127.0.0.1:${SKYBUS_PROMETHEUS_PORT:-9090}:9090"]
+    volumes: [prometheus:/prometheus, "./deploy/prometheus:/etc/skybus/prometheus:ro"]
+
+  grafana:
+    image: grafana/grafana:12.4.13
+    restart: unless-stopped
+    cap_drop: [ALL]
+    logging: *logging
+    ports: ["127.0.0.1:${SKYBUS_GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - grafana:/var/lib/grafana
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./deploy/grafana/dashboards:/etc/skybus/dashboards:ro
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD: ${SKYBUS_GRAFANA_PASSWORD:?}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/skybus/dashboards/control-plane.json
+      # Each of these would contact a host outside.
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PLUGIN_ADMIN_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+      GF_SNAPSHOTS_EXTERNAL_ENABLED: "false"
+
 configs:
   nats:
     content: |
@@ -182,3 +223,5 @@ volumes:
   home:
   objects:
   postgres:
+  prometheus:
+  grafana:

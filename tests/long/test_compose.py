@@ -16,7 +16,8 @@ from skybus_standalone.services import ROLES
 from tests.backends import Backends
 from tests.waiting import until
 
-TEXT = (Path(__file__).parents[2] / "docker-compose.yml").read_text()
+ROOT = Path(__file__).parents[2]
+TEXT = (ROOT / "docker-compose.yml").read_text()
 SECRETS = {name: secrets.token_hex(32) for name in re.findall(r"\$\{(\w+):\?\}", TEXT)}
 COMPOSE = yaml.safe_load(
     re.sub(r"\$\{(\w+):[?-](.*?)\}", lambda match: SECRETS.get(match[1], match[2]), TEXT)
@@ -67,12 +68,50 @@ def test_every_service_gets_ready(tmp_path):
         assert [process.wait(30) for process, _ in checks] == [0] * len(PROCESSES)
 
 
-def test_only_the_gateway_and_the_endpoints_are_published_and_only_on_loopback():
+def test_only_what_users_reach_is_published_and_only_on_loopback():
     published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
     assert published == {
         "gateway": ["127.0.0.1:46590:46590"],
         "load-balancer": ["127.0.0.1:30001-30020:30001-30020"],
+        "prometheus": ["127.0.0.1:9090:9090"],
+        "grafana": ["127.0.0.1:3000:3000"],
     }
+
+
+def mounted(name, inside):
+    """The file of this repository that a container has at this path."""
+    for source, target, *_ in (volume.split(":") for volume in SERVICES[name]["volumes"]):
+        if source.startswith("./") and Path(inside).is_relative_to(target):
+            return ROOT / source / Path(inside).relative_to(target)
+    raise AssertionError(f"{name} has nothing at {inside}")
+
+
+def test_prometheus_scrapes_every_process_and_grafana_finds_it_and_the_dashboards():
+    def read(name, inside):
+        return yaml.safe_load(mounted(name, inside).read_text())
+
+    config = read("prometheus", SERVICES["prometheus"]["command"][0].removeprefix("--config.file="))
+    groups = (group for job in config["scrape_configs"] for group in job["static_configs"])
+    assert {target for group in groups for target in group["targets"]} == {
+        SERVICES[name]["environment"]["SKYBUS_LISTEN"].replace("0.0.0.0", name)
+        for name in PROCESSES
+    }
+    [source] = read("grafana", "/etc/grafana/provisioning/datasources/prometheus.yml")[
+        "datasources"
+    ]
+    assert source["url"] == f"http://prometheus:{SERVICES['prometheus']['ports'][0].split(':')[-1]}"
+    assert source["jsonData"]["timeInterval"] == config["global"]["scrape_interval"]
+    [boards] = read("grafana", "/etc/grafana/provisioning/dashboards/skybus.yml")["providers"]
+    assert len(list(mounted("grafana", boards["options"]["path"]).glob("*.json"))) == 5
+    settings = SERVICES["grafana"]["environment"]
+    assert mounted("grafana", settings["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
+    assert settings["GF_SECURITY_ADMIN_PASSWORD"] == SECRETS["SKYBUS_GRAFANA_PASSWORD"]
+
+
+def test_the_manual_makes_every_secret():
+    [words] = re.findall(r"for name in (.*)", (ROOT / "docs/server.md").read_text())
+    names = subprocess.check_output(["bash", "-c", f"echo {words}"], text=True).split()
+    assert {f"SKYBUS_{name}" for name in names} == SECRETS.keys()
 
 
 def test_only_init_has_the_password_that_postgres_is_given():

@@ -14,10 +14,14 @@ class NvidiaSmi:
         self.program.write_text(
             "#!/bin/sh\n"
             f'[ "$*" = "{QUERY} --format=csv,noheader,nounits" ] || exit 6\n'
+            f"echo >>{shlex.quote(str(folder / 'calls'))}\n"
             f"exec cat {shlex.quote(str(self._listing))}\n"
         )
         self.program.chmod(0o755)
         self.show()
+
+    def calls(self):
+        return (self.folder / "calls").stat().st_size
 
     def show(self, *percents):
         rows = (f"{n}, GPU-{n}abc, {p}, 1024, 81920, 250.5, 6{n}\n" for n, p in enumerate(percents))

@@ -31,7 +31,14 @@ def test_use_is_shown_and_each_idle_spell_is_announced_once(jobs, bus, gpus):
         ours = (event for event in bus.events("gpu") if event["subject"] == cluster.id)
         return [(e["type"].rpartition(".")[2], e["entityversion"]) for e in ours]
 
-    bus.configure(sim={"enabled": True}, metrics={"sample_seconds": 0.1, "idle_gpu_seconds": 1})
+    def configure(**metrics):
+        bus.configure(sim={"enabled": True}, metrics={"sample_seconds": 0.1, **metrics})
+
+    def await_second_gpus(percent, utilisation):
+        gpus.show(80, percent)
+        until(lambda: [n["gpus"][1]["utilisation"] for n in use()["nodes"]] == [utilisation] * 2)
+
+    configure()
     gpus.show(80, 40, 0)  # The third is not the cluster's.
     bus.launch("gpus", "{num_nodes: 2, resources: {infra: sim, accelerators: 'T4:2'}}")
     cluster = bus.client.cluster("gpus")
@@ -45,6 +52,11 @@ def test_use_is_shown_and_each_idle_spell_is_announced_once(jobs, bus, gpus):
     assert bus.http.get("/v1/clusters/gpus/utilisation?workspace=other").status_code == 404
     assert series(bus)["skybus_cluster_gpus_used"] == pytest.approx(2.4)
 
+    await_second_gpus(0, 0)
+    await_second_gpus("[N/A]", None)  # Holds the event back until both nodes are on record.
+    configure(idle_gpu_seconds=0.2)
+    until(lambda: len(bus.sql("SELECT 1 FROM provisioner.quiet_gpus")) == 2)
+    assert not spells()
     gpus.show(80, 0)
     until(spells)
     told = bus.events("gpu")[-1]["data"]

@@ -42,6 +42,7 @@ _ANSWER_SECONDS = 30
 _PROVIDER_SECONDS = 10
 _AGAIN_SECONDS = 60
 _RULE_SECONDS = 1
+_MOST_A_SECOND = 200  # With thousands of links, samples come less often.
 _CLUSTER = sa.select(*clusters.c["name", "workspace", "machine"]).filter_by(id=sa.bindparam("id"))
 
 
@@ -86,14 +87,13 @@ class Meters:
             await asyncio.sleep(_AGAIN_SECONDS)
 
     async def _show(self) -> None:
-        series.SHOWN.families = list(
-            series.families(self._readings.values(), self._rule().max_named)
-        )
+        families = series.families(list(self._readings.values()), self._rule().max_named)
+        series.SHOWN.families = await asyncio.to_thread(list, families)
 
     async def _follow(self, lease: Lease, node: NodeRecord, channel: Channel) -> None:
         name, workspace, machine, quiet = await through_outages(partial(self._load, node))
         # Links that were opened together, as after a restart, are not then asked together.
-        await asyncio.sleep(self._rule().sample_seconds * random.uniform(0.1, 1))
+        await asyncio.sleep(self._pause() * random.uniform(0.1, 1))
         while True:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 await channel.send_json({})
@@ -117,7 +117,7 @@ class Meters:
             if record != quiet.recorded or (idle and not quiet.is_reported):
                 await through_outages(partial(_record, lease, node, record, is_idle=idle > 0))
                 quiet.recorded, quiet.is_reported = record, idle > 0
-            await asyncio.sleep(rule.sample_seconds)
+            await asyncio.sleep(self._pause())
 
     async def _load(self, node: NodeRecord) -> tuple[str, str, Machine, Quiet]:
         async with self._service.connection() as db:
@@ -141,6 +141,9 @@ class Meters:
         except (ProviderError, TimeoutError) as error:
             log.debug("No use of node %s's GPUs from %s: %r", node.id, machine.cloud, error)
         return []
+
+    def _pause(self) -> float:
+        return max(self._rule().sample_seconds, len(self._readings) / _MOST_A_SECOND)
 
     def _rule(self) -> Metrics:
         """Not read from the file for each of thousands of samples."""
