@@ -73,6 +73,7 @@ services:
       SKYBUS_DATABASE_URL: *gateway-database
       SKYBUS_ADMIN_TOKEN: ${SKYBUS_ADMIN_TOKEN:?}
       SKYBUS_SECRET_KEY: ${SKYBUS_SECRET_KEY:?}
+      SKYBUS_SUBSCRIBER_NATS_URL: nats://subscriber:${SKYBUS_SUBSCRIBER_PASSWORD:?}@127.0.0.1:${SKYBUS_NATS_PORT:-4222}
 
   optimizer:
     <<: *service
@@ -165,6 +166,7 @@ services:
     restart: unless-stopped
     logging: *logging
     configs: [{source: nats, target: /etc/nats/skybus.conf}]
+    ports: ["127.0.0.1:${SKYBUS_NATS_PORT:-4222}:4222"] # For subscribers to events.
     volumes: [nats:/data]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
@@ -215,7 +217,32 @@ configs:
     content: |
       port: 4222
       http: "127.0.0.1:8222"
-      authorization { user: skybus, password: "${SKYBUS_NATS_PASSWORD:?}" }
+      # Rights alone would not do: NATS answers on whatever subject a request names, and so would publish
+      # there for a reader. In an account of their own, subscribers have nothing of ours to name.
+      accounts {
+        SKYBUS {
+          jetstream: enabled
+          users: [{user: skybus, password: "${SKYBUS_NATS_PASSWORD:?}"}]
+          exports: [
+            {service: "skybus.subscribers.>"}
+            {service: "$$JS.API.CONSUMER.INFO.SKYBUS_PUBLIC_EVENTS.*"}
+            {service: "$$JS.API.CONSUMER.MSG.NEXT.SKYBUS_PUBLIC_EVENTS.*", response_type: stream}
+            {service: "$$JS.ACK.SKYBUS_PUBLIC_EVENTS.>"}
+          ]
+        }
+        SUBSCRIBERS {
+          users: [{
+            user: subscriber, password: "${SKYBUS_SUBSCRIBER_PASSWORD:?}"
+            permissions: {publish: ["$$JS.API.>", "$$JS.ACK.>"], subscribe: ["_INBOX.>"]}
+          }]
+          imports: [
+            {service: {account: SKYBUS, subject: "skybus.subscribers.>"}, to: "$$JS.API.>"}
+            {service: {account: SKYBUS, subject: "$$JS.API.CONSUMER.INFO.SKYBUS_PUBLIC_EVENTS.*"}}
+            {service: {account: SKYBUS, subject: "$$JS.API.CONSUMER.MSG.NEXT.SKYBUS_PUBLIC_EVENTS.*"}}
+            {service: {account: SKYBUS, subject: "$$JS.ACK.SKYBUS_PUBLIC_EVENTS.>"}}
+          ]
+        }
+      }
       jetstream { store_dir: "/data", sync_interval: always, max_file_store: 1TB }
 
 volumes:

@@ -73,6 +73,7 @@ def test_only_what_users_reach_is_published_and_only_on_loopback():
     assert published == {
         "gateway": ["127.0.0.1:46590:46590"],
         "load-balancer": ["127.0.0.1:30001-30020:30001-30020"],
+        "nats": ["127.0.0.1:4222:4222"],
         "prometheus": ["127.0.0.1:9090:9090"],
         "grafana": ["127.0.0.1:3000:3000"],
     }
@@ -127,5 +128,5 @@ def test_nats_accepts_its_configuration_and_syncs_every_write(tmp_path):
     url = urlsplit(SERVICES["gateway"]["environment"]["SKYBUS_NATS_URL"])
     assert f'user: {url.username}, password: "{url.password}"' in content
     assert "sync_interval: always" in content
-    (tmp_path / "nats.conf").write_text(content)
+    (tmp_path / "nats.conf").write_text(content.replace("$$", "$"))
     subprocess.run([builds.find_nats(os.environ), "-t", "-c", tmp_path / "nats.conf"], check=True)
