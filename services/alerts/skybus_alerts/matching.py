@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from skybus_shared.contracts.alerts import Condition
 from skybus_shared.contracts.base import Event
 from skybus_shared.contracts.events import PREFIX
+from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.runtime.alert_config import Alerts, Rule
 
 CONDITION_TYPES: dict[Condition, tuple[str, ...]] = {
@@ -20,7 +21,7 @@ CONDITION_TYPES: dict[Condition, tuple[str, ...]] = {
 
 
 def condition_of(event: Event) -> Condition | None:
-    if event.noun == "job" and getattr(event, "data").managed_by:  # noqa: B009
+    if isinstance(event, JobEvent) and event.data.managed_by:
         return None  # A replica is replaced. Its service fails if they keep failing.
     found = (name for name, types in CONDITION_TYPES.items() if _is_any(event, types))
     return next(found, None)

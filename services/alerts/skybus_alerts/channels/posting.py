@@ -2,6 +2,7 @@
 
 import logging
 import re
+import ssl
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http.client import responses
@@ -25,7 +26,9 @@ async def post(address: SecretStr, body: bytes, headers: dict[str, str], setting
     """A redirect is not followed: only an admin chooses where alerts go."""
     headers = {"Content-Type": "application/json", "User-Agent": "skybus", **headers}
     url = web_address(reveal(address))
-    verify = await tls_context(settings) if url.lower().startswith("https:") else True
+    # For plain HTTP, one that trusts nobody: loading the authorities takes longer than a post.
+    is_plain = url.lower().startswith("http:")
+    verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else await tls_context(settings)
     try:
         by_proxy = not LOOPBACK.fullmatch(httpx.URL(url).host)
         async with (
