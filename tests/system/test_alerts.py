@@ -36,7 +36,7 @@ def test_every_alert_reaches_a_receiver_that_was_down_though_the_service_is_kill
         assert "connection refused" in shown
 
         bus.kill("alerts")
-        late = jobs.launch("deadline: 601s\nestimated_duration: 600s\nrun: sleep 1000")
+        late = jobs.launch("deadline: 2s\nestimated_duration: 1s\nrun: sleep 1000")
         failed = jobs.finish(jobs.launch("run: exit 4"))
         assert until(lambda: jobs.job(late)["deadline_risk"])
 

@@ -12,7 +12,7 @@ from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 from jsonschema import Draft7Validator
 
-from skybus import Client, InvalidRequestError, Task
+from skybus import Client, EventsMissedError, InvalidRequestError, Task
 from skybus_gateway.api.events import MAX_READERS
 from tests.client.shell import Shell, read_until
 from tests.system.deployment import TOKEN
@@ -54,6 +54,9 @@ def test_a_workloads_every_change_is_an_event_as_the_document_describes(bus, job
     jobs.await_output(spot, "up")
     jobs.preempt()
     until(lambda: jobs.job(spot)["recoveries"])
+    jobs.cancel(spot)
+    jobs.finish(spot)
+    jobs.call("POST", f"/jobs/{spot}/retry", wait=60)
     jobs.cancel(spot)
     ended = jobs.finish(spot)
     serve.await_replicas("chat", {1: "READY"})
@@ -138,6 +141,11 @@ def test_a_follower_sees_only_what_it_may_and_misses_nothing_across_restarts(bus
     assert created(owner="nobody") == []
     bus.configure(workspaces={})
     assert created(all_workspaces=True) == ["ours"]
+
+    wiped = bus.client.events.stream("job.succeeded", name="ours", after="1-1")
+    with pytest.raises(EventsMissedError, match="wiped"):
+        next(iter(wiped))
+    assert [event.data["uid"] for event in wiped][-1] == last.uid
 
     # As a browser resumes: the same address, and the header.
     address = f"/v1/events?follow=false&type=job.succeeded&after={start}"

@@ -1,7 +1,7 @@
 """`alerts`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import click
 
@@ -43,17 +43,20 @@ def alerts_command(
     _show_destinations(destinations)
     if found:
         console.result("")
+        told = {(each.name, each.reason) for each in destinations}
         header = "TIME", "TO", "STATUS", "TRIES", "ALERT", "REASON"
-        console.table(header, list(map(_alert, found[: limit and SHOWN])))
+        console.table(header, [_alert(each, told) for each in found[: limit and SHOWN]])
     elif destinations:
         console.result("\nNo alerts.")
     if len(found) == limit:
         console.note(f"These are the newest {SHOWN}. --all shows the rest.")
 
 
-def _alert(each: Alert) -> Sequence[object]:
+def _alert(each: Alert, told: Container[tuple[str, str | None]]) -> Sequence[object]:
+    """A reason that its destination's row gives is not repeated."""
+    reason = None if (each.destination, each.reason) in told else each.reason
     when = cells.clock(each.raised_at)
-    return when, each.destination, each.status, str(each.tries), each.summary, each.reason
+    return when, each.destination, each.status, str(each.tries), each.summary, reason
 
 
 def _show_destinations(destinations: list[AlertDestination]) -> None:

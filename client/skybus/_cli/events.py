@@ -96,7 +96,7 @@ def asyncapi_command() -> None:
 @events_command.command("credentials")
 @session.output_option
 def credentials_command(output: str) -> None:
-    """Print the NATS URL with which outsiders can read events, and do nothing else."""
+    """Print a NATS URL that allows only reading events."""
     access = session.connect(None).events.credentials()
     if output == "json":
         console.json(access)

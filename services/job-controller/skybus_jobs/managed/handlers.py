@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from skybus_jobs import journal
 from skybus_jobs.managed import creating, expanding, store
-from skybus_jobs.managed.records import JobRecord, Stage
+from skybus_jobs.managed.records import JobRecord, Stage, TaskRecord
 from skybus_jobs.managed.store import Blueprints
 from skybus_jobs.pools import store as pool_store
 from skybus_jobs.records import MANAGED
@@ -18,6 +18,7 @@ from skybus_shared.contracts.managed import (
     ManagedJob,
     ManagedStatus,
     RetryManagedJob,
+    TaskEvent,
 )
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime.transaction import Transaction
@@ -117,9 +118,12 @@ async def retry(blueprints: Blueprints, tx: Transaction, command: RetryManagedJo
             stage=Stage.WAITING,
             version=tasks.c.version + 1,
             memory=tasks.c.memory.op("-")(forgotten),
-        )
+        ).returning(tasks)
     )
-    count = retried.rowcount
+    reset = [TaskRecord(**row._mapping) for row in retried]
+    for task in reset:
+        tx.send(TaskEvent.of("pending", expanding.public(task, job, blueprint.steps[task.step])))
+    count = len(reset)
     await journal.write(tx, shown.uid, [f"{command.owner} retries {count} task{'s' * (count > 1)}"])
     await store.publish(
         tx,
