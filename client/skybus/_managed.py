@@ -43,6 +43,7 @@ class ManagedJob(Outcome):
     cost: float  # Dollars, for its own clusters' time that is over.
     saved: float | None  # Dollars less than on demand.
     deadline: datetime | None
+    deadline_risk: str | None  # Why one was first seen at risk.
     schedule: Schedule | None
     next_run_at: datetime | None
     parent_id: int | None  # Its schedule, or its job group.

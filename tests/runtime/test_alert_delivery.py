@@ -209,6 +209,18 @@ def certificate(tmp_path):
     return context, str(public)
 
 
+async def test_a_webhook_over_https_is_sent_only_to_a_host_that_is_trusted(alerting, certificate):
+    with WebhookReceiver(tls=certificate[0]) as hook:
+        alerting.configure(hook.config())
+        async with alerting.running():
+            (test,) = (await alerting.ask(alerts.SendTestAlert, destination="hook")).items
+            assert "certificate is not trusted" in test.error
+            alerting.configure(hook.config(ca_file=certificate[1]))
+            (test,) = (await alerting.ask(alerts.SendTestAlert, destination=None)).items
+    assert test.error is None
+    assert [(alert["condition"], alert["event"]) for alert in hook.alerts()] == [("test", None)]
+
+
 @pytest.mark.filterwarnings("ignore:Session.login_data")
 async def test_mail_needs_trust_and_a_password_and_reaches_each_address_once(alerting, certificate):
     addresses = ["ann@example.test", "bob@example.test"]

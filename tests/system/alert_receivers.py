@@ -30,7 +30,8 @@ class Post(NamedTuple):
 
 
 class Receiver:
-    def __init__(self):
+    def __init__(self, tls):
+        self._tls = tls
         # Bound but not listening: connections are refused, and nobody else is given the port.
         self._reservation = socket.socket()
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -50,10 +51,10 @@ class Receiver:
 class HttpReceiver(Receiver):
     """`answer(body)` gives the status, headers and text of each reply, and may block."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self.token = os.urandom(12).hex()
-        self.url = f"http://127.0.0.1:{self.port}/services/{self.token}"
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.port}/services/{self.token}"
         self.posts = []
         self.answer = lambda body: (200, {}, "ok")
 
@@ -76,6 +77,8 @@ class HttpReceiver(Receiver):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
     def stop(self):
@@ -91,8 +94,8 @@ class HttpReceiver(Receiver):
 class WebhookReceiver(HttpReceiver):
     """Whatever is read from it has passed the Standard Webhooks library's own check."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self.secret = "whsec_" + base64.b64encode(os.urandom(32)).decode()
 
     def destination(self, **more):
@@ -124,11 +127,10 @@ class MailReceiver(Receiver):
     """A real SMTP server. With a TLS context it wants STARTTLS and its password."""
 
     def __init__(self, tls=None):
-        super().__init__()
+        super().__init__(tls)
         self.password = os.urandom(12).hex()
         self.mails = []  # The envelope's recipients, and the message.
         self.unknown = set()  # Addresses that it refuses.
-        self._tls = tls
 
     def smtp(self):
         plain = {"host": "127.0.0.1", "port": self.port, "sender": "skybus@example.test"}
