@@ -98,3 +98,12 @@ def test_a_log_line_keeps_only_our_own_words(line, message):
             "logged",
             "ExceptionGroup",
         ]
+
+
+def test_the_log_itself_leaves_out_the_row_that_postgres_quotes():
+    error = ValueError(f"violates a constraint\nDETAIL:  Failing row contains ({SECRET}).")
+    record = logging.LogRecord(
+        "skybus", logging.ERROR, "", 0, "failed", (), (ValueError, error, None)
+    )
+    line = json.loads(json_logs._JsonFormatter().format(record))
+    assert line["exception"] == "ValueError: violates a constraint"
