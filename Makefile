@@ -60,6 +60,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.managed
 	$(BIN)/python -m benchmarks.balancer
 	$(BIN)/python -m benchmarks.logs
+	$(BIN)/python -m benchmarks.meters
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra
