@@ -176,11 +176,7 @@ else:
         *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
-        *("_log_search",),
-        *("_costs",),
-        *("_budgets",),
-        *("_events",),
-        *("_alerts",),
+        *("_log_search", "_costs", "_budgets", "_events", "_alerts"),
     )
 
     def __getattr__(name):

@@ -7,14 +7,13 @@ import time
 from contextlib import closing, suppress
 
 from skybus_agent import loads
-from skybus_agent.attempts import Attempts
 from skybus_agent.gpu_loads import NvidiaSmi
 from skybus_agent.node import Node
 from skybus_shared.link.mux import Channel
 from skybus_shared.link.protocol import Sample
 
 
-async def serve(node: Node, attempts: Attempts, channel: Channel) -> None:
+async def serve(node: Node, channel: Channel) -> None:
     scale = loads.scale_for(node, shared_host=bool(channel.header.get("shared_host")))
     last, last_at = _read(scale), time.monotonic()
     with closing(NvidiaSmi(node, channel.header.get("gpus") or [])) as nvidia_smi:

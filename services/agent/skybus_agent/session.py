@@ -80,7 +80,7 @@ class Session:
                 elif kind == "hold":
                     await tunnel.serve_hold(channel)
                 elif kind == "meter":
-                    await meter.serve(self._node, self._attempts, channel)
+                    await meter.serve(self._node, channel)
                 else:
                     channel.close(f"this agent does not know channels of kind {kind!r}")
             except OSError as error:
