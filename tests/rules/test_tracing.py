@@ -4,10 +4,12 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.util.re import parse_env_headers
 
 from skybus._cli import waterfall
 from skybus._diagnostics import Trace
@@ -213,3 +215,14 @@ async def test_a_sampler_leaves_spans_for_skybus_trace(monkeypatch, variables, k
         assert "hunter2" not in made.to_json()
         names = [made.resource.attributes[key] for key in ("service.name", "skybus.service")]
         assert names == ["ours", "gateway"]
+
+
+@given(st.lists(st.text('ab=,; \t"\\%é:', max_size=4), min_size=1, max_size=3))
+@settings(derandomize=True, database=None, max_examples=300)
+def test_headers_that_we_accept_are_none_that_the_exporter_would_quote_in_the_log(values):
+    headers = ",".join(f"name={value}" for value in values)
+    environ = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_HEADERS": headers}
+    if otlp.judge(environ).exports:
+        with mock.patch("opentelemetry.util.re._logger") as log:
+            assert "name" in parse_env_headers(headers, liberal=True)
+        log.warning.assert_not_called()

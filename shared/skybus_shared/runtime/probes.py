@@ -18,7 +18,7 @@ from skybus_shared.runtime.metrics import LOOP_LAG
 log = logging.getLogger(__name__)
 
 _GAUGE_SECONDS = 4
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 1
 
 
 class Runnable(Protocol):
