@@ -61,6 +61,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.balancer
 	$(BIN)/python -m benchmarks.logs
 	$(BIN)/python -m benchmarks.meters
+	$(BIN)/python -m benchmarks.tracing
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra

@@ -13,6 +13,7 @@ __all__ = [
     "Budget",
     "BudgetUse",
     "Budgets",
+    "Bundle",
     "Candidate",
     "Catalog",
     "Client",
@@ -22,12 +23,15 @@ __all__ = [
     "CostReport",
     "CostRow",
     "Costs",
+    "DeadLetter",
+    "Diagnostics",
     "Endpoint",
     "Event",
     "EventStream",
     "Events",
     "EventsMissedError",
     "Gpus",
+    "Health",
     "History",
     "Host",
     "InvalidRequestError",
@@ -48,6 +52,7 @@ __all__ = [
     "ManagedTask",
     "Node",
     "NotFoundError",
+    "OpenedDeadLetter",
     "OverBudgetError",
     "Overrides",
     "PassedOver",
@@ -79,6 +84,7 @@ __all__ = [
     "Sim",
     "SimInstance",
     "SkybusError",
+    "Span",
     "Stray",
     "SubscriberAccess",
     "Task",
@@ -87,6 +93,8 @@ __all__ = [
     "TaskHistory",
     "TaskLogStream",
     "TaskPlan",
+    "Trace",
+    "TracePhase",
     "Try",
     "Tunnel",
     "UnavailableError",
@@ -103,6 +111,16 @@ if TYPE_CHECKING:
     from skybus._catalog import BadRow, Catalog, PriceList, PriceReport
     from skybus._client import Client
     from skybus._costs import CostAmounts, CostReport, CostRow, Costs
+    from skybus._diagnostics import (
+        Bundle,
+        DeadLetter,
+        Diagnostics,
+        Health,
+        OpenedDeadLetter,
+        Span,
+        Trace,
+        TracePhase,
+    )
     from skybus._errors import (
         AccessError,
         ConflictError,
@@ -176,7 +194,7 @@ else:
         *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
-        *("_log_search", "_costs", "_budgets", "_events", "_alerts"),
+        *("_log_search", "_costs", "_budgets", "_events", "_alerts", "_diagnostics"),
     )
 
     def __getattr__(name):

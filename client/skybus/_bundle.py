@@ -46,7 +46,9 @@ def write_bundle(
     return path, missing
 
 
-def _gather(ask_server: Callable[[], Json], *, is_remote: bool) -> tuple[dict[str, str], dict[str, str]]:
+def _gather(
+    ask_server: Callable[[], Json], *, is_remote: bool
+) -> tuple[dict[str, str], dict[str, str]]:
     home = Home.current()
     scrub = masking.Scrubber.for_installation(home, os.environ)
     files = {"client.json": _json(scrub(_this_install()))}

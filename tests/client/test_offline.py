@@ -30,6 +30,8 @@ def test_the_public_names():
         *("LogGap", "LogHit", "LogSearch", "OverBudgetError"),
         *("Events", "Event", "EventStream", "SubscriberAccess", "EventsMissedError"),
         *("Alerts", "Alert", "AlertDestination", "AlertTest"),
+        *("Diagnostics", "Health", "Trace", "TracePhase", "Span", "Bundle"),
+        *("DeadLetter", "OpenedDeadLetter"),
         *("Costs", "CostReport", "CostRow", "CostAmounts", "Budgets", "Budget", "BudgetUse"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__

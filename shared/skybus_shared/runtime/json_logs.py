@@ -28,7 +28,9 @@ class _JsonFormatter(logging.Formatter):
             "redacted": None if shareable == message else shareable,
             "trace_id": telemetry.trace_id(),
             "span_id": telemetry.span_id(),
-            "exception": _ROW.sub("", self.formatException(record.exc_info)) if record.exc_info else None,
+            "exception": _ROW.sub("", self.formatException(record.exc_info))
+            if record.exc_info
+            else None,
         }
         line = {key: value for key, value in line.items() if value is not None}
         recent.append(masking.log_line(line))
