@@ -174,6 +174,7 @@ MISTAKES = {
     ruled("{workspaces: prod}"): "no workspace is named prod",
     mailed("security: none, password: T0PSECRET"): "in the clear",
     mailed("password:T0PSECRET"): "'password:...'",
+    f"sim: {{alerts: {{destinations: {{a: {{slack: '{URL}'}}}}}}}}": "belongs under alerts",
     "alert: {}": "Did you mean 'alerts'?",
     "alerts:\ndestinations: {}": "belongs under alerts",
     f"alerts: {{destinations: {{a: {{slack: '{URL}": "invalid YAML",
@@ -187,6 +188,16 @@ def test_a_mistake_is_named_without_the_secret_near_it(tmp_path, text, complaint
     assert mistake.startswith("config.yaml:")
     assert complaint in mistake
     assert "T0PSECRET" not in mistake
+
+
+def test_a_file_that_is_being_saved_keeps_its_destinations(tmp_path):
+    (path := tmp_path / "config.yaml").write_text(to(f"{{slack: '{URL}'}}"))
+    before, _ = (file := AlertSettings(path)).read()
+    path.write_text("")
+    after, mistake = file.read()
+    assert after.destinations
+    assert after == before
+    assert "empty or missing" in mistake
 
 
 def test_the_example_in_the_docs_is_read_whatever_is_wrong_with_other_sections(tmp_path):

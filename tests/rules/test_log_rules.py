@@ -14,7 +14,10 @@ from skybus_logs.forwarding.lines import Line
 from skybus_logs.limits import Limits
 from skybus_logs.matching import Block, Needle
 from skybus_logs.ordering import Gap, Run
+from skybus_logs.policy import Policy
+from skybus_shared.home import Home
 from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.settings import Settings
 from skybus_shared.spec import SpecError, load_settings
 
 quick = settings(derandomize=True, max_examples=200, deadline=None)
@@ -162,6 +165,7 @@ def test_cloudwatch_is_sent_only_batches_that_it_takes(flood):
     ("section", "words"),
     [
         ("{keep_days: 0}", "logs.keep_days"),
+        ("{keep_days: true}", "logs.keep_days: expected a number"),
         ("{max_log_gb: 1e-9}", "logs.max_log_gb"),
         ("{max_gb: 1}", "max_log_gb"),
         ("{store: gcp}", "aws"),
@@ -173,3 +177,42 @@ def test_cloudwatch_is_sent_only_batches_that_it_takes(flood):
 def test_a_mistake_in_the_settings_is_named(section, words):
     with pytest.raises(SpecError, match=words):
         load_settings(f"logs: {section}".encode(), Config, filename="config.yaml")
+
+
+@pytest.fixture
+def config_file(tmp_path):
+    return tmp_path / "config.yaml"
+
+
+@pytest.fixture
+def policy(tmp_path):
+    return Policy(Settings(Home(tmp_path), "test", {}))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "log: {keep_days: 365}",
+        "Logs: {keep_days: 365}",
+        "logs.keep_days: 365",
+        "logs:\nkeep_days: 365",
+        "sim:\n  enabled: true\n  logs:\n    keep_days: 365",
+    ],
+)
+def test_a_misspelt_or_misplaced_section_does_not_bring_the_default_limits(
+    config_file, policy, text
+):
+    config_file.write_text(text)
+    assert policy.limits() == Limits()
+
+
+def test_a_file_that_is_being_saved_does_not_bring_the_default_limits(config_file, policy):
+    assert policy.limits().age.days == 90
+    config_file.write_text("aws: {region: x}\njobs: {keep_days: 1}\nlogs: {keep_days: 365}")
+    assert policy.limits().age.days == 365
+    config_file.write_text("")
+    assert policy.limits() == Limits()
+    config_file.unlink()
+    assert policy.limits() == Limits()
+    config_file.write_text("{}")
+    assert policy.limits().age.days == 90

@@ -16,7 +16,7 @@ from standardwebhooks import Webhook
 from skybus_alerts import channels, store
 from skybus_alerts.app import build_app
 from skybus_shared.contracts import alerts
-from skybus_shared.contracts.base import SERVER, now
+from skybus_shared.contracts.base import SERVER, Refusal, now
 from skybus_shared.runtime import database
 from tests.rules.events import sample
 from tests.system.alert_receivers import MailReceiver, SlackReceiver, WebhookReceiver
@@ -45,8 +45,8 @@ class Alerting:
     async def ask(self, query, **fields):
         return await self.service.bus.ask(query(**SERVER, **fields))
 
-    async def listed(self, *, pending=False):
-        anything = dict.fromkeys(("destination", "message_id", "after"))
+    async def listed(self, *, pending=False, destination=None):
+        anything = {"destination": destination, "message_id": None, "after": None}
         return (await self.ask(alerts.ListAlerts, **anything, pending=pending, limit=1000)).items
 
     async def trouble(self, name, words):
@@ -171,6 +171,37 @@ async def test_a_rejected_message_holds_up_no_other_and_can_be_discarded(alertin
         await eventually(lambda: len(hook.posts) > seen)
         assert (await alerting.ask(alerts.DiscardAlerts, destination="hook")).count == 1
         assert [alert.id for alert in await alerting.listed()] == [good.id]
+        with pytest.raises(Refusal, match="no destination named hok"):
+            await alerting.listed(destination="hok")
+
+
+async def test_a_new_alert_waits_for_one_rejected_message_at_most(alerting, hook):
+    async def next_message():
+        """What it would send, were its interval over and every rejected message due."""
+        seen = len(hook.posts)
+        async with alerting.service.transaction() as tx:
+            await tx.db.execute(
+                sa.text("UPDATE messages SET aside_until = aside_until - '1h'::interval")
+            )
+            await store.change_destination(tx.db, "hook", next_at=now())
+            tx.wake(store.DELIVERY, "hook")
+        await eventually(is_resting)
+        (post,) = hook.posts[seen:]
+        return post.headers["webhook-id"]
+
+    async def is_resting():
+        (shown,) = (await alerting.ask(alerts.ListDestinations)).items
+        return shown.next_try_at and shown.next_try_at - now() > timedelta(seconds=300)
+
+    alerting.configure({"destinations": {"hook": hook.destination(interval_seconds=600)}})
+    hook.answer = lambda _: (400, {}, "")
+    async with alerting.running():
+        await alerting.publish(failure())
+        await eventually(is_resting)
+        for _ in range(3):
+            old = {post.headers["webhook-id"] for post in hook.posts}
+            await alerting.publish(failure())
+            assert [await next_message() in old for _ in range(2)] == [True, False]
 
 
 async def test_a_mistake_in_the_file_loses_no_alert_even_across_a_restart(alerting, hook):

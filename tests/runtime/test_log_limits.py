@@ -120,6 +120,7 @@ async def test_the_oldest_output_goes_but_never_under_settings_with_a_mistake(ag
         aggregator.configure()
         await eventually(lambda: has("service", "expired", part * 3))
         await eventually(lambda: has("ancient", "expired"))
+        assert not await aggregator.sql("SELECT count(*) FROM cursors")  # No store is owed these.
         assert await aggregator.tail("ancient", 5) == ["expired"]
         await eventually(lambda: not list(aggregator.settings.object_store.glob("*/*/ancient")))
 
@@ -183,6 +184,23 @@ async def test_forwarding_is_only_when_asked_and_loses_nothing_while_the_store_i
     _, path, headers = receiver.calls[-1]
     assert (path, headers["Authorization"]) == ("/base/v1/logs", "Bearer hunter2")
     assert "hunter2" not in caplog.text
+
+
+async def test_a_flood_that_a_store_has_yet_to_take_evicts_no_other_log(aggregator):
+    data = numbered(25_000)
+
+    async def is_within_the_total():
+        return await aggregator.sql("SELECT sum(stop - start) FROM pieces") <= 2_000_000
+
+    aggregator.configure(store="otlp", max_log_gb=0.001, max_total_gb=0.002)
+    async with aggregator.running():
+        await aggregator.write("older", numbered(100), close=True)
+        await aggregator.write("flood", data, close=True)
+        await eventually(is_within_the_total)
+        assert await aggregator.read("older") == [numbered(100)]
+        start, cause, end = await aggregator.read("flood")
+    assert (start, cause, end) == (data[:250_000], "capped", data[-len(end) :])
+    assert len(end) > 1_000_000  # The rest is still spared for the store.
 
 
 async def test_a_store_that_lacks_a_setting_is_named_and_gets_its_lines_once_mended(

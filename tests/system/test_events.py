@@ -84,6 +84,8 @@ def test_a_workloads_every_change_is_an_event_as_the_document_describes(bus, job
             first = 2 if noun == "task" else 1
             assert [each.entityversion for each in its] == list(range(first, first + len(its)))
     assert entities["managed_job", ended["uid"]][-1].data == ended
+    its_own = bus.client.events.stream(["managed_job", "task"], name=str(spot), after=start)
+    assert {event.type.split(".")[1] for event in its_own} == {"managed_job", "task"}
     assert entities["job", queued.uid][-1].type == "skybus.job.cancelled"
 
     skybus = shell(bus, tmp_path)

@@ -42,7 +42,9 @@ class Intake:
     async def follow_settings(self) -> None:
         """Reads only the file, unless it has changed."""
         rules, mistake = self._settings.read()
-        if self._may_hold and not mistake:
+        if mistake:
+            self._may_hold = True  # Another replica may hold events, and die before it is mended.
+        elif self._may_hold:
             self._may_hold = False
             try:
                 await self._release_held(rules)

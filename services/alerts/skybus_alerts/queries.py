@@ -61,6 +61,8 @@ class Desk:
             chosen = chosen.where(alerts.c.number < query.after)
         rules = self._settings.last_good()
         found = [_alert(row, rules) for row in await db.execute(chosen)]
+        if query.destination and not found and query.destination not in rules.destinations:
+            raise _unknown(query.destination)
         return Page[Alert].cut(found, query.limit, lambda alert: str(alert.number))
 
     async def list_destinations(

@@ -24,10 +24,13 @@ async def deliver(service: Service, settings: AlertSettings, lease: Lease) -> fl
         state = await store.lock_destination(tx.db, name)
         if state.next_at > now():
             return _seconds_until(state.next_at)
-        letter = await store.next_letter(tx.db, name, destination.channel)
+        letter = await store.next_letter(
+            tx.db, name, destination.channel, after_retry=state.was_retry
+        )
         if not isinstance(letter, Letter):
             return None if letter is None else _seconds_until(letter)
         await store.change_message(tx.db, letter.id, tries=letter.tries + 1)
+        await store.change_destination(tx.db, name, was_retry=letter.tries > 0)
     failure = None
     with service.tracing.span("deliver alerts", lease.traceparent):
         try:

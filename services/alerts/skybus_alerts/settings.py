@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from skybus_shared.contracts.base import SERVER, Refusal
+from skybus_shared.runtime import slips
 from skybus_shared.runtime.alert_config import Alerts
 from skybus_shared.runtime.config import LiveFile
 from skybus_shared.spec import load_settings
@@ -22,11 +23,13 @@ class _File(BaseModel):
 
     @model_validator(mode="after")
     def _loses_nothing(self) -> Self:
-        for key in self.model_extra or ():
+        for key, section in {"workspaces": self.workspaces, **(self.model_extra or {})}.items():
             if key in Alerts.model_fields:
                 raise Invalid("belongs under alerts", at=(key,))
             if guess := did_you_mean(key, ["alerts"]):
                 raise Invalid("is not a section", guess, at=(key,))
+            if slips.holds(section, ["destinations"]):
+                raise Invalid("has a setting that belongs under alerts", at=(key,))
         known = {SERVER["workspace"], *self.workspaces}
         for name in (name for rule in self.alerts.rules for name in rule.workspaces):
             if name not in known:
@@ -37,7 +40,8 @@ class _File(BaseModel):
 
 class AlertSettings(LiveFile[Alerts]):
     def __init__(self, path: Path) -> None:
-        super().__init__(path, lambda text: load_settings(text, _File, filename=path.name).alerts)
+        parse = slips.never_emptied(lambda t: load_settings(t, _File, filename=path.name).alerts)
+        super().__init__(path, parse)
 
     def read(self) -> tuple[Alerts, str | None]:
         """The last good settings, and what is wrong with the file now."""

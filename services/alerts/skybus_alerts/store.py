@@ -44,16 +44,18 @@ async def change_message(db: AsyncConnection, message_id: str, **values: Any) ->
     await db.execute(sa.update(messages).filter_by(id=message_id).values(values))
 
 
-async def next_letter(db: AsyncConnection, name: str, channel: Channel) -> Letter | datetime | None:
-    """What has waited longest; or else when a rejected message is due again, if one is."""
+async def next_letter(
+    db: AsyncConnection, name: str, channel: Channel, *, after_retry: bool
+) -> Letter | datetime | None:
+    """Or else when a rejected message is due again, if one is. Those take turns with new ones."""
     unsent = sa.select(messages).filter_by(destination=name, delivered_at=None)
     old = (await db.execute(unsent.order_by(messages.c.aside_until.nulls_first()).limit(1))).first()
     if old is None or old.aside_until:
         size = sa.func.octet_length(alerts.c.event).label("size")
-        queue = sa.select(*alerts.c["number", "raised_at"], size).order_by(alerts.c.number)
+        queue = sa.select(alerts.c.number, size).order_by(alerts.c.number)
         queue = queue.filter_by(destination=name, message_id=None).limit(MOST_ALERTS[channel])
         waiting = (await db.execute(queue)).all()
-        if waiting and (old is None or waiting[0].raised_at < old.aside_until):
+        if waiting and (old is None or after_retry or old.aside_until > now()):
             totals = accumulate(row.size for row in waiting)
             fit = sum(total <= MOST_WEBHOOK_BYTES or channel != "webhook" for total in totals)
             old = await _seal(db, name, [row.number for row in waiting[: max(fit, 1)]])

@@ -25,6 +25,7 @@ destinations = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("next_at", TIME, nullable=False),  # Nothing is sent to it sooner.
     sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("was_retry", sa.Boolean, nullable=False, server_default="false"),  # Its last try.
     sa.Column("error", sa.Text),
     sa.Column("delivered_at", TIME),
 )

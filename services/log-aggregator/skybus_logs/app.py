@@ -31,6 +31,6 @@ def build_app(settings: Settings) -> Service:
     service.reconcile(gaps.GAP, partial(gaps.skip_lost, service, policy))
     service.reconcile(FORWARD, Forwarder(service, objects, policy).forward)
 
-    service.repeat("sweep", Sweeper(service, policy).step)
+    service.repeat("sweep", Sweeper(service, objects, policy).step)
     service.every(600, "vacuum", partial(reconciler.free_room, service))
     return service

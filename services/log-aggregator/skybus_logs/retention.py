@@ -62,14 +62,17 @@ _OLDEST = (
 _ONE_SWEEPER = sa.text("SELECT pg_try_advisory_xact_lock(hashtext('skybus.logs.sweep'))")
 
 
-async def cap(service: Service, objects: ObjectStore, policy: Policy, log_id: int) -> Log:
-    """Cuts the middle out of a log that is too long, but not what is still to be forwarded."""
+async def cap(
+    service: Service, objects: ObjectStore, policy: Policy, log_id: int, *, needed: int = 0
+) -> Log:
+    """Cuts the middle out of a long log. What is still to be forwarded goes only if `needed`."""
     async with service.connection() as db:
         log = await store.load(db, log_id)
         if not (middle := policy.limits().middle(log.size, log.gaps)):
             return log
         start, stop = await _between_lines(db, objects, log, middle)
-        stop = min([stop, *await cursors.behind(db, policy, log_id)])
+        sent = min([stop, *await cursors.behind(db, policy, log_id)])
+        stop = min(stop, max(sent, start + needed))
     if stop <= start:
         return log
     async with service.transaction() as tx:
@@ -99,11 +102,20 @@ async def _remove(tx: Transaction, log_id: int, gap: Gap) -> None:
     tx.after_commit.append(partial(metrics.REMOVED.labels(gap.cause).inc, taken))
 
 
+async def _overlong(db: AsyncConnection, limits: Limits, *, by: int = 0) -> list[int]:
+    """The logs that are over their own cap, longest first."""
+    if not limits.log_bytes:
+        return []
+    long = sa.select(*logs.c["id", "size", "gaps"]).where(logs.c.size > limits.log_bytes)
+    found = await db.execute(long.order_by(logs.c.size.desc()))
+    return [log.id for log in found if len(limits.middle(log.size, log.gaps)) > by]
+
+
 class Sweeper:
     """Asks the database only every few minutes, or when the settings change or much has come."""
 
-    def __init__(self, service: Service, policy: Policy) -> None:
-        self._service, self._policy = service, policy
+    def __init__(self, service: Service, objects: ObjectStore, policy: Policy) -> None:
+        self._service, self._objects, self._policy = service, objects, policy
         self._applied: Logs | None = None
         self._swept_at = self._stored_then = 0.0
 
@@ -128,13 +140,9 @@ class Sweeper:
         async with self._service.transaction() as tx:
             for name in section.store:
                 tx.wake(cursors.FORWARD, name)
-            if limits.log_bytes:
-                long = sa.select(*logs.c["id", "size", "gaps"]).where(
-                    logs.c.size > limits.log_bytes
-                )
-                for log in await tx.db.execute(long):
-                    if limits.middle(log.size, log.gaps):
-                        tx.wake(PACK, str(log.id))
+            await cursors.forget_unused(tx.db, section.store)
+            for log_id in await _overlong(tx.db, limits):
+                tx.wake(PACK, str(log_id))
 
     async def _sweep(self, limits: Limits) -> bool:
         """Says whether it removed anything."""
@@ -148,9 +156,18 @@ class Sweeper:
             if limits.total_bytes:
                 excess = int(await turn.db.scalar(_TOTAL) or 0) - limits.total_bytes
                 if excess > 0:
+                    if over := await _overlong(turn.db, limits, by=limits.segment_bytes):
+                        return await self._shorten(over[0], max(excess, limits.segment_bytes))
                     oldest = await turn.db.execute(_OLDEST, {"excess": excess})
                     return await self._remove_each(oldest.all(), "evicted")
         return False
+
+    async def _shorten(self, log_id: int, needed: int) -> bool:
+        """A flood that a store has yet to take must not cost other jobs their logs."""
+        await cap(self._service, self._objects, self._policy, log_id, needed=needed)
+        async with self._service.transaction() as tx:
+            tx.wake(PACK, str(log_id))
+        return True
 
     async def _remove_each(self, ranges: Sequence[Sequence[int]], cause: GapCause) -> bool:
         for log_id, start, stop in ranges:  # One lock at a time, so it is part of no deadlock.

@@ -19,10 +19,17 @@ def _listed(names: object) -> object:
     return [names] if isinstance(names, str) else names
 
 
+def _no_switch(limit: object) -> object:
+    if isinstance(limit, bool):  # `true` would pass for 1.
+        raise ValueError("expected a number, or null for no limit")
+    return limit
+
+
 Url = Annotated[str, AfterValidator(_url)]
 Word = Annotated[str, Field(min_length=1, max_length=256)]
 Tags = Annotated[dict[Word, Word], Field(max_length=20)]
-Gigabytes = Annotated[float, Field(ge=0.001, le=1e6)]
+Gigabytes = Annotated[float, Field(ge=0.001, le=1e6), BeforeValidator(_no_switch)]
+Days = Annotated[float, Field(gt=0, le=36_500), BeforeValidator(_no_switch)]
 
 
 class _Section(BaseModel):
@@ -50,7 +57,7 @@ class AwsStore(_Section):
 class Logs(_Section):
     """A limit that is null does not apply."""
 
-    keep_days: Annotated[float, Field(gt=0, le=36_500)] | None = 90
+    keep_days: Days | None = 90
     max_log_gb: Gigabytes | None = 5
     max_total_gb: Gigabytes | None = 50
     store: Annotated[list[StoreName], BeforeValidator(_listed)] = []  # Where lines are also sent.

@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("next_at", TIME, nullable=False),
         sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
+        sa.Column("was_retry", sa.Boolean, nullable=False, server_default="false"),
         sa.Column("error", sa.Text),
         sa.Column("delivered_at", TIME),
     )

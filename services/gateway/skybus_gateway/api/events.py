@@ -77,7 +77,7 @@ async def stream_events(
     ] = [],  # noqa: B006
     name: Annotated[
         str | None,
-        Query(max_length=1000, description="The entity's name or id, or its cluster's or pool's."),
+        Query(max_length=1000, description="Its name or id, or its cluster's, pool's or job's."),
     ] = None,
     owner: Annotated[str | None, Query(max_length=1000)] = None,
     all_workspaces: Annotated[bool, Query(description="All that the caller may read.")] = False,

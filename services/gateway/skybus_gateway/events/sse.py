@@ -15,6 +15,7 @@ from skybus_gateway.identity import Sight
 from skybus_shared.contracts.base import Refusal
 
 MEDIA_TYPE = "text/event-stream"
+_NAMES = "name", "id", "job_id", "cluster", "pool"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Choice:
             body = message.data if message.data[:1] == b"{" else zlib.decompress(message.data)
             event = json.loads(body)
             owner, workspace, data = event["owner"], event["workspace"], dict(event["data"])
-            names = event["subject"], *map(data.get, ("name", "cluster", "pool"))
+            names = event["subject"], *(str(data[key]) for key in _NAMES if data.get(key))
         except (ValueError, LookupError, TypeError, zlib.error):
             return None  # Nobody is known to have a right to it.
         is_chosen = self.workspace in (None, workspace) and self.owner in (None, owner)

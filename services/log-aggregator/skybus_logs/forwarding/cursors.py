@@ -6,6 +6,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_logs.policy import Policy
 from skybus_logs.tables import cursors
+from skybus_shared.runtime.log_config import StoreName
 from skybus_shared.runtime.transaction import Transaction
 
 FORWARD = "forward"  # The kind of reconciler, keyed by a store's name.
@@ -28,6 +29,11 @@ async def behind(db: AsyncConnection, policy: Policy, log_id: int) -> list[int]:
     """Where each store that is in use, and lacks some of this log, has got to."""
     ours = cursors.c.log_id == log_id, cursors.c.store.in_(policy.possible_stores())
     return list(await db.scalars(sa.select(cursors.c.sent).where(*ours, is_behind)))
+
+
+async def forget_unused(db: AsyncConnection, in_use: list[StoreName]) -> None:
+    """While config.yaml has a mistake, output is owed to every store, just in case."""
+    await db.execute(sa.delete(cursors).where(cursors.c.store.not_in(in_use), cursors.c.sent == 0))
 
 
 async def forget(db: AsyncConnection, log_id: int) -> None:

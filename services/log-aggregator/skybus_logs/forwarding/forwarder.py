@@ -68,7 +68,9 @@ class Forwarder:
 
     async def forward(self, lease: Lease) -> float | None:
         name, section = lease.key, self._policy.section()
-        if section is None or name not in section.store:
+        if section is None:
+            return _LONGEST_RETRY_SECONDS  # The mistake may be gone before the sweeper sees it.
+        if name not in section.store:
             return None  # The sweeper wakes it when that changes.
         async with self._service.connection() as db:
             due = (await db.execute(_DUE, {"name": name})).all()
