@@ -110,3 +110,29 @@ def test_the_ledger_equals_the_bill_and_every_alert_arrives(bus, jobs, tmp_path)
     assert {line.split()[0] for line in table.splitlines()} == {
         *("SPAN", "running", "stopped", "preempted", "Total:")
     }
+
+
+# Hours of 2020 at a dollar, all changed at one moment. Forty have labels that fill a message.
+OLD_USAGE = """
+    INSERT INTO provisioner.usage SELECT made.*
+    FROM (SELECT usage AS one FROM provisioner.usage LIMIT 1) AS model,
+    generate_series(1, 600) AS n, jsonb_populate_record(one, jsonb_build_object(
+        'id', 'old-' || n, 'changed_at', now(), 'state', 'running',
+        'started_at', '2020-01-01T00:00Z', 'ended_at', '2020-01-01T01:00Z',
+        'machine', jsonb_build_object('cloud', 'sim', 'cpus', 1, 'memory', 1, 'hourly_price', 1),
+        'labels', (
+            SELECT jsonb_object_agg(k, md5(n || '-' || k))
+            FROM generate_series(1, CASE WHEN n BETWEEN 60 AND 99 THEN 2000 ELSE 1 END) AS k
+        )
+    )) AS made
+"""
+
+
+def test_history_of_many_pages_is_read_and_exported_whole(bus, jobs):
+    bus.client.launch(Task.from_command("", infra="sim"), "model")
+    bus.client.down("model")
+    bus.sql(OLD_USAGE)
+    bus.start("billing")
+    year = {"since": datetime(2020, 1, 1), "until": datetime(2021, 1, 1)}
+    until(lambda: bus.client.costs.report(**year).total == 600)
+    assert b"".join(bus.client.costs.export(**year)).count(b"\r\n") == 1 + 600

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from skybus import OverBudgetError, Task
+from skybus import OverBudgetError, ProvisionError, Task
 from tests.system.deployment import SERVICES, wait_for_file
 from tests.waiting import until
 
@@ -88,6 +88,11 @@ def test_it_warns_then_refuses_a_launch_a_resize_a_start_and_a_job(bus, jobs, bu
     refused = jobs.finish(jobs.launch(SPOT_T4 + "run: 'true'"))
     assert (refused["status"], "Budget cap has" in refused["reason"]) == ("FAILED_PRECHECKS", True)
     bus.client.stop("second")
+    bus.configure(sim={"enabled": True, "quota": {"all": 1}})
+    with pytest.raises(ProvisionError, match="quota"):
+        bus.client.start("second")
+    bus.configure(sim={"enabled": True})
+    until(lambda: budgets.get("cap").used.gpus == 1)  # The failed start keeps no room.
     launch(bus, "first", num_nodes=2, resize=True)
     with pytest.raises(OverBudgetError):
         bus.client.start("second")

@@ -1,5 +1,6 @@
 """What a budget allows, and what a cluster takes of it."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -7,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skybus_provisioner import holding
+from skybus_provisioner import holding, lifecycle
 from skybus_provisioner.budgets import rules
 from skybus_provisioner.budgets.rules import Holder
 from skybus_provisioner.records import Effort, Role, Ticket
 from skybus_shared.contracts.budgets import BudgetTerms, BudgetUse
-from tests.rules.test_lifecycle import AGO, GONE, NOW, STOPPED, cluster, node
+from tests.rules.test_lifecycle import AGO, GONE, NOW, SOON, STOPPED, cluster, node
 
 quick = settings(derandomize=True, max_examples=200, deadline=None)
 
@@ -70,6 +71,21 @@ STANDINGS = {
 )
 def test_standing(limits, used, status, why):
     assert rules.standing(limits, used) == (status, why)
+
+
+NEWS = {
+    "more of the same": (use(85), use(90), False),
+    "the GPUs fill up": (use(), use(gpus=8), True),
+    "dollars run low while the GPUs are busy": (use(79, gpus=8), use(80, gpus=8), True),
+    "dollars run out while the GPUs are over": (use(99, gpus=9), use(100, gpus=9), True),
+    "GPUs come free while dollars are low": (use(85, gpus=8), use(85), False),
+    "all is well again": (use(gpus=8), use(), True),
+}
+
+
+@pytest.mark.parametrize(("before", "used", "is_news"), NEWS.values(), ids=list(NEWS))
+def test_one_limit_hides_no_other(before, used, is_news):
+    assert rules.is_news(terms(dollars=100, gpus=8), before, used) == is_news
 
 
 FITS = {
@@ -131,12 +147,14 @@ def test_it_looks_again_at_the_warning_the_limit_or_the_periods_end(spent, rate,
     assert rules.seconds_to_news(limits, use(spent), Decimal(rate), NOW) == hours * 3600
 
 
+OFF = node("STOPPED", state_since=NOW)
 HELD = {
     "about to launch": (cluster(), [node("NEW")], 1),
     "about to start": (cluster(), [node("STOPPED")], 1),
     "stopping": (cluster(STOPPED), [node("HALTING")], 1),
-    "stopped": (cluster(STOPPED), [node("STOPPED")], 0),
-    "between rounds of a start": (cluster(effort=Effort(resting=True)), [node("STOPPED")], 0),
+    "stopped": (cluster(STOPPED), [OFF], 0),
+    "cancelled during its start": (cluster(STOPPED), [replace(OFF, called_at=SOON)], 1),
+    "between rounds of a start": (cluster(effort=Effort(resting=True)), [OFF], 0),
     "preempted": (cluster(), [node("GONE")], 0),
     "cancelled before its call": (cluster(GONE), [node("NEW")], 0),
     "cancelled during its call": (cluster(GONE), [node("NEW", called_at=AGO)], 1),
@@ -148,3 +166,23 @@ HELD = {
 @pytest.mark.parametrize(("record", "nodes", "count"), HELD.values(), ids=list(HELD))
 def test_nodes_that_count(record, nodes, count):
     assert holding.count(record, nodes) == count
+
+
+SETTLED = {
+    "only the gate gives room": (cluster(), OFF, 0),
+    "room that the gate gave is kept": (cluster(held_nodes=1), OFF, 1),
+    "stopped": (cluster(STOPPED, held_nodes=1), OFF, 0),
+    "found running, and so past no gate": (cluster(), node(usage_id="u"), 1),
+}
+
+
+@pytest.mark.parametrize(("record", "only", "held"), SETTLED.values(), ids=list(SETTLED))
+def test_what_is_held_after_a_change(record, only, held):
+    before = record.held_nodes
+    assert (holding.settle(record, [only]), record.held_nodes) == (held != before, held)
+
+
+def test_a_cluster_that_waits_to_grow_still_watches_the_nodes_that_it_has():
+    waiting, new = cluster(was_up=True, ticket=ticket(1)), node("NEW", role=Role.JOINING)
+    assert lifecycle.next_look(waiting, [node(linked=True), new], NOW) == lifecycle.BUDGET_SECONDS
+    assert lifecycle.next_look(waiting, [node(), new], NOW) == lifecycle.UNHEALTHY_SECONDS

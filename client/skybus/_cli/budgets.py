@@ -64,6 +64,8 @@ def set_command(
     name: str, user: str | None, workspace: str | None, yes: bool, output: str, **flags: Any
 ) -> None:
     """Create a budget, or change the terms that are given. `none` removes a limit."""
+    if "" in (user, workspace):  # As from an unset variable. It must not limit someone else.
+        raise click.UsageError("--user and --workspace take a name, and this one is empty.")
     if user and workspace:
         raise click.UsageError("A budget is for a --user or a --workspace, not both.")
     client = session.connect(None)
@@ -128,7 +130,7 @@ def _row(budget: Budget) -> Sequence[object]:
         budget.status,
         spent and f"{spent} a {budget.period}",
         _part(used.hourly_dollars, budget.hourly_dollars),
-        None if budget.gpus is None else f"{float(used.gpus):g} of {float(budget.gpus):g}",
+        None if budget.gpus is None else f"{float(used.gpus):.12g} of {float(budget.gpus):.12g}",
         budget.action + ", stop" * budget.stop_running,
         budget.waiting or None,
     )

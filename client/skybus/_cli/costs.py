@@ -22,6 +22,8 @@ def _moment(text: str) -> datetime:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"{text!r} is not a time like 2031-03-01 or 2031-03-01T09:30.") from None
+    if moment.year < 1970:
+        raise ValueError(f"{text!r} is before 1970.")
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 

@@ -10,6 +10,7 @@ from skybus_billing.reconciler import Reconciler
 from skybus_billing.tables import spans
 from skybus_shared.contracts.costs import (
     Amounts,
+    Bookmark,
     Charge,
     Charges,
     CostReport,
@@ -21,8 +22,10 @@ from skybus_shared.contracts.costs import (
 from skybus_shared.money import rounded
 from skybus_shared.runtime.service import Service
 
-_SLICES_AT_ONCE = 500
-_CHARGES_AT_ONCE = 2000  # A page ends with the slice that passes this.
+_SLICES_AT_ONCE = 8, 500  # At first, and at most.
+# A page ends with the slice that passes one of these.
+_CHARGES_AT_ONCE = 2000
+_LABEL_BYTES_AT_ONCE = 300 * 1024
 _PER_HOUR = {
     "cost": "machine_price + disk_price",
     "disk_cost": "disk_price",
@@ -86,10 +89,13 @@ def _amounts(row: sa.RowMapping | dict[str, Any], prefix: str = "") -> dict[str,
 async def list_charges(service: Service, reconciler: Reconciler, query: ListCharges) -> Charges:
     warnings = [] if query.after else await reconciler.before_report()
     lines, after = Lines(query, query.selection), ""
+    width, widest = _SLICES_AT_ONCE
     if query.after:
-        span_id, since = map(lines.bind, query.after)
+        # A busy node fills a page with a few days, and what is worked out beyond them is wasted.
+        width = min(2 * query.after.slices, widest)
+        span_id, since = lines.bind(query.after.span), lines.bind(query.after.since)
         after = f"AND id >= {span_id} AND (id, since) > ({span_id}, {since})"
-    prefix = lines.prefix(by_job=True, narrow=f"{after} ORDER BY id, since LIMIT {_SLICES_AT_ONCE}")
+    prefix = lines.prefix(by_job=True, narrow=f"{after} ORDER BY id, since LIMIT {width}")
     # Every slice gives a row, so that a page that a filter leaves empty still leads to the next.
     statement = f"""
         {prefix} SELECT slices.*, line_job, line_job_name, seconds
@@ -100,14 +106,16 @@ async def list_charges(service: Service, reconciler: Reconciler, query: ListChar
         rows = (await db.execute(typed, lines.values)).all()
     found: dict[str, Span] = {}
     charges: list[Charge] = []
-    last = None
+    last, label_bytes = None, 0
     for row in rows:
-        if len(charges) >= _CHARGES_AT_ONCE and (row.id, row.since) != last:
-            break
-        last = row.id, row.since
+        if last is None or (row.id, row.since) != (last.span, last.since):
+            if len(charges) >= _CHARGES_AT_ONCE or label_bytes >= _LABEL_BYTES_AT_ONCE:
+                break
+            last = Bookmark(span=row.id, since=row.since, slices=last.slices + 1 if last else 1)
         if row.seconds:
             if row.id not in found:
                 found[row.id] = Span.model_validate(row._mapping)
+                label_bytes += len(str(row.labels).encode())
             charges.append(_charge(row))
     return Charges(spans=found, charges=charges, next=last, warnings=warnings)
 

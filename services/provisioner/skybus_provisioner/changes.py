@@ -1,9 +1,10 @@
 """Lists usage and jobs' stints as they changed, for billing to reconcile its ledger with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
+import pydantic_core
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -12,6 +13,9 @@ from skybus_shared.contracts.base import Item, now
 from skybus_shared.contracts.inventory import Changes, ListStints, ListUsage, Mark, Stint, Usage
 
 _AT_ONCE = 500
+_PAGE_BYTES = (
+    700 * 1024
+)  # Labels can be long, and a page that no message holds would block the rest.
 _LONGEST_TRANSACTION = timedelta(seconds=30)  # A row is dated a little before it is committed.
 # A managed job's or a replica's own cluster is all its own, so it needs no stints.
 _SHARED = (
@@ -26,13 +30,14 @@ Rows = Sequence[sa.Row[*tuple[Any, ...]]]
 async def list_usage(db: AsyncConnection, query: ListUsage) -> Changes[Usage]:
     listing = sa.select(*(column for column in usage.c if column is not usage.c.changed_at))
     rows = await _after(db, listing, usage.c.changed_at, usage.c.id, query.after)
-    return _page(Changes[Usage], rows, [Usage.model_validate(row._mapping) for row in rows])
+    intervals = (Usage.model_validate(row._mapping) for row in rows)
+    return _page(Changes[Usage], rows, intervals)
 
 
 async def list_stints(db: AsyncConnection, query: ListStints) -> Changes[Stint]:
     key = assignments.c.attempt_id + assignments.c.node_id
     rows = await _after(db, _SHARED, assignments.c.changed_at, key, query.after)
-    stints = [Stint.model_validate({**row._mapping, **dict(row.progress)}) for row in rows]
+    stints = (Stint.model_validate({**row._mapping, **dict(row.progress)}) for row in rows)
     return _page(Changes[Stint], rows, stints)
 
 
@@ -50,10 +55,18 @@ async def _after(
     return (await db.execute(listing.limit(_AT_ONCE))).all()
 
 
-def _page(kind: type[Changes[Item]], rows: Rows, items: list[Item]) -> Changes[Item]:
-    is_full = len(rows) == _AT_ONCE
+def _page(kind: type[Changes[Item]], rows: Rows, found: Iterable[Item]) -> Changes[Item]:
+    items: list[Item] = []
+    size = 0
+    for item in found:
+        size += len(pydantic_core.to_json(item))
+        if items and size > _PAGE_BYTES:
+            break
+        items.append(item)
+    is_full = len(items) == _AT_ONCE or len(items) < len(rows)
+    last = rows[len(items) - 1] if is_full else None
     return kind(
         items=items,
-        next=Mark(changed_at=rows[-1].changed_at, id=rows[-1].key) if is_full else None,
+        next=Mark(changed_at=last.changed_at, id=last.key) if last else None,
         settled=Mark(changed_at=now() - _LONGEST_TRANSACTION),
     )

@@ -123,6 +123,7 @@ class Edit:
             self.call_off(why)
         elif self.members:
             self.begin_try("start", len(self.members))
+            self.moves_budgets = True  # If its machines are not off yet, it passes no gate.
         self.tell_agents()
         self.wake()
 
@@ -204,7 +205,7 @@ class Edit:
         cluster = self.cluster
         self._admit_joiners()
         await self._run_hooks()
-        if holding.let_go(cluster, self.nodes) or self.moves_budgets:
+        if holding.settle(cluster, self.nodes) or self.moves_budgets:
             await wake_binding(self.tx, cluster.ownership())
         status, reason = lifecycle.summarise(cluster, self.nodes)
         if status is Status.UP and cluster.status is Status.INIT:

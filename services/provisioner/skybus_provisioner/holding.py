@@ -16,12 +16,19 @@ def count(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> int:
             node.index
             for node in nodes
             if lifecycle.may_be_billing(node)
+            or may_be_starting(node)
             or (
                 node.state is not NodeState.GONE
                 and lifecycle.wanted_of(cluster, node) is ClusterStatus.UP
             )
         }
     )
+
+
+def may_be_starting(node: NodeRecord) -> bool:
+    """Its provider has been asked to start it, and has not been heard from since."""
+    was_called = node.called_at is not None and node.called_at > node.state_since
+    return node.state is NodeState.STOPPED and was_called
 
 
 def of_nodes(cluster: ClusterRecord, nodes: int) -> tuple[Decimal, Decimal]:
@@ -37,10 +44,14 @@ def hold(cluster: ClusterRecord, nodes: int) -> None:
     cluster.held_gpus, cluster.held_price = of_nodes(cluster, nodes)
 
 
-def let_go(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> bool:
-    """Gives back what it no longer needs, and says if there was any. Only the gate adds to it."""
-    needed = count(cluster, nodes)
-    if needed < cluster.held_nodes or (cluster.ticket and needed == cluster.held_nodes):
-        hold(cluster, needed)
+def settle(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> bool:
+    """Gives back what it no longer needs, and says if anything changed.
+
+    Only the gate adds to it, except for machines that were switched on behind our back.
+    """
+    needed, running = count(cluster, nodes), len({node.index for node in nodes if node.usage_id})
+    held = max(min(needed, cluster.held_nodes), running)
+    if held != cluster.held_nodes or (cluster.ticket and needed == held):
+        hold(cluster, held)
         return True
     return False

@@ -22,7 +22,7 @@ PURGE_WAIT = timedelta(seconds=15)  # For a clean-up that says it is getting the
 UNDER_WAY_SECONDS = 2
 QUEUED_SECONDS = 0.25, 10  # At first, and at the longest.
 UNHEALTHY_SECONDS = 30
-BUDGET_SECONDS = 60  # A budget calls its queue, so this is only in case it does not.
+BUDGET_SECONDS = 300  # A budget calls its queue, so this is only in case it does not.
 MAX_FAILED_LAUNCHES = 3  # Of one node in one place, with no word on why.
 _DELETES_WHILE_ENDING = 600  # Twenty minutes or more, which bare metal can take.
 _MEANWHILE = {Status.STOPPED: "stopped", Status.TERMINATED: "taken down", Status.UP: "started"}
@@ -214,7 +214,8 @@ def next_look(cluster: ClusterRecord, nodes: Sequence[NodeRecord], now: datetime
         waits.append(max((retry_at - now).total_seconds(), 0))
     if cluster.ticket:
         waits.append(BUDGET_SECONDS)
-    elif moving and all(node.state is NodeState.QUEUED for node in moving):
+        moving = [node for node in moving if may_be_billing(node)]
+    if moving and all(node.state is NodeState.QUEUED for node in moving):
         waited = min((now - (node.called_at or now)).total_seconds() for node in moving)
         waits.append(min(max(waited / 2, QUEUED_SECONDS[0]), QUEUED_SECONDS[1]))
     elif moving:

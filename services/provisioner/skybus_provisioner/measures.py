@@ -54,8 +54,9 @@ async def set_gauges(service: Service) -> None:
             values[_NODES, cloud, "spot" if is_spot else "on_demand"] += count
             for model, each in (accelerators or {}).items():
                 values[_GPUS, cloud, model] += each * count
-        for budget in list(await db.scalars(sa.select(budgets.c.published))):
-            for name, amount in (await store.read(db, budget.id, budget)).used:
+        stored = list(await db.scalars(sa.select(budgets.c.published)))
+        for budget, reading in await store.read_all(db, stored):
+            for name, amount in reading.used:
                 if limit := getattr(budget, name):
                     values[_USED, budget.name, name] = amount / limit
     for gauge in _CLUSTERS, _NODES, _GPUS, _USED:

@@ -1,6 +1,6 @@
 """Writes down what a provider said of a node: its state, and the time that it has run."""
 
-from skybus_provisioner import failover, lifecycle, metering
+from skybus_provisioner import failover, holding, lifecycle, metering
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.lifecycle import Step
 from skybus_provisioner.machines import Turn
@@ -53,6 +53,8 @@ async def record(edit: Edit, node: NodeRecord, turn: Turn, ending: Ending | None
         edit.set_state(node, state)
         if state is NodeState.GONE or (state is NodeState.STOPPED and turn.step is Step.STOP):
             await edit.abandon_work(node)
+    elif holding.may_be_starting(node):  # Its start came to nothing.
+        node.state_since = now()
 
 
 async def forget(edit: Edit, node: NodeRecord) -> None:

@@ -96,10 +96,18 @@ class Charge(Model):
     job_name: str | None
 
 
+class Bookmark(Model):
+    """Where a page of charges ended: on which day of which span."""
+
+    span: str
+    since: datetime
+    slices: int  # How many such days it held.
+
+
 class Charges(Model):
     spans: dict[str, Span]
     charges: list[Charge]
-    next: tuple[str, datetime] | None
+    next: Bookmark | None
     warnings: list[str]
 
 
@@ -107,4 +115,4 @@ class ListCharges(Query[Charges], to="billing", name="list_charges"):
     seconds = 60
 
     selection: Selection
-    after: tuple[str, datetime] | None
+    after: Bookmark | None

@@ -1,5 +1,6 @@
 """Routes for what work has cost."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -69,7 +70,9 @@ async def _selection(
     end = min(until or now(), now())
     start = since or end - timedelta(days=_USUAL_DAYS)
     if start >= (until or end):
-        raise Refusal("invalid", f"The report would start at {start:%F %T} UTC, after its end.")
+        raise Refusal(
+            "invalid", f"The report would start at {start:%F %T} UTC, which is not before its end."
+        )
     return Selection(
         since=start,
         until=end,
@@ -117,7 +120,7 @@ async def export_costs(call: Reading, selection: Selected) -> Csv:
         yield focus.header() + focus.rows(page)
         while page.next:
             page = await call.ask(query.model_copy(update={"after": page.next}))
-            yield focus.rows(page)
+            yield await asyncio.to_thread(focus.rows, page)
 
     name = 'attachment; filename="skybus-costs.csv"'
     return Csv(pages(), headers={"Content-Disposition": name, "X-Content-Type-Options": "nosniff"})

@@ -21,7 +21,7 @@ async def admit(edit: Edit) -> bool:
     if nodes <= cluster.held_nodes:
         return True
     budgets = await store.lock_binding(edit.tx.db, cluster.ownership())
-    readings = [(budget, await store.read(edit.tx.db, budget.id, budget)) for budget in budgets]
+    readings = await store.read_all(edit.tx.db, budgets)
     ticket = _ticket(cluster, nodes)
     obstacles = [
         (budget, reading, why)
@@ -90,7 +90,5 @@ def _queue(edit: Edit, budget: Budget, ticket: Ticket, why: str) -> None:
     if cluster.ticket is None or cluster.ticket.budget_id != budget.id:
         edit.note(why[0].upper() + why[1:])
         edit.tx.after_commit.append(measures.REFUSALS.labels("queue").inc)
-        edit.moves_budgets = True
-    else:
-        why = cluster.ticket.why  # Or each cent that is spent would be an event.
     cluster.ticket = ticket.model_copy(update={"budget_id": budget.id, "why": why})
+    edit.moves_budgets = True  # Room may have been kept for it, at its old price.

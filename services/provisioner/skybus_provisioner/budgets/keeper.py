@@ -15,7 +15,7 @@ async def keep(lease: Lease) -> float | None:
     async with lease.transaction() as tx:
         if (budget := await store.lock(tx.db, id=lease.key)) is None:
             return None
-        reading = await store.read(tx.db, budget.id, budget)
+        reading = await store.read(tx.db, budget)
         budget = await store.publish_news(tx, budget, reading)
         for cluster_id in rules.admit(budget, reading.used, rules.in_turn(reading.queue))[0]:
             tx.wake(CLUSTER, cluster_id)

@@ -28,13 +28,13 @@ async def set_budget(service: Service, query: SetBudget) -> Budget:
         await tx.db.execute(_ONE_AT_A_TIME)
         before = await store.lock(tx.db, name=query.name)
         if before and all(getattr(before, key) == value for key, value in query.terms):
-            return store.as_it_stands(before, await store.read(tx.db, before.id, before))
+            return store.as_it_stands(before, await store.read(tx.db, before))
         budget = _with_terms(before, query)
         if before:
-            _call_queue(tx, await store.read(tx.db, before.id, before))
+            _call_queue(tx, await store.read(tx.db, before))
         else:
             await _add(tx.db, budget)
-        reading = await store.read(tx.db, budget.id, budget)
+        reading = await store.read(tx.db, budget)
         current = store.as_it_stands(budget, reading)
         current = await store.publish(tx, "changed" if before else "created", current)
         if current.status is not budget.status:  # Whoever is alerted by that verb should hear.
@@ -74,7 +74,7 @@ async def delete_budget(service: Service, query: DeleteBudget) -> Budget:
     async with service.transaction() as tx:
         if (budget := await store.lock(tx.db, name=query.name)) is None:
             raise _no_budget(query.name)
-        reading = await store.read(tx.db, budget.id, budget)
+        reading = await store.read(tx.db, budget)
         budget = await store.publish(tx, "deleted", store.as_it_stands(budget, reading))
         await tx.db.execute(sa.delete(budgets).filter_by(id=budget.id))
         _call_queue(tx, reading)
@@ -96,7 +96,7 @@ async def list_budgets(db: AsyncConnection, query: ListBudgets) -> Page[Budget]:
     stored = list(await db.scalars(listing, query.ownership()))
     if query.name and not stored:
         raise _no_budget(query.name)
-    found = [store.as_it_stands(each, await store.read(db, each.id, each)) for each in stored]
+    found = [store.as_it_stands(*each) for each in await store.read_all(db, stored)]
     return Page[Budget].cut(found, query.limit, lambda last: last.name)
 
 

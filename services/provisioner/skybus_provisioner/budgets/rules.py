@@ -37,16 +37,27 @@ def period_of(period: Period, moment: datetime) -> tuple[datetime, datetime]:
 
 
 def standing(terms: BudgetTerms, used: BudgetUse) -> tuple[BudgetStatus, str | None]:
+    status, causes = _status(terms, used)
+    return status, "; ".join(_spell(terms, used, name) for name in causes) or None
+
+
+def is_news(terms: BudgetTerms, before: BudgetUse, used: BudgetUse) -> bool:
+    """A new status, or one more limit behind it: busy GPUs must not hide that dollars run low."""
+    (old, known), (new, causes) = _status(terms, before), _status(terms, used)
+    return new is not old or not {*causes} <= {*known}
+
+
+def _status(terms: BudgetTerms, used: BudgetUse) -> tuple[BudgetStatus, list[str]]:
     """Dollars run out on reaching their limit. To hold just as much as is allowed is fine."""
     near, over = [], []
     for name in "dollars", "hourly_dollars", "gpus":
         limit, amount = getattr(terms, name), getattr(used, name)
         if limit is not None and (amount > limit or (name == "dollars" and amount == limit)):
-            over.append(_spell(terms, used, name))
+            over.append(name)
         elif limit and amount >= _warning_at(terms, limit):
-            near.append(_spell(terms, used, name))
+            near.append(name)
     status = BudgetStatus.EXCEEDED if over else BudgetStatus.WARNING if near else BudgetStatus.OK
-    return status, "; ".join(over or near) or None
+    return status, over or near
 
 
 def shortfall(terms: BudgetTerms, used: BudgetUse, ticket: Ticket) -> str | None:

@@ -1,8 +1,11 @@
 """Reads and writes budgets, and measures what their users hold and have spent."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -23,6 +26,7 @@ _LOCK = sa.select(budgets.c.published).order_by(budgets.c.id).with_for_update()
 _LOCK_BINDING = _LOCK.where(BINDS)
 _BINDING = sa.select(budgets.c.id).where(BINDS)
 _IS_LISTED = sa.text("status <> 'TERMINATED'")  # For its index.
+_Sums = defaultdict[tuple[str, str], tuple[Decimal, Decimal]]  # By scope and target.
 
 
 @dataclass(frozen=True)
@@ -47,33 +51,64 @@ async def wake_binding(tx: Transaction, ownership: Ownership) -> None:
         tx.wake(BUDGET, budget_id)
 
 
-async def read(db: AsyncConnection, budget_id: str, terms: BudgetTerms) -> Reading:
-    moment, own = now(), _own(clusters, terms)
-    sums = [sa.func.coalesce(sa.func.sum(c), 0) for c in clusters.c["held_gpus", "held_price"]]
-    gpus, price = (await db.execute(sa.select(*sums).where(own, _IS_LISTED))).one()
-    waiting = sa.select(*clusters.c["id", "ticket"]).where(
-        own, _IS_LISTED, clusters.c.ticket.is_not(None)
+async def read(db: AsyncConnection, budget: Budget) -> Reading:
+    return (await read_all(db, [budget]))[0][1]
+
+
+async def read_all(db: AsyncConnection, found: Sequence[Budget]) -> list[tuple[Budget, Reading]]:
+    """A thousand budgets take as few statements as one of each period."""
+    if not found:
+        return []
+    moment, own = now(), _own(clusters, found) & _IS_LISTED
+    held = await _sums(db, clusters, own, *map(sa.func.sum, clusters.c["held_gpus", "held_price"]))
+    queues: defaultdict[str, dict[str, Ticket]] = defaultdict(dict)
+    waiting = sa.select(*clusters.c["id", "ticket"]).where(own, clusters.c.ticket.is_not(None))
+    for cluster_id, ticket in await db.execute(waiting):
+        queues[ticket.budget_id][cluster_id] = ticket
+    spending = {
+        period: await _spending(db, [b for b in found if b.period == period], moment)
+        for period in {budget.period for budget in found}
+    }
+
+    def reading(budget: Budget) -> Reading:
+        gpus, price = held[budget.scope, budget.target]
+        spent, rate = spending[budget.period][budget.scope, budget.target]
+        used = BudgetUse(dollars=rounded(spent / 3600), hourly_dollars=price, gpus=gpus)
+        return Reading(moment, used, rate, queues[budget.id])
+
+    return [(budget, reading(budget)) for budget in found]
+
+
+async def _spending(db: AsyncConnection, alike: Sequence[Budget], moment: datetime) -> _Sums:
+    """Price times seconds in their period, and the price of what goes on."""
+    start, _ = rules.period_of(alike[0].period, moment)
+    price, began, ended = usage.c["hourly_price", "started_at", "ended_at"]
+    length = sa.func.coalesce(ended, moment) - sa.func.greatest(began, start)
+    return await _sums(
+        db,
+        usage,
+        _own(usage, alike) & (ended.is_(None) | (ended > start)),
+        sa.func.sum(price * sa.extract("epoch", length)),
+        sa.func.sum(price).filter(ended.is_(None)),
     )
-    queue = {r.id: r.ticket for r in await db.execute(waiting) if r.ticket.budget_id == budget_id}
-    start, _ = rules.period_of(terms.period, moment)
-    length = sa.func.coalesce(usage.c.ended_at, moment) - sa.func.greatest(
-        usage.c.started_at, start
-    )
-    is_open = usage.c.ended_at.is_(None)
-    spending = sa.select(
-        sa.func.sum(usage.c.hourly_price * sa.extract("epoch", length)),
-        sa.func.sum(usage.c.hourly_price).filter(is_open),
-    ).where(_own(usage, terms), is_open | (usage.c.ended_at > start))
-    spent, rate = (await db.execute(spending)).one()
-    dollars = rounded(Decimal(spent or 0) / 3600)
-    used = BudgetUse(dollars=dollars, hourly_dollars=price, gpus=gpus)
-    return Reading(moment, used, Decimal(rate or 0), queue)
+
+
+async def _sums(
+    db: AsyncConnection, table: sa.Table, where: sa.ColumnElement[bool], *two: sa.ColumnElement[Any]
+) -> _Sums:
+    whose = table.c["owner", "workspace"]
+    sums: _Sums = defaultdict(lambda: (Decimal(0), Decimal(0)))
+    rows = await db.execute(sa.select(*whose, *two).where(where).group_by(*whose))
+    for owner, workspace, first, second in rows:
+        for key in ("user", owner), ("workspace", workspace):
+            sums[key] = sums[key][0] + (first or 0), sums[key][1] + (second or 0)
+    return sums
 
 
 async def holders(db: AsyncConnection, terms: BudgetTerms) -> list[Holder]:
     listing = (
         sa.select(*clusters.c["id", "held_gpus", "held_price"])
-        .where(_own(clusters, terms), _IS_LISTED, clusters.c.held_nodes > 0)
+        .where(_own(clusters, [terms]), _IS_LISTED, clusters.c.held_nodes > 0)
         .filter_by(wanted="UP")
         .order_by(clusters.c.created_at)
     )
@@ -98,12 +133,14 @@ async def publish(tx: Transaction, verb: str, budget: Budget) -> Budget:
 async def publish_news(tx: Transaction, budget: Budget, reading: Reading) -> Budget:
     """A new status or period is an event. What is used changes all the time, and is none."""
     current = as_it_stands(budget, reading)
-    if current.status is not budget.status:
+    if rules.is_news(budget, budget.used, current.used):
         return await publish(tx, current.status.lower(), current)
     if current.period_start != budget.period_start:
         return await publish(tx, "changed", current)
     return current
 
 
-def _own(table: sa.Table, terms: BudgetTerms) -> sa.ColumnElement[bool]:
-    return table.c["owner" if terms.scope == "user" else "workspace"] == terms.target
+def _own(table: sa.Table, found: Sequence[BudgetTerms]) -> sa.ColumnElement[bool]:
+    users = [terms.target for terms in found if terms.scope == "user"]
+    workspaces = [terms.target for terms in found if terms.scope == "workspace"]
+    return table.c.owner.in_(users) | table.c.workspace.in_(workspaces)
