@@ -46,7 +46,8 @@ def test_a_job_is_followed_through_a_preemption(skybus, client, relay, relayed):
     attempts = skybus.json("jobs", "queue", job.id, "spot")
     assert [attempt["outcome"] for attempt in attempts] == ["preempted", "succeeded"]
     folder = skybus.cwd / skybus("jobs", "logs", "-n", "spot", "-s", "--dir", ".").out.strip()
-    assert (folder / "task-0/attempt-1/rank-0.log").read_text() == f"{numbers}attempt 1\n"
+    cut_short = f"{numbers}attempt 1\n[skybus: some of rank 0's output may be missing here]\n"
+    assert (folder / "task-0/attempt-1/rank-0.log").read_text() == cut_short
 
     relay.cuts = [3000, 120_000, 120_000]
     events = list(relayed.jobs.logs(job.id).events())

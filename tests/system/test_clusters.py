@@ -152,14 +152,10 @@ run: echo ran
     request = bus.client.launch(Task.from_yaml(text), "warned")
     named = {warning.split()[0] for warning in request.warnings}
     assert named >= {
-        *(
-            "resources.use_spot",
-            "resources.disk_size",
-            "resources.labels",
-            "resources.job_recovery",
-        ),
+        *("resources.use_spot", "resources.disk_size", "resources.job_recovery"),
         *("event_callback", "config.kubernetes.provision_timeout", "envs.CUDA_VISIBLE_DEVICES"),
     }
+    assert "resources.labels" not in named  # Costs are reported by them everywhere.
     assert bus.finish(request.jobs[0])[1] == b"ran\n"
 
 

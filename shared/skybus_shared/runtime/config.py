@@ -73,7 +73,7 @@ class LiveFile(Generic[Value]):
     def __init__(self, path: Path, parse: Callable[[bytes], Value]) -> None:
         self._path = path
         self._parse = parse
-        self._content = b""
+        self._content: bytes | None = b""
         self._value = parse(b"")
         self._error: str | None = None
 
@@ -85,6 +85,8 @@ class LiveFile(Generic[Value]):
                 self._content = content
                 self._value, self._error = self._parse(content), None
         except (OSError, ValueError, SpecError) as error:
+            if isinstance(error, OSError):
+                self._content = None  # So that the next good read ends the error.
             if self._error != str(error):
                 log.warning("Keeping the last good %s: %s", self._path.name, error)
             self._error = str(error)
