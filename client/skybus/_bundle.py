@@ -26,7 +26,7 @@ def write_bundle(
 ) -> tuple[Path, dict[str, str]]:
     """Returns its path, and why each part that it lacks could not be had."""
     made_at, path = datetime.now(UTC), Path(where or ".").expanduser()
-    if path.is_dir():
+    if path.is_dir() or os.fspath(where or "").endswith("/"):
         path /= f"skybus-debug-{made_at:%Y%m%d-%H%M%S}.zip"
     try:
         file = open(path, "xb", opener=open_private)  # noqa: SIM115

@@ -95,6 +95,7 @@ groups:
     rules:
       - alert: SkybusJobsWaiting
         expr: max by (kind) (skybus_job_longest_wait_seconds) > 6 * 3600
+        for: 30m # A pipeline's late step counts from the job's submission, while it is launched.
         labels: {severity: info}
         annotations:
           summary: "A {{ $labels.kind }} job has waited six hours to start."

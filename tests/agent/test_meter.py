@@ -7,6 +7,7 @@ import pytest
 from skybus_agent import gpu_loads, loads
 from skybus_agent.node import Node
 from skybus_agent.own_processes import Use, ticks_between
+from skybus_shared.link.relay import STATE_FOLDER
 from tests.system.gpus import NvidiaSmi
 from tests.waiting import alive, eventually
 
@@ -52,15 +53,25 @@ async def test_on_a_shared_host_only_the_nodes_own_work_counts(node, tmp_path):
         {"device": "GPU-2a", "utilisation": None, "temperature_celsius": 62, **common},
     ]
 
+    (spoilt := node.home / STATE_FOLDER / "processes/spoilt.json").write_text("[1]")
+    third = await sample(channel)
+    spoilt.unlink()
+    assert (third["cpus"], third["memory"], third["gpus"]) == (None, None, second["gpus"])
 
-async def test_an_nvidia_smi_that_hangs_fails_or_is_missing_gives_nothing(tmp_path, monkeypatch):
+
+async def test_an_nvidia_smi_that_hangs_babbles_fails_or_is_missing_gives_nothing(
+    tmp_path, monkeypatch
+):
     monkeypatch.setattr(gpu_loads, "PATIENCE_SECONDS", 0.3)
     program = NvidiaSmi(tmp_path).program
     nvidia_smi = gpu_loads.NvidiaSmi(Node(tmp_path, {b"PATH": os.fsencode(tmp_path)}), ["0"])
-    for script in "exec /bin/sleep 600", "echo 'Driver/library version mismatch'; exit 18":
+    wrapper = f"/bin/sleep 600 & echo $! > {tmp_path}/child; wait"
+    chatty = "while :; do echo " + "babble" * 100 + "; done"
+    for script in wrapper, chatty, "echo 'Driver/library version mismatch'; exit 18":
         program.write_text(f"#!/bin/sh\n{script}\n")
         assert await nvidia_smi.read() == []
         await eventually(lambda: not alive(nvidia_smi._process.pid))
+    await eventually(lambda: not alive(int((tmp_path / "child").read_text())))
     program.unlink()
     assert await nvidia_smi.read() == []
 

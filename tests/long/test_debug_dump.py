@@ -167,6 +167,7 @@ def test_a_bundle_tells_much_and_holds_no_secret(skybus):
     assert "managed-jobs/1/journal.json" in narrow
     assert not [name for name in narrow if name.startswith("clusters/one")]
     assert "already exists" in skybus("debug-dump", "narrow.zip", code=1).err
+    assert "No such file" in skybus("debug-dump", "no-folder/", code=1).err
 
     skybus("down", "-y", "one")
     skybus("api", "stop")

@@ -131,6 +131,9 @@ def work(bus, jobs, serve):
         bus.launch("more", "resources: {infra: sim, accelerators: 'T4:2'}")
 
     spot = jobs.launch(SPOT + "run: echo ready; [ $SKYBUS_ATTEMPT = 2 ] || sleep 600")
+    pipeline = jobs.launch(
+        f"name: steps\n---\n{SPOT}run: echo first; sleep 600\n---\n{SPOT}run: echo"
+    )
     jobs.apply("warm", f"{SPOT}pool: {{workers: 1}}")
     endpoint = serve.up("chat", service={"replicas": 2}, resources={"infra": "sim", "cpus": 2})
     jobs.await_output(spot, "ready")
@@ -138,6 +141,7 @@ def work(bus, jobs, serve):
     assert jobs.finish(jobs.launch("run: exit 1", pool="warm"))["status"] == "FAILED"
     jobs.launch("run: sleep 600", pool="warm", num_jobs=4)
     assert jobs.finish(spot)["recoveries"] == 1
+    jobs.await_output(pipeline, "first")
     serve.await_replicas("chat", {1: "READY", 2: "READY"})
     serve.scale("chat", 1)
     bus._with_jetstream(lambda js: js.publish("skybus.cmd.provisioner.stop_cluster", b"nonsense"))
@@ -182,6 +186,10 @@ def test_every_panel_and_rule_has_data_from_a_real_workload(watched, bus, jobs, 
             assert time.monotonic() < deadline, [target["expr"] for *_, target in left]
             seen = time.time()
             until(lambda seen=seen: watched.query(f"min(timestamp(up)) > {seen}"))
+
+    # A pipeline's second step is pending, and lacks nothing.
+    assert watched.query('skybus_jobs{kind="managed", status="PENDING"} == 1')
+    assert watched.query('skybus_job_longest_wait_seconds{kind="managed"} == 0')
 
     for name, rule in RULES.items():
         cases = CASES[name]

@@ -107,3 +107,12 @@ def test_the_log_itself_leaves_out_the_row_that_postgres_quotes():
     )
     line = json.loads(json_logs._JsonFormatter().format(record))
     assert line["exception"] == "ValueError: violates a constraint"
+
+
+def test_nor_does_a_message_quote_that_row_or_a_collectors_path():
+    error = ValueError(f"violates a constraint\nDETAIL:  Failing row contains ({SECRET}).")
+    for text, kept in (
+        (repr(error), "ValueError('violates a constraint"),
+        (f"Max retries exceeded with url: /{SECRET} (refused)", "Max retries exceeded (refused)"),
+    ):
+        assert logged("any", "%s", text)["message"] == kept

@@ -1,9 +1,11 @@
 """The OTEL settings, a node's steps as spans, and a request's time as phases."""
 
 import json
+import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -18,7 +20,7 @@ from skybus_gateway.diagnostics import phases
 from skybus_provisioner.links.steps import newly_done
 from skybus_shared.contracts.attempts import Phase, Progress
 from skybus_shared.contracts.diagnostics import Span
-from skybus_shared.runtime import otlp
+from skybus_shared.runtime import otlp, telemetry
 from skybus_shared.runtime.telemetry import Tracing
 
 TO = {"EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
@@ -226,3 +228,13 @@ def test_headers_that_we_accept_are_none_that_the_exporter_would_quote_in_the_lo
         with mock.patch("opentelemetry.util.re._logger") as log:
             assert "name" in parse_env_headers(headers, liberal=True)
         log.warning.assert_not_called()
+
+
+def test_a_collector_that_is_down_does_not_hold_up_a_stop(monkeypatch):
+    gave_up = threading.Event()
+    retrying = SimpleNamespace(shutdown=lambda: gave_up.wait(10) or gave_up.set())
+    monkeypatch.setattr(otlp, "exporter", lambda: retrying)
+    monkeypatch.setattr(telemetry, "_FLUSH_SECONDS", 0.01)
+    telemetry.flush_traces()
+    assert not gave_up.is_set()
+    gave_up.set()

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from prometheus_client import REGISTRY
 from starlette.applications import Starlette
 
-from skybus_shared.runtime import probes, topology, wire
+from skybus_shared.runtime import health, probes, topology, wire
 from skybus_shared.runtime.health import Front, Stalls
 from tests.runtime.test_messages import WHO, Say, send, wire_up, write
 from tests.waiting import eventually
@@ -112,6 +112,30 @@ async def test_a_message_that_nats_refuses_is_a_stuck_outbox(start, jetstream):
     await topology.declare(jetstream, "optimizer", {})
     await says(service, "ok")
     assert await gauge(service, "skybus_outbox_age_seconds") == 0
+
+
+async def test_a_postgres_that_is_late_is_not_waited_for_again(start, monkeypatch):
+    service = await start(lambda service: None)
+    async with service.transaction() as tx:
+        await tx.db.execute(sa.text("LOCK TABLE outbox"))
+        for seconds in 0.1, 600:
+            monkeypatch.setattr(health, "_ANSWER_SECONDS", seconds)
+            assert await service.trouble() == "Postgres is not answering"
+    await says(service, "ok")
+
+
+async def test_scrapes_that_overlap_share_a_reading(start):
+    service, readings = await start(lambda service: None), []
+
+    async def read():
+        readings.append(None)
+
+    service.before_scrape(read)
+    transport = httpx.ASGITransport(Starlette(routes=probes.probe_routes([service])))
+    async with httpx.AsyncClient(transport=transport, base_url="http://probe") as http:
+        for expected in 1, 2:
+            await asyncio.gather(*(http.get("/metrics") for _ in range(5)))
+            assert len(readings) == expected
 
 
 async def test_a_blocked_event_loop_shows_as_lag(monkeypatch):

@@ -93,8 +93,8 @@ rows:
       about: From all jobs.
       unit: Bps
       queries: {stored: 'sum(rate(skybus_log_bytes_total[$__rate_interval]))'}
-    - title: Alert deliveries
+    - title: Alert deliveries an hour
       about: Tries, by channel and by how each ended.
       queries:
         '{{channel}} {{result}}': >
-          sum by (channel, result) (increase(skybus_alert_deliveries_total[$__rate_interval])) > 0
+          sum by (channel, result) (increase(skybus_alert_deliveries_total[1h])) > 0

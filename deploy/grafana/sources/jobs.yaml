@@ -13,7 +13,7 @@ rows:
       queries: {jobs: 'sum(max by (kind) (skybus_jobs{kind=~"$kind", status="PENDING"}))'}
     - title: Longest wait
       kind: number
-      about: Of the jobs that have yet to start. `skybus queue` and `skybus jobs queue` give reasons.
+      about: Since submission, of the jobs that wait for a place. `skybus queue` and `skybus jobs queue` give reasons.
       unit: s
       colours: {3600: orange}
       queries: {wait: 'max(skybus_job_longest_wait_seconds{kind=~"$kind"})'}
@@ -38,7 +38,7 @@ rows:
       queries:
         '{{status}}': sum by (status) (increase(skybus_jobs_ended_total{kind=~"$kind"}[1h])) > 0
     - title: Wait until the start
-      about: From submission, for the jobs that started in the last hour. It includes a launch.
+      about: From submission, for the jobs that started in the last hour. It includes a launch, and a pipeline's earlier steps.
       unit: s
       queries:
         '{{kind}} median': >

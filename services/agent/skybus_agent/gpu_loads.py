@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import math
+import os
+import signal
 import subprocess
 from contextlib import suppress
 from typing import IO
@@ -47,7 +49,7 @@ class NvidiaSmi:
     def close(self) -> None:
         if self._process and self._process.poll() is None:
             with suppress(OSError):
-                self._process.kill()
+                os.killpg(self._process.pid, signal.SIGKILL)  # It may be a wrapper.
 
 
 async def _drain(pipe: IO[bytes]) -> bytes:

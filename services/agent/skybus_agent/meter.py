@@ -29,6 +29,7 @@ async def serve(node: Node, channel: Channel) -> None:
 
 
 def _read(scale: loads.Scale) -> loads.Load | None:
-    with suppress(OSError, ValueError, LookupError):  # Not all systems have Linux's files.
+    # Not all systems have Linux's files, and any error that got out would close the link.
+    with suppress(Exception):
         return scale()
     return None

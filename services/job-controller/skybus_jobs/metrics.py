@@ -43,13 +43,15 @@ _WORKERS = Gauge("skybus_pool_workers", "Workers of a pool.", ["workspace", "poo
 _SEATS = Gauge("skybus_pool_tasks", "Tasks in a pool.", ["workspace", "pool", "state"])
 
 # A replica is a job too, but is not meant to end. Both halves read only unfinished rows.
+# A task that waits for others of its own job lacks nothing, however long they run.
 _UNFINISHED = sa.text("""
     SELECT 'cluster' AS kind, status, count(*) AS count,
         extract(epoch FROM now() - min(submitted_at) FILTER (WHERE started_at IS NULL)) AS waited
     FROM jobs WHERE ended_at IS NULL AND managed_by IS NULL GROUP BY status
     UNION ALL
     SELECT CASE WHEN pool_uid IS NULL THEN 'managed' ELSE 'pool' END, tasks.status, count(*),
-        extract(epoch FROM now() - min(begun_at) FILTER (WHERE tasks.started_at IS NULL))
+        extract(epoch FROM now() - min(begun_at)
+            FILTER (WHERE tasks.started_at IS NULL AND stage <> 'WAITING'))
     FROM managed_jobs JOIN tasks ON job_uid = managed_jobs.uid
     WHERE managed_jobs.ended_at IS NULL AND tasks.ended_at IS NULL GROUP BY 1, 2
 """)

@@ -73,6 +73,7 @@ class Health:
         self._engine = engine
         self._stalls = Stalls()
         self._reading: asyncio.Task[dict[str, Front] | str] | None = None
+        self._late_at = 0.0
         self._last: str | None = None
 
     async def trouble(self) -> str | None:
@@ -98,7 +99,10 @@ class Health:
         # A late one is left running: cancelling it would itself wait for a frozen Postgres.
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._read_stored_fronts())
-        done, _ = await asyncio.wait([self._reading], timeout=_ANSWER_SECONDS)
+            self._late_at = time.monotonic() + _ANSWER_SECONDS
+        # A roll call's questions are answered in turn, so later ones must not each wait anew.
+        patience = max(self._late_at - time.monotonic(), 0)
+        done, _ = await asyncio.wait([self._reading], timeout=patience)
         return done.pop().result() if done else "Postgres is not answering"
 
     async def _read_stored_fronts(self) -> dict[str, Front] | str:

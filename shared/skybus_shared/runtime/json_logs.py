@@ -11,13 +11,18 @@ from skybus_shared import masking
 from skybus_shared.runtime import telemetry
 
 _PLAIN_WORDS = re.compile(r"[-\w .,;:'/()]{0,200}")
-_ROW = re.compile(r"\n[ |]*DETAIL: .*")  # Postgres quotes the row, with its task's variables.
+_LEFT_OUT = re.compile(
+    r"""(\n[ |]*|\\n)DETAIL:\ .*  # Postgres quotes the row, with its task's variables.
+    |\ with\ url:\ \S+  # So does urllib3 a collector's path, which may be its key.""",
+    re.VERBOSE,
+)
 recent: deque[dict[str, Any]] = deque(maxlen=300)  # For a bundle, where there is no log file.
 
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage()
+        message = _LEFT_OUT.sub("", record.getMessage())
+        exception = self.formatException(record.exc_info) if record.exc_info else None
         shareable = _without_foreign_text(record) if record.name.startswith("skybus") else message
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -28,9 +33,7 @@ class _JsonFormatter(logging.Formatter):
             "redacted": None if shareable == message else shareable,
             "trace_id": telemetry.trace_id(),
             "span_id": telemetry.span_id(),
-            "exception": _ROW.sub("", self.formatException(record.exc_info))
-            if record.exc_info
-            else None,
+            "exception": exception and _LEFT_OUT.sub("", exception),
         }
         line = {key: value for key, value in line.items() if value is not None}
         recent.append(masking.log_line(line))

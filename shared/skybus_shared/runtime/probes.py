@@ -36,6 +36,8 @@ class Runnable(Protocol):
 
 
 def probe_routes(services: Sequence[Runnable]) -> list[Route]:
+    reading: asyncio.Future[list[None]] | None = None
+
     async def alive(_: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
@@ -46,9 +48,13 @@ def probe_routes(services: Sequence[Runnable]) -> list[Route]:
         return JSONResponse({"status": status, "services": states}, code)
 
     async def metrics(_: Request) -> Response:
-        readings = [service.trouble for service in services]
-        readings += [each for service in services for each in getattr(service, "gauges", ())]
-        await asyncio.gather(*map(_read_gauges, readings))
+        """Scrapes that overlap share a reading: they need no token, and connections are few."""
+        nonlocal reading
+        if reading is None or reading.done():
+            readers = [service.trouble for service in services]
+            readers += [each for service in services for each in getattr(service, "gauges", ())]
+            reading = asyncio.gather(*map(_read_gauges, readers))
+        await asyncio.shield(reading)
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
     return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", metrics)]

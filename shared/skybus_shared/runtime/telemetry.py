@@ -1,5 +1,6 @@
 """Spans, and the trace that work belongs to. A span holds names, ids and numbers, never text."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from skybus_shared.runtime.spans import KEPT_SCOPE, PREFIX, SpanKeeper
 
 Details = Mapping[str, str | int | None]
 
+_FLUSH_SECONDS = 2
 _PROPAGATOR = TraceContextTextMapPropagator()
 _current: ContextVar["Tracing | None"] = ContextVar("tracing", default=None)
 
@@ -122,5 +124,8 @@ def span_id() -> str | None:
 
 
 def flush_traces() -> None:
+    """The exporter would retry a collector that is down for half a minute, and takes no limit."""
     if exporter := otlp.exporter():
-        exporter.shutdown()
+        flushing = threading.Thread(target=exporter.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(_FLUSH_SECONDS)
