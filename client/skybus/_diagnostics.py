@@ -53,7 +53,7 @@ class Trace:
     started_at: datetime
     seconds: float  # The sum of its phases.
     phases: list[TracePhase]
-    unfinished: str | None  # A step that a node began, with no end known. It is not counted.
+    unfinished: str | None  # A step that a node began, with no end known.
     spans: list[Span]  # By their start. There are none once they have expired.
     truncated: bool  # It had more spans than are kept.
 

@@ -43,7 +43,7 @@ def trace_command(
         console.result("\n" + "\n".join(waterfall.phase_lines(trace)))
     if trace.unfinished:
         console.result(
-            f"Not counted: `{trace.unfinished}` has begun, and is not known to have ended."
+            f"`{trace.unfinished}` is not known to have ended, so it may take longer than is shown."
         )
     if trace.truncated:
         console.note("Only the first spans of each name were kept, so later work is missing here.")
