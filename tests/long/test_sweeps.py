@@ -62,7 +62,11 @@ def test_a_stray_is_reported_and_only_then_removed_and_no_other_is_touched(bus, 
     plant("untagged", None)
     [stray] = until(bus.client.strays)
     assert (stray.key, stray.cluster_name, stray.removed_at) == ("stray", "stray", None)
-    until(lambda: [event["type"] for event in bus.events("stray")] == ["skybus.stray.found"])
+
+    def news():
+        return [event["type"] for event in bus.events("stray") if event["subject"] == "sim/stray"]
+
+    until(lambda: news() == ["skybus.stray.found"])
     wait_for_a_sweep(bus)
     assert "stray" in names(bus)
 
@@ -78,7 +82,7 @@ def test_a_stray_is_reported_and_only_then_removed_and_no_other_is_touched(bus, 
     until(lambda: not bus.client.strays())
     assert names(bus) == {"known", "of-another-installation", "untagged"}
     assert bus.client.strays(removed=True)[0].removed_at
-    until(lambda: bus.events("stray")[-1]["type"] == "skybus.stray.removed")
+    until(lambda: news() == ["skybus.stray.found", "skybus.stray.removed"])
 
 
 def test_records_are_mended_to_match_the_cloud(bus):

@@ -79,7 +79,7 @@ def test_the_users_shell_and_the_servers_secrets_stay_apart(raced):
     assert environ["OTEL_RESOURCE_ATTRIBUTES"] == "team=a"
     assert not {"BANK_PIN", "AWS_PROFILE"} & environ.keys()
     passwords = [urlsplit(url).password for name, url in environ.items() if name.endswith("_URL")]
-    assert len(set(passwords)) == len(ROLES) + 2
+    assert len(set(passwords)) == len(ROLES) + 3  # With the admin's, and two for NATS.
     commands = [word for pid in server.pids.values() for word in psutil.Process(pid).cmdline()]
     public = " ".join([*commands, home.server_log.read_text()])
     assert not [secret for secret in (*passwords, server.token) if secret in public]
