@@ -48,7 +48,19 @@ def verbs(bus, budget):
     return [e["type"].rpartition(".")[2] for e in sorted(events, key=lambda e: e["entityversion"])]
 
 
+# The last launches to fit commit slowly. Otherwise too few overlap for a missing lock to show.
+SLOW_COMMITS = (
+    """CREATE FUNCTION provisioner.linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        PERFORM pg_sleep(0.7) FROM provisioner.clusters HAVING sum(held_gpus) >= 7; RETURN NULL;
+    END $$""",
+    """CREATE TRIGGER linger AFTER UPDATE ON provisioner.clusters FOR EACH ROW
+    WHEN (NEW.held_gpus > OLD.held_gpus) EXECUTE FUNCTION provisioner.linger()""",
+)
+
+
 def test_fifty_racing_launches_on_two_provisioners_never_pass_eight_gpus(bus, budgets):
+    for statement in SLOW_COMMITS:
+        bus.sql(statement)
     bus.spawn("second", ["provisioner"])
     until(lambda: bus.is_ready("second"))
     budgets.set("mine", user="tester", gpus=100)
@@ -56,7 +68,10 @@ def test_fifty_racing_launches_on_two_provisioners_never_pass_eight_gpus(bus, bu
     with ThreadPoolExecutor(25) as threads:
         names = [f"racer-{number}" for number in range(50)]
         list(threads.map(lambda name: launch(bus, name, wait=False), names))
-    until(lambda: budgets.get("cap").waiting == 42 and len(statuses(bus, "UP")) == 8)
+    until(lambda: (cap := budgets.get("cap")).waiting + cap.used.gpus == 50)
+    bus.sql("DROP FUNCTION provisioner.linger CASCADE")
+    assert budgets.get("cap").waiting == 42
+    until(lambda: len(statuses(bus, "UP")) == 8)
     waiting = sorted(
         (cluster for cluster in bus.client.status() if cluster.status == "INIT"),
         key=lambda cluster: cluster.created_at,

@@ -13,9 +13,7 @@ from skybus_shared.contracts.base import Item, now
 from skybus_shared.contracts.inventory import Changes, ListStints, ListUsage, Mark, Stint, Usage
 
 _AT_ONCE = 500
-_PAGE_BYTES = (
-    700 * 1024
-)  # Labels can be long, and a page that no message holds would block the rest.
+_PAGE_BYTES = 700 * 1024  # Labels can be long, and a page too large to send would block the rest.
 _LONGEST_TRANSACTION = timedelta(seconds=30)  # A row is dated a little before it is committed.
 # A managed job's or a replica's own cluster is all its own, so it needs no stints.
 _SHARED = (
