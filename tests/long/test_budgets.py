@@ -148,20 +148,20 @@ def test_recovery_and_scaling_wait_for_room(bus, jobs, budgets, serve, tmp_path)
 
 
 def test_spent_dollars_stop_running_work_which_goes_on_when_there_are_more(bus, jobs, budgets):
+    earlier = budgets.set("cash", user="tester", dollars=10**6, period="year").used.dollars
     launch(bus, "own", infra="local", gpus=None)
     launch(bus, "rented", gpus="H100:8")
     saving = "cd $SKYBUS_CHECKPOINT_DIR; [ -e step ] && exit; touch step; echo on; sleep 1000"
     job = jobs.launch(SPOT_T4 + f"run: '{saving}'")
     jobs.await_output(job, "on")
-    spent = budgets.set("cash", user="tester", dollars=10**6, period="year").used.dollars
-    limit = round(spent + Decimal("0.02"), 4)
+    limit = round(budgets.get("cash").used.dollars + Decimal("0.02"), 4)
     budgets.set("cash", user="tester", dollars=limit, period="year", stop_running=True)
     until(lambda: "waiting for budget cash" in (jobs.job(job)["reason"] or ""))
     until(lambda: [m.status for m in bus.new_machines()] == ["STOPPED", "TERMINATED"])
     until(lambda: statuses(bus, "STOPPED") == ["rented"])
     assert bus.client.cluster("rented").reason.startswith("budget cash is exceeded: $")
     assert statuses(bus, "UP") == ["own"]
-    bill = sum(machine.cost for machine in bus.machines(ended=True))
+    bill = float(earlier) + sum(machine.cost for machine in bus.new_machines())
     until(lambda: float(budgets.get("cash").used.dollars) == pytest.approx(bill, abs=1e-5))
     budgets.set("cash", user="tester", dollars=limit + 100, period="year")
     assert jobs.finish(job)["status"] == "SUCCEEDED"
