@@ -15,11 +15,15 @@ from skybus_shared.runtime.service import Service
 
 log = logging.getLogger(__name__)
 
+_UNKNOWN_SECONDS = 5
+
 
 async def deliver(service: Service, settings: AlertSettings, lease: Lease) -> float | None:
     rules, name = settings.last_good(), lease.key
     if (destination := rules.destinations.get(name)) is None:
-        return None  # Its alerts are kept, and a change of the file wakes it.
+        # A change of the file wakes it, but not one that is undone before it is noticed.
+        async with service.connection() as db:
+            return _UNKNOWN_SECONDS if name in await store.pending(db) else None
     async with lease.transaction() as tx:
         state = await store.lock_destination(tx.db, name)
         if state.next_at > now():
