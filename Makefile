@@ -29,7 +29,7 @@ test: $(INSTALLED)
 
 # The storm's hundred nodes would starve any test beside them.
 test-long: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(LONG) --ignore $(STORM)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(LONG) --ignore $(STORM)
 	$(BIN)/python -m pytest $(STORM)
 
 # Installs ahead of time. Where that fails, test-infra gives the reason.

@@ -16,6 +16,8 @@ from skybus_shared.link.processes import Process
 
 _STOP_SECONDS = 0.5
 _SHARED_MAPPING = re.compile(rb" .w.s \S+ \S+ (\d+) +(/.*)")
+# Our own processes. Their long lists of mappings are most of a look's cost on a shared host.
+_NEVER_MAP = {b"skybus-%b\n" % name for name in (b"agent", b"runner", b"saver", b"warden")}
 
 
 class Hold(NamedTuple):
@@ -84,9 +86,16 @@ def _descriptors(pid: int, inodes: Container[int] | None) -> Iterator[Hold]:
 
 
 def _mappings(pid: int, inodes: Container[int] | None) -> Iterator[Hold]:
-    for inode, path in _SHARED_MAPPING.findall(Path(f"/proc/{pid}/maps").read_bytes()):
+    if _read(pid, "comm") in _NEVER_MAP:
+        return
+    for inode, path in _SHARED_MAPPING.findall(_read(pid, "maps")):
         if not path.endswith(b" (deleted)") and (inodes is None or int(inode) in inodes):
             yield Hold(pid, int(inode), False, None, os.fsdecode(os.path.basename(path)), None)
+
+
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.readall()
 
 
 def _is_stopped(pid: int) -> bool:
