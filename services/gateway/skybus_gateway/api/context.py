@@ -35,7 +35,7 @@ class Call:
 
     gateway: Gateway
     caller: Owned
-    authorization: str = field(default="", repr=False, kw_only=True)
+    authorization: str = field(repr=False)
 
     def require(self, action: Action) -> None:
         """For an option that needs more rights than its route does."""
@@ -68,7 +68,7 @@ class _Authorised:
         gateway: Gateway = connection.app.state.gateway
         caller = gateway.identity.authorise(authorization, self._action, workspace)
         options.refuse_unknown(connection)
-        return Call(gateway, caller, authorization=authorization)
+        return Call(gateway, caller, authorization)
 
 
 def _name_of(kind: str, name: str) -> str:

@@ -117,7 +117,7 @@ async def _write(
 ) -> Write:
     what = f"{http.method} {http.url.path} {call.caller.workspace}\n".encode() + await http.body()
     fingerprint = call.gateway.vault.fingerprint(what)
-    return Write(call.gateway, call.caller, idempotency_key or None, fingerprint, wait)
+    return Write(**vars(call), key=idempotency_key or None, fingerprint=fingerprint, wait=wait)
 
 
 Writes = Annotated[Write, Depends(_write)]
