@@ -76,6 +76,15 @@ async def test_an_nvidia_smi_that_hangs_babbles_fails_or_is_missing_gives_nothin
     assert await nvidia_smi.read() == []
 
 
+async def test_an_nvidia_smi_that_has_answered_is_not_taken_for_one_that_hangs(tmp_path):
+    program = NvidiaSmi(tmp_path).program
+    linger = "exec /bin/sleep 600 >&-"  # Its output ends before it does.
+    program.write_text(f"#!/bin/sh\necho '0, GPU-0abc, 50, 1, 2, 3, 4'\n{linger}\n")
+    nvidia_smi = gpu_loads.NvidiaSmi(Node(tmp_path, {b"PATH": os.fsencode(tmp_path)}), ["0"])
+    for _ in range(10):
+        assert [gpu["utilisation"] for gpu in await nvidia_smi.read()] == [0.5]
+
+
 def use(parent, ticks, reaped=0, started="1"):
     return Use(started, parent, ticks, reaped, 0)
 

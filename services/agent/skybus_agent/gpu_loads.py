@@ -7,6 +7,7 @@ import math
 import os
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from typing import IO
 
@@ -44,12 +45,20 @@ class NvidiaSmi:
             return []
         finally:
             self.close()
+        await _reap(self._process)
         return parse(listing.decode(errors="replace"), self._devices)
 
     def close(self) -> None:
         if self._process and self._process.poll() is None:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)  # It may be a wrapper.
+
+
+async def _reap(process: subprocess.Popen[bytes]) -> None:
+    """Its output ends before it does, and the next read must not take it for one that hangs."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
 
 
 async def _drain(pipe: IO[bytes]) -> bytes:
