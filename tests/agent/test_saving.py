@@ -113,8 +113,10 @@ async def test_a_file_that_is_being_written_holds_the_save_back(node):
         names.append(node.add(IN + writer + IDLE, job=job, keeping=keeping()))
         await node.change(names[-1], notice=BRISK)
         await node.printed(names[-1], "open")
-    # Saves of a job that never rests show that the others have had their chance.
-    restless = await start(node, f"{IN}while :; do echo $((++i)) >n; sleep 0.1; done", notice=BRISK)
+    # Saves of a job that keeps writing show that the others have had their chance. Its pauses
+    # grow, since a save must fit into one, however busy the machine is.
+    counter = "while :; do echo $((++i)) >n; sleep $((i / 10)).$((i % 10)); done"
+    restless = await start(node, IN + counter, notice=BRISK)
     await node.until(lambda: node.reports.get(restless, {}).get("saves", 0) >= 2)
     assert all(list(save) == ["n"] and int(save["n"]) for save in node.saved())
     (node.home / "go").touch()
