@@ -23,6 +23,7 @@ from skybus_shared.environment import HOST_VARIABLES, select
 from skybus_shared.home import Home
 from skybus_shared.link.leftovers import end_processes
 from tests.backends import Backends
+from tests.system.forks import Fork
 from tests.waiting import LIMIT_SECONDS, until
 
 SERVICES = (
@@ -105,7 +106,7 @@ class Deployment:
             self._listeners[name] = socket.create_server(("127.0.0.1", 0))
         return f"http://127.0.0.1:{self._listeners[name].getsockname()[1]}"
 
-    def spawn(self, name, services=None, program=("-m", "skybus", "run"), listener=None, **more):
+    def spawn(self, name, services=None, program=None, listener=None, **more):
         """`name` names the process, and is the service that it runs unless `services` are given."""
         services = self._services.setdefault(name, services or [name])
         if listener:
@@ -124,8 +125,13 @@ class Deployment:
             "SKYBUS_ADMIN_USER": "tester",
             **more,
         }
-        with (self.folder / f"{name}.log").open("ab") as log:
-            command = [sys.executable, *program, *services]
+        log_file = self.folder / f"{name}.log"
+        # Some settings are read as a library loads, so a test of one gets a whole start.
+        if not program and not more:
+            self.processes[name] = Fork(services, environ, self._listeners[name], log_file)
+            return
+        with log_file.open("ab") as log:
+            command = [sys.executable, *(program or ("-m", "skybus", "run")), *services]
             self.processes[name] = subprocess.Popen(
                 command, env=environ, stdout=log, stderr=log, pass_fds=[descriptor]
             )

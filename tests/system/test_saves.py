@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+from contextlib import chdir
 from datetime import timedelta
 
 import pytest
@@ -104,11 +105,12 @@ def controller(bus):
     until(lambda: not bus.client.status())
 
 
-def test_what_the_provisioner_does_for_a_managed_task(bus, controller, tmp_path, monkeypatch):
+def test_what_the_provisioner_does_for_a_managed_task(bus, controller, tmp_path):
     """The checks share a cluster, since each new one costs over a second."""
     check_saves_are_restored_replaced_handed_on_and_dropped(controller)
     check_only_the_named_secrets_reach_the_node(controller)
-    check_nothing_of_a_save_is_believed(bus, controller, monkeypatch)
+    with chdir(bus.node_home("kept") / ".skybus-agent"):
+        check_nothing_of_a_save_is_believed(bus, controller)
     check_a_hook_gets_no_notice_and_outlasts_a_shutdown(bus, controller, tmp_path / "go")
 
 
@@ -147,12 +149,11 @@ def file(path, data, size=None):
     return Entry(path, "file", hashlib.sha256(data).hexdigest(), size or len(data))
 
 
-def check_nothing_of_a_save_is_believed(bus, controller, monkeypatch):
+def check_nothing_of_a_save_is_believed(bus, controller):
     task = new_id()
     bus.configure(jobs={"max_save_gb": 1e-6})
     attempt = controller.assign(task, 1, "sleep 999")
     until(lambda: any(each["ran_at"] for each in controller.progress(attempt)))
-    monkeypatch.chdir(bus.node_home("kept") / ".skybus-agent")
 
     def offer(*entries, sent=b"good"):
         listing = manifest.encode(entries)

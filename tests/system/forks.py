@@ -1,0 +1,54 @@
+"""Starts a service as a fork of a process that has loaded what all services load.
+
+Loading is most of a start, and the tests make hundreds. No service's own package is loaded ahead,
+so each still has only its own code, messages and metrics.
+"""
+
+import multiprocessing
+import os
+import sys
+
+from skybus_standalone.__main__ import main
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        __name__,
+        "skybus_standalone.run",
+        "skybus_shared.runtime.service",
+        "sqlalchemy.dialects.postgresql",
+    ]
+)
+
+
+class Fork:
+    """`skybus run`, with the methods of Popen that the tests use."""
+
+    def __init__(self, services, environ, listener, log):
+        self._process = _context.Process(target=_run, args=(services, environ, listener, log))
+        self._process.start()
+        self.pid = self._process.pid
+        self.terminate, self.kill = self._process.terminate, self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        assert self.poll() is not None, f"process {self.pid} has not ended"
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+
+def _run(services, environ, listener, log):
+    with open(log, "ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    os.environ.clear()
+    os.environ.update(environ, SKYBUS_LISTEN=f"fd://{listener.detach()}")
+    sys.path.insert(0, environ["PYTHONPATH"])
+    sys.argv = ["skybus", "run", *services]
+    sys.exit(main())
