@@ -94,7 +94,9 @@ def test_a_job_outlives_a_link_cut_for_a_minute(bus, bed, host):
 
 
 def test_the_allocation_is_what_was_asked_for(bus, bed):
-    bus.configure(**bed.settings(sbatch_options={"comment": "it's $(ours)", "time": 2}))
+    usual = {"comment": "it's $(ours)", "time": 3}
+    # The usual warning would soon be due, and might get into a job's output.
+    bus.configure(**bed.settings(sbatch_options=usual, warning_seconds=1))
     wanted = {"infra": "slurm/hpc/short", "gpus": "H100:1", "cpus": 3, "memory": 2}
     config = {"slurm": {"sbatch_options": {"time": "00:04:00", "job_name": "mine"}}}
     script = "echo $(hostname) $CUDA_VISIBLE_DEVICES ${SLURM_NTASKS:-unset}"
