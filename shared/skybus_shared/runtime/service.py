@@ -159,7 +159,7 @@ class Service:
                         for name, step in self._loops.items()
                     ]
                     await self.bus.start()
-                    log.info("The %s is running", self.name)
+                    log.info("The %s service is running", self.name)
                 yield
                 for loop in loops:
                     loop.cancel()
