@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from skybus_shared.environment import CREDENTIAL_VARIABLES, select
+from tests.ports import held_port
 
 pytest.register_assert_rewrite("tests.infra.beds", "tests.infra.scenarios", "tests.system.serving")
 
@@ -17,6 +18,12 @@ def _no_real_infrastructure(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
         yield
+
+
+@pytest.fixture
+def port():
+    with held_port() as port:
+        yield port
 
 
 def pytest_configure():

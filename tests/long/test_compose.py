@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from skybus_standalone import builds, listeners
+from skybus_standalone import builds
 from skybus_standalone.services import ROLES
 from tests.backends import Backends
+from tests.ports import held_port
 from tests.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -48,8 +49,7 @@ def test_every_service_gets_ready(tmp_path):
         subprocess.run(SERVICES["init"]["command"], env=environ, check=True, timeout=60)
         checks = []
         for name in PROCESSES:
-            with listeners.listen() as free:
-                port = str(free.getsockname()[1])
+            port = str(stack.enter_context(held_port()))
             environ = environment_of(name, backends, tmp_path)
             inside = environ["SKYBUS_LISTEN"].rpartition(":")[2]
             environ["SKYBUS_LISTEN"] = f"127.0.0.1:{port}"

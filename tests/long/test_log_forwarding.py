@@ -1,10 +1,8 @@
 """Real jobs' lines reach a collector and CloudWatch, which is moto, through outages and a kill."""
 
 import json
-import socket
 
 import boto3
-import pytest
 from moto.server import ThreadedMotoServer
 
 from tests.log_receiver import log_receiver
@@ -15,23 +13,14 @@ from tests.waiting import until
 KEYS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy-secret"}
 
 
-@pytest.fixture
-def aws_port():
-    """Refuses connections until moto listens beside it."""
-    with socket.socket() as held:
-        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        held.bind(("127.0.0.1", 0))
-        yield held.getsockname()[1]
-
-
-def test_tagged_lines_reach_both_stores(bus, tmp_path, aws_port, monkeypatch, request):
+def test_tagged_lines_reach_both_stores(bus, tmp_path, port, monkeypatch, request):
     offline = {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "127.0.0.1"}
     for name, value in offline.items():
         monkeypatch.setenv(name, value)
     (credentials := tmp_path / "credentials").write_text(
         "[default]\n" + "".join(f"{name} = {value}\n" for name, value in KEYS.items())
     )
-    url, group = f"http://127.0.0.1:{aws_port}", {"logGroupName": "team/logs"}
+    url, group = f"http://127.0.0.1:{port}", {"logGroupName": "team/logs"}
     aws = {"region": "us-west-2", "endpoint": url, "credentials_file": str(credentials)}
     aws |= {"log_group_name": "team/logs", "additional_tags": {"tier": 1}}
     cloudwatch = boto3.client("logs", "us-west-2", endpoint_url=url, **KEYS)
@@ -71,7 +60,7 @@ def test_tagged_lines_reach_both_stores(bus, tmp_path, aws_port, monkeypatch, re
         restart()
 
         collector.judge = lambda _: 200
-        moto = ThreadedMotoServer("127.0.0.1", aws_port, verbose=False)
+        moto = ThreadedMotoServer("127.0.0.1", port, verbose=False)
         moto.start()
         request.addfinalizer(moto.stop)
         until(lambda: len(collector.lines) >= 5 and len(events()) >= 5)

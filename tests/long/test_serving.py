@@ -66,9 +66,7 @@ def test_a_services_first_replica_is_one_trace(serve, traces):
     until(lambda: steps <= {s.name for s in traces.spans if s.trace == request["trace_id"]})
 
 
-def test_a_dead_replica_is_replaced_and_a_broken_update_stops(serve):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def test_a_dead_replica_is_replaced_and_a_broken_update_stops(serve, port):
     fixed = {
         "service": {"ports": port},
         "envs": {"PORT": port},

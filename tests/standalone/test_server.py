@@ -104,9 +104,7 @@ def test_a_killed_process_is_replaced(raced, name):
     assert running(home).pids["supervisor"] == before.pids["supervisor"]
 
 
-def test_life_through_a_killed_supervisor_and_a_reboot(home):
-    with listeners.listen() as free:
-        port = free.getsockname()[1]
+def test_life_through_a_killed_supervisor_and_a_reboot(home, port):
     first = ensure_running(home, port=port)
     os.kill(first.pids["supervisor"], signal.SIGKILL)
     until(lambda: running(home) is None)

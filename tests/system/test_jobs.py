@@ -12,9 +12,9 @@ from tests.system.deployment import CONFIG, wait_for_file
 from tests.waiting import alive, until
 
 
-def test_the_example_runs_on_two_nodes_that_talk(bus, monkeypatch, request, unused_tcp_port):
+def test_the_example_runs_on_two_nodes_that_talk(bus, monkeypatch, request, port):
     monkeypatch.chdir(request.config.rootpath)
-    env = {"ROUNDS": "1", "PORT": str(unused_tcp_port)}
+    env = {"ROUNDS": "1", "PORT": str(port)}
     task = Task.from_file("examples/two_nodes/task.yaml", env=env)
     job, output = bus.finish(bus.client.launch(task, "demo").jobs[0])
     assert job.status == "SUCCEEDED"
