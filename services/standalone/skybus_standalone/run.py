@@ -46,10 +46,10 @@ def main(names: list[str]) -> int:
         choices = ", ".join([*sorted(_RUNNABLE), INIT])
         print(f"There is no service {min(unknown)!r}. Choose from: {choices}.", file=sys.stderr)
         return 2
-    settings = Settings.from_environment()
-    otlp.set_aside_unusable()
     chosen = [name for name in _RUNNABLE if name in names]
     try:
+        settings = Settings.from_environment()
+        otlp.set_aside_unusable()
         # Loading allocates much and frees little, so collecting meanwhile only slows the start.
         gc.disable()
         services = [import_module(f"{_RUNNABLE[name]}.app").build_app(settings) for name in chosen]
@@ -86,16 +86,24 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
         await database.create_roles(admin_url, urls)
     if not services:
         return
-    server = _http_server(services)
-    with _listen(settings, services) as listener:
-        async with AsyncExitStack() as stack:
-            for service in services:
-                await stack.enter_async_context(service.running())
-            for number in signal.SIGINT, signal.SIGTERM:
-                asyncio.get_running_loop().add_signal_handler(number, server.finish)
+    async with AsyncExitStack() as stack:
+        servers = {
+            _http_server(app): stack.enter_context(_listen(variable, address))
+            for variable, address, app in _sites(settings, services)
+        }
+        for service in services:
+            await stack.enter_async_context(service.running())
+
+        def finish() -> None:
+            for server in servers:
+                server.finish()
+
+        for number in signal.SIGINT, signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, finish)
+        for listener in servers.values():
             log.info("Listening on %s:%d", *listener.getsockname()[:2])
-            stack.callback(asyncio.create_task(measure_loop_lag()).cancel)
-            await server.serve([listener])
+        stack.callback(asyncio.create_task(measure_loop_lag()).cancel)
+        await asyncio.gather(*(server.serve([listener]) for server, listener in servers.items()))
 
 
 class _Server(uvicorn.Server):
@@ -125,9 +133,20 @@ def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
     return not isinstance(error, asyncio.CancelledError) and "graceful" not in str(record.msg)
 
 
-def _http_server(services: list[Runnable]) -> _Server:
-    app = next((service.api for service in services if service.api), None) or Starlette()
-    app.router.routes.extend(probe_routes(services))
+def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, str, Starlette]]:
+    """Each app, with its address and the variable that sets it."""
+    api = next((service.api for service in services if service.api), None)
+    address = settings.environ.get("SKYBUS_LISTEN") or (_GATEWAY_ADDRESS if api else "127.0.0.1:0")
+    # /metrics needs no token, so it can be kept off the port that users reach.
+    apart = settings.environ.get("SKYBUS_METRICS_LISTEN")
+    app = api or Starlette()
+    app.router.routes.extend(probe_routes(services, with_metrics=not apart))
+    yield "SKYBUS_LISTEN", address, app
+    if apart:
+        yield "SKYBUS_METRICS_LISTEN", apart, Starlette(routes=probe_routes(services))
+
+
+def _http_server(app: Starlette) -> _Server:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -143,9 +162,7 @@ def _http_server(services: list[Runnable]) -> _Server:
     return _Server(config)
 
 
-def _listen(settings: Settings, services: list[Runnable]) -> socket.socket:
-    default = _GATEWAY_ADDRESS if any(service.api for service in services) else "127.0.0.1:0"
-    address = settings.environ.get("SKYBUS_LISTEN") or default
+def _listen(variable: str, address: str) -> socket.socket:
     host, _, port = address.rpartition(":")
     try:
         if address.startswith("fd://"):
@@ -153,4 +170,4 @@ def _listen(settings: Settings, services: list[Runnable]) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
     except (OSError, ValueError, OverflowError) as error:
-        raise SettingError(f"SKYBUS_LISTEN is {address}, which cannot be used: {error}") from None
+        raise SettingError(f"{variable} is {address}, which cannot be used: {error}") from None

@@ -35,7 +35,7 @@ class Runnable(Protocol):
     async def trouble(self) -> str | None: ...
 
 
-def probe_routes(services: Sequence[Runnable]) -> list[Route]:
+def probe_routes(services: Sequence[Runnable], *, with_metrics: bool = True) -> list[Route]:
     reading: asyncio.Future[list[None]] | None = None
 
     async def alive(_: Request) -> Response:
@@ -57,7 +57,8 @@ def probe_routes(services: Sequence[Runnable]) -> list[Route]:
         await asyncio.shield(reading)
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
-    return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", metrics)]
+    health = [Route("/healthz", alive), Route("/readyz", ready)]
+    return [*health, Route("/metrics", metrics)] if with_metrics else health
 
 
 async def _read_gauges(read: Callable[[], Awaitable[object]]) -> None:

@@ -22,7 +22,13 @@ class Settings:
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(Home.current(), os.environ.get("SKYBUS_INSTANCE") or new_id(), dict(os.environ))
+        home = Home.current()
+        if named := os.environ.get("SKYBUS_CONFIG"):
+            home.config_file = Path(named).expanduser().absolute()
+            # A missing file would count as empty, and so drop the policy and the limits in it.
+            if not home.config_file.is_file():
+                raise SettingError(f"SKYBUS_CONFIG is {named}, which is not a file.")
+        return cls(home, os.environ.get("SKYBUS_INSTANCE") or new_id(), dict(os.environ))
 
     @property
     def nats_url(self) -> str:

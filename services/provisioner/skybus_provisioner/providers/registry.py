@@ -62,7 +62,8 @@ class Providers:
         provider = self._classes[name]
         section = getattr(self.config.last_good(), name) or provider.settings_model()
         environ, folder = self._environ.last_good(), self._home.providers / name
-        context = ProviderContext(section, environ, folder, self._home.root, self._notify)
+        beside = self._home.config_file.parent
+        context = ProviderContext(section, environ, folder, beside, self._notify)
         built_with, old = self._built.get(name, (None, None))
         if built_with != context:
             self._built[name] = (context, provider(context))
