@@ -116,6 +116,7 @@ class Deployment:
         environ = {
             **select(os.environ, (*HOST_VARIABLES, "HOME")),
             **self.backends.environment(),
+            "SKYBUS_UNSAFE_HOST_JOBS": "true",  # It is shared, and yet `local` and `sim` run jobs.
             **self._extra,
             "PYTHONPATH": str(Path(__file__).parent / "plugin"),
             "SKYBUS_HOME": str(self.home.root),

@@ -30,7 +30,7 @@ from skybus_standalone.supervisor import START_SECONDS, Supervisor
 
 SERVICE_VARIABLES = (
     *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE"),
-    *("SKYBUS_SHARED", "SKYBUS_SUBSCRIBER_NATS_URL"),
+    *("SKYBUS_SHARED", "SKYBUS_UNSAFE_HOST_JOBS", "SKYBUS_SUBSCRIBER_NATS_URL"),
     *("SKYBUS_NATS_URL", "SKYBUS_DATABASE_URL", "SKYBUS_*_DATABASE_URL"),
 )
 # Long enough for both stages of an orderly stop.

@@ -48,6 +48,12 @@ class Settings:
         """Whether others than the account that it runs under may send it work."""
         return self.environ.get("SKYBUS_SHARED", "").lower() not in ("0", "false", "no")
 
+    @property
+    def allows_host_jobs(self) -> bool:
+        """Whether tasks may run on the server's own host, where they can read all that it can."""
+        is_asked = self.environ.get("SKYBUS_UNSAFE_HOST_JOBS", "").lower() in ("1", "true", "yes")
+        return is_asked or not self.is_shared
+
     def database_url(self, service: ServiceName) -> str:
         own = f"SKYBUS_{service.upper().replace('-', '_')}_DATABASE_URL"
         url = self._require(own, "SKYBUS_DATABASE_URL")
