@@ -4,13 +4,14 @@ import asyncio
 import json
 import zlib
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import nats
 import pytest
 
 from skybus_gateway.events import reading, sse
 from skybus_gateway.events.reading import EventReader, Gap, Position
-from skybus_gateway.identity import Identity
+from skybus_gateway.identity.gate import Identity
 from skybus_shared.contracts.base import now
 from skybus_shared.runtime import topology
 
@@ -77,8 +78,9 @@ async def test_a_follower_beats_finds_its_place_again_and_ends_with_its_token(
     monkeypatch.setitem(reading._PULL, "expires", 50_000_000)
     own, jetstream = settings(), client.jetstream()
     own.home.token_file.write_text("first")
-    identity, batches = Identity(own), EventReader(client, None, follow=True).batches()
-    stream = sse.frames(batches, sse.Choice(), lambda: identity.sight("Bearer first"))
+    identity = Identity(SimpleNamespace(settings=own), config=None)
+    batches = EventReader(client, None, follow=True).batches()
+    stream = sse.frames(batches, sse.Choice(), lambda: identity.holder_of("first"))
 
     async def news():
         return await anext(text async for text in stream if not text.startswith(b":"))

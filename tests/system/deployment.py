@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import asyncpg
 import httpx
@@ -57,14 +58,12 @@ class Deployment:
         self._extra = environ
         self._listeners = {}
         self._services = {}
+        self._clients = []
 
     def __enter__(self):
         self.backends.__enter__()
-        self.client = Client(self.url("gateway"), TOKEN, workspace="default", retry_for=90)
-        headers = {"Authorization": f"Bearer {TOKEN}"}
-        self.http = httpx.Client(
-            base_url=self.url("gateway"), headers=headers, timeout=90, trust_env=False
-        )
+        admin = self.caller("tester", TOKEN)
+        self.client, self.http = admin.client, admin.http
         return self
 
     def __exit__(self, *error):
@@ -72,7 +71,7 @@ class Deployment:
             self.kill(name)
         for home in self.node_homes():
             end_processes(home)
-        for resource in (self.client, self.http, *self._listeners.values()):
+        for resource in (*self._clients, *self._listeners.values()):
             resource.close()
         self.backends.__exit__(*error)
 
@@ -87,6 +86,25 @@ class Deployment:
         draft = self.home.config_file.with_suffix(".draft")
         draft.write_text(yaml.safe_dump(yaml.safe_load(CONFIG) | sections))
         draft.replace(self.home.config_file)
+
+    def user(self, name, role="user", workspaces=("default",)):
+        """A user, made anew if the name was used before, with a token and clients."""
+        self.http.delete(f"/v1/users/{name}")
+        terms = {"name": name, "role": role, "workspaces": list(workspaces)}
+        self.http.post("/v1/users", json=terms).raise_for_status()
+        token = self.http.post("/v1/tokens", json={"user": name}).json()["token"]
+        return self.caller(name, token, next(iter(workspaces), "default"))
+
+    def caller(self, name, token, workspace="default"):
+        client = Client(self.url("gateway"), token, workspace=workspace, retry_for=90)
+        http = httpx.Client(
+            base_url=self.url("gateway"),
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=90,
+            trust_env=False,
+        )
+        self._clients += client, http
+        return SimpleNamespace(name=name, token=token, client=client, http=http)
 
     def simulate(self, use, cloud="sim"):
         """Calls the simulated cloud behind the provisioner's back, and with no faults."""
@@ -182,7 +200,7 @@ class Deployment:
         )
 
     def down_all(self):
-        for cluster in self.client.status():
+        for cluster in self.client.status(all_users=True):
             self.client.down(cluster.name)
 
     def sql(self, statement, *arguments):

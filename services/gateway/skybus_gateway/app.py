@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from skybus_gateway import handlers, line
 from skybus_gateway.api import (
     alerts,
+    audit,
     budgets,
     catalog,
     clusters,
@@ -28,15 +29,20 @@ from skybus_gateway.api import (
     server,
     serving,
     ssh,
+    tokens,
     tunnels,
     uploads,
+    users,
     utilisation,
+    workspaces,
 )
 from skybus_gateway.api.context import Gateway
 from skybus_gateway.api.observing import Measured
+from skybus_gateway.api.visits import RECHECK_SECONDS, Visits
 from skybus_gateway.diagnostics import streams
 from skybus_gateway.events import subscribers
-from skybus_gateway.identity import Identity
+from skybus_gateway.identity import upkeep
+from skybus_gateway.identity.gate import Identity
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
 from skybus_shared.contracts.jobs import JobEvent
@@ -61,7 +67,9 @@ def build_app(settings: Settings) -> Service:
     service.before_scrape(partial(streams.set_gauges, service.bus))
 
     config = live_config(settings.home.config_file, Config)
-    service.api = _build_api(Gateway(service, Identity(settings), vault, Uploads(service), config))
+    service.every(3600, "clean-up of tokens and audit", partial(upkeep.forget_old, service, config))
+    gateway = Gateway(service, Identity(service, config), vault, Uploads(service), config)
+    service.api = _build_api(gateway)
     return service
 
 
@@ -92,6 +100,9 @@ def _build_api(gateway: Gateway) -> FastAPI:
     )
     api.state.gateway = gateway
     api.add_middleware(problems.Guarded)
+    visits = Visits(gateway.service)
+    gateway.service.every(RECHECK_SECONDS, "check of open calls' rights", visits.recheck)
+    api.add_middleware(visits.around)
     api.add_middleware(Measured)
     for module in (
         clusters,
@@ -115,6 +126,10 @@ def _build_api(gateway: Gateway) -> FastAPI:
         uploads,
         tunnels,
         ssh,
+        users,
+        tokens,
+        workspaces,
+        audit,
         server,
     ):
         api.include_router(module.router)

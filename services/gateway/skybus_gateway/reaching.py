@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from skybus_shared.contracts.base import Owned, Refusal, new_id
-from skybus_shared.contracts.clusters import ClusterStatus, GetCluster
+from skybus_shared.contracts.clusters import Cluster, ClusterStatus
 from skybus_shared.contracts.tunnels import OpenTunnel, Target
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.pipe import Pipe
@@ -20,8 +20,8 @@ class ReachedNode:
     id: str
 
     @classmethod
-    async def find(cls, bus: Bus, caller: Owned, name: str, index: int) -> Self:
-        cluster = await bus.ask(GetCluster(**caller.ownership(), name=name))
+    def of(cls, bus: Bus, caller: Owned, cluster: Cluster, index: int) -> Self:
+        name = cluster.name
         cluster.require_node(index)
         if cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
             is_stopped = cluster.status is ClusterStatus.STOPPED

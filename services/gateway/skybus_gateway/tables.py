@@ -1,6 +1,7 @@
 """The gateway's tables."""
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
 
 from skybus_gateway.records import RequestStatus, Route
 from skybus_shared.contracts.base import Problem
@@ -82,4 +83,64 @@ uploads = sa.Table(
     sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
     sa.Column("describes", sa.Text),  # For a manifest that has been checked: "file" or "folder".
     sa.PrimaryKeyConstraint("workspace", "digest"),
+)
+
+# A removed user keeps the row, so that no newcomer gets the name, and with it their clusters.
+users = sa.Table(
+    "users",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+    sa.Column("removed_at", TIME),
+)
+
+# Those made through the API. config.yaml names others.
+workspaces = sa.Table(
+    "workspaces",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+)
+
+members = sa.Table(
+    "members",
+    metadata,
+    sa.Column("user", sa.Text, sa.ForeignKey("users.name"), primary_key=True),
+    sa.Column("workspace", sa.Text, primary_key=True),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.LargeBinary, nullable=False, unique=True),
+    sa.Column("user", sa.Text, nullable=False, index=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("name", sa.Text),
+    sa.Column("role", sa.Text),
+    sa.Column("workspace", sa.Text),
+    sa.Column("subject", sa.Text, index=True),  # What it ends with, such as an attempt.
+    sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+    sa.Column("expires_at", TIME),
+    sa.Column("last_used_at", TIME),
+    sa.Column("revoked_at", TIME),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+    sa.Column("time", TIME, nullable=False, server_default=sa.func.now(), index=True),
+    sa.Column("user", sa.Text),
+    sa.Column("token_id", sa.Text),
+    sa.Column("address", sa.Text),
+    sa.Column("workspace", sa.Text),
+    sa.Column("operation", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("path", sa.Text, nullable=False),
+    sa.Column("status", sa.Integer),
+    sa.Column("details", JSONB, nullable=False),
+    sa.Index("ix_audit_of_user", "user", "id"),
 )

@@ -90,6 +90,11 @@ class Refusal(Exception):
         return cls("conflict", f"Cluster {name} belongs to {keeper}.", hint)
 
     @classmethod
+    def not_yours(cls, thing: str, owner: str) -> "Refusal":
+        detail = f"{thing} is {owner}'s, and only its owner or an admin may change or enter it."
+        return cls("forbidden", detail)
+
+    @classmethod
     def no_job(cls, cluster: str, job_id: int | None) -> "Refusal":
         detail = f"Cluster {cluster} has no {'jobs' if job_id is None else f'job {job_id}'}."
         return cls("job-not-found", detail, f"`skybus queue {cluster}` lists its jobs.")
@@ -123,11 +128,17 @@ class Command(Message):
 
     service: ClassVar[ServiceName]
     request_id: str | None = None  # The API request to answer, if any.
+    # The gateway's ruling on a caller who is no admin. Only the service knows whose a thing is.
+    own_only: bool = False
 
     def __init_subclass__(cls, *, to: ServiceName, name: str) -> None:
         super().__init_subclass__()
         cls.service = to
         cls.route = f"skybus.cmd.{to}.{name}"
+
+    def require_right_to(self, thing: str, owner: str) -> None:
+        if self.own_only and owner != self.owner:
+            raise Refusal.not_yours(thing, owner)
 
 
 class Query(Message, Generic[Reply]):

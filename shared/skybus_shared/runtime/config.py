@@ -47,6 +47,19 @@ class Serving(BaseModel):
     workers: int = Field(default=1, ge=1, le=64)
 
 
+class Tokens(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    days: float = Field(default=90, gt=0, le=3650)
+    max_days: float = Field(default=365, gt=0, le=3650)
+
+
+class Audit(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    keep_days: float = Field(default=400, ge=1, le=36_500)
+
+
 class Config(BaseModel):
     """config.yaml, but for the providers' sections. The provisioner adds and checks those."""
 
@@ -60,6 +73,8 @@ class Config(BaseModel):
     stray_grace_seconds: float = Field(default=600, ge=0, le=365 * 86_400)
     jobs: ManagedJobs = ManagedJobs()
     serve: Serving = Serving()
+    tokens: Tokens = Tokens()
+    audit: Audit = Audit()
     alerts: Alerts = Alerts()
     logs: Logs = Logs()
     metrics: Metrics = Metrics()

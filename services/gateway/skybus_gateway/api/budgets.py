@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from skybus_gateway.api.context import Administering, BudgetName, Limit, Reading
 from skybus_shared.contracts import budgets
-from skybus_shared.contracts.base import Page, Refusal
+from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.budgets import Budget, BudgetTerms
 
 router = APIRouter(prefix="/v1/budgets", tags=["budgets"])
@@ -36,9 +36,14 @@ async def get_budget(call: Administering, name: BudgetName) -> Budget:
 @router.put("/{name}")
 async def set_budget(call: Administering, name: BudgetName, terms: BudgetTerms) -> Budget:
     """Create a budget, or replace its terms. What was spent earlier in the period counts."""
-    if terms.scope == "workspace" and terms.target not in call.gateway.identity.workspaces():
-        hint = "Add it under `workspaces` in config.yaml."
-        raise Refusal("not-found", f"There is no workspace {terms.target!r}.", hint)
+    identity = call.gateway.identity
+    async with call.gateway.service.connection() as db:
+        if terms.scope == "workspace":
+            await identity.workspaces.require(db, terms.target)
+        else:
+            user = await identity.users.get(db, terms.target.lower())
+            terms = terms.model_copy(update={"target": user.name})
+    call.note(**terms.model_dump(mode="json", exclude_none=True))
     return await call.ask(budgets.SetBudget(**call.caller.ownership(), name=name, terms=terms))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import AfterValidator, AwareDatetime, Field
 
-from skybus_gateway.api.context import Reading, Writing
+from skybus_gateway.api.context import Administering, Reading
 from skybus_gateway.api.tasks import Body
 from skybus_shared import spec
 from skybus_shared.contracts import prices
@@ -45,7 +45,9 @@ async def list_price_lists(call: Reading) -> Page[PriceListInfo]:
 
 
 @router.post("/refresh")
-async def refresh_price_lists(call: Writing, body: RefreshBody | None = None) -> Page[PriceReport]:
+async def refresh_price_lists(
+    call: Administering, body: RefreshBody | None = None
+) -> Page[PriceReport]:
     """Download the public lists. Where that fails, the last good one is kept."""
     clouds = list(dict.fromkeys(body.clouds)) if body else None
     return await call.ask(prices.RefreshPrices(**call.caller.ownership(), clouds=clouds))
@@ -53,7 +55,7 @@ async def refresh_price_lists(call: Writing, body: RefreshBody | None = None) ->
 
 @router.put("/{cloud}", openapi_extra=_CSV)
 async def import_price_list(
-    call: Writing,
+    call: Administering,
     cloud: CloudName,
     request: Request,
     dated: Annotated[
@@ -85,7 +87,7 @@ async def import_price_list(
 
 
 @router.delete("/{cloud}")
-async def remove_price_list(call: Writing, cloud: CloudName) -> Page[PriceListInfo]:
+async def remove_price_list(call: Administering, cloud: CloudName) -> Page[PriceListInfo]:
     """Returns the lists that are left. The starter table's prices, if any, apply again."""
     return await call.ask(prices.RemovePrices(**call.caller.ownership(), cloud=cloud))
 

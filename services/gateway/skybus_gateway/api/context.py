@@ -1,7 +1,7 @@
 """What a route is given: the gateway's parts, the authorised caller, and common parameters."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Query, Security
@@ -10,12 +10,16 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
 from skybus_gateway.api import options
-from skybus_gateway.identity import DEFAULT_WORKSPACE, Action, Identity
+from skybus_gateway.api.visits import Visit
+from skybus_gateway.identity import rights
+from skybus_gateway.identity.gate import Identity
+from skybus_gateway.identity.rights import DEFAULT_WORKSPACE, Action, Principal
 from skybus_gateway.reaching import ReachedNode
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
 from skybus_shared.contracts.base import Owned, Reply
 from skybus_shared.contracts.base import Query as BusQuery
+from skybus_shared.contracts.clusters import GetCluster
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.service import Service
 
@@ -30,22 +34,40 @@ class Gateway:
 
 
 @dataclass(frozen=True)
-class Call:
+class Session:
     """A route can reach the gateway's parts only through this, so only once it is authorised."""
 
     gateway: Gateway
-    caller: Owned
-    authorization: str = field(repr=False)
+    principal: Principal
+    visit: Visit
 
-    def require(self, action: Action) -> None:
-        """For an option that needs more rights than its route does."""
-        self.gateway.identity.authorise(self.authorization, action, self.caller.workspace)
+    def require(self, action: Action, *, owner: str | None = None) -> None:
+        """For an option that needs more rights than its route does, or a thing with an owner."""
+        rights.authorise(self.principal, action, self.visit.workspace, owner=owner)
+
+    def note(self, **details: str | int | float | bool | list[str] | None) -> None:
+        """For the call's entry in the audit log."""
+        self.visit.details |= details
+
+    async def workspaces(self) -> list[str]:
+        async with self.gateway.service.connection() as db:
+            names = await self.gateway.identity.workspaces.names(db)
+        return [name for name in names if self.principal.sees(name)]
 
     async def ask(self, query: BusQuery[Reply]) -> Reply:
         return await self.gateway.service.bus.ask(query)
 
+
+@dataclass(frozen=True)
+class Call(Session):
+    """In one workspace."""
+
+    caller: Owned
+
     async def reach(self, cluster: str, node: int) -> ReachedNode:
-        return await ReachedNode.find(self.gateway.service.bus, self.caller, cluster, node)
+        found = await self.ask(GetCluster(**self.caller.ownership(), name=cluster))
+        self.require("write", owner=found.owner)
+        return ReachedNode.of(self.gateway.service.bus, self.caller, found, node)
 
 
 class _Bearer(HTTPBearer):
@@ -55,20 +77,55 @@ class _Bearer(HTTPBearer):
         return connection.headers.get("authorization", "")
 
 
-class _Authorised:
+_Credentials = Annotated[str, Security(_Bearer(scheme_name="token"))]
+
+
+async def _admit(connection: HTTPConnection, action: Action, workspace: str | None) -> Session:
+    gateway: Gateway = connection.app.state.gateway
+    visit = Visit.of(connection)
+
+    async def check() -> Principal:
+        visit.principal = principal = await gateway.identity.authenticate(connection)
+        await gateway.identity.admit(principal, action, workspace)
+        return principal
+
+    visit.workspace = workspace
+    principal, visit.recheck = await check(), check
+    options.refuse_unknown(connection)
+    return Session(gateway, principal, visit)
+
+
+class _InWorkspace:
     def __init__(self, action: Action) -> None:
-        self._action = action
+        self.action = action
+
+    async def __call__(
+        self, connection: HTTPConnection, _: _Credentials, workspace: str = DEFAULT_WORKSPACE
+    ) -> Call:
+        session = await _admit(connection, self.action, workspace)
+        if self.action != "read" and connection.scope.get("method") != "GET":
+            await session.visit.audit(session.gateway.service)
+        return Call(
+            **vars(session), caller=Owned(owner=session.principal.name, workspace=workspace)
+        )
+
+
+class _Anywhere:
+    """Clients name their workspace in every call, so these routes take one too, and ignore it."""
+
+    def __init__(self, action: Action) -> None:
+        self.action = action
 
     async def __call__(
         self,
         connection: HTTPConnection,
-        authorization: Annotated[str, Security(_Bearer(scheme_name="token"))],
-        workspace: str = DEFAULT_WORKSPACE,
-    ) -> Call:
-        gateway: Gateway = connection.app.state.gateway
-        caller = gateway.identity.authorise(authorization, self._action, workspace)
-        options.refuse_unknown(connection)
-        return Call(gateway, caller, authorization)
+        _: _Credentials,
+        workspace: Annotated[str, Query(include_in_schema=False)] = "",
+    ) -> Session:
+        session = await _admit(connection, self.action, None)
+        if connection.scope["method"] != "GET":
+            await session.visit.audit(session.gateway.service)
+        return session
 
 
 def _name_of(kind: str, name: str) -> str:
@@ -80,9 +137,11 @@ def _name_of(kind: str, name: str) -> str:
     return name
 
 
-Reading = Annotated[Call, Depends(_Authorised("read"))]
-Writing = Annotated[Call, Depends(_Authorised("write"))]
-Administering = Annotated[Call, Depends(_Authorised("administer"))]
+Reading = Annotated[Call, Depends(_InWorkspace("read"))]
+Writing = Annotated[Call, Depends(_InWorkspace("write"))]
+Administering = Annotated[Call, Depends(_InWorkspace("administer"))]
+SignedIn = Annotated[Session, Depends(_Anywhere("read"))]
+Managing = Annotated[Session, Depends(_Anywhere("administer"))]
 ClusterName = Annotated[str, AfterValidator(lambda name: _name_of("cluster", name))]
 BudgetName = Annotated[str, AfterValidator(lambda name: _name_of("budget", name))]
 PoolName = Annotated[str, AfterValidator(lambda name: _name_of("pool", name))]

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -36,7 +35,7 @@ class SubscriberAccess(BaseModel):
     stream: str
 
 
-def _moment(text: str) -> datetime:
+def moment_of(text: str) -> datetime:
     try:
         if "-" not in text:
             moment = now() - timedelta(seconds=0 if text == "now" else duration("s")(text))
@@ -68,7 +67,6 @@ async def _seat(_: Reading) -> AsyncIterator[None]:
 )
 async def stream_events(
     call: Reading,
-    request: Request,
     follow: Annotated[bool, Query(description="If false, it ends at the newest event.")] = True,
     types: Annotated[
         list[str],
@@ -95,10 +93,10 @@ async def stream_events(
     if position := last_event_id or after:
         start = Position.parse(position)
     elif since is not None:
-        start = _moment(since)
+        start = moment_of(since)
     workspace = None if all_workspaces else call.caller.workspace
     choice = sse.Choice(frozenset(types) or None, workspace, owner, name)
-    look = partial(call.gateway.identity.sight, request.headers["authorization"])
+    look = call.visit.take_over_rechecks()
     reader = EventReader(call.gateway.service.bus.client, start, follow=follow)
     stream = EventStream(sse.frames(reader.batches(), choice, look))
     stream.headers["Cache-Control"] = "no-store"

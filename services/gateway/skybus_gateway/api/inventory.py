@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
-from skybus_gateway.api.context import Limit, Reading, Writing
+from skybus_gateway.api.context import Administering, Limit
 from skybus_gateway.api.tasks import Body
 from skybus_shared.contracts import inventory
 from skybus_shared.contracts.base import Page
@@ -28,7 +28,8 @@ class PreemptBody(Body):
 
 @router.get("/strays")
 async def list_strays(
-    call: Reading, removed: Annotated[bool, Query(description="Also those that are gone.")] = False
+    call: Administering,
+    removed: Annotated[bool, Query(description="Also those that are gone.")] = False,
 ) -> Page[Stray]:
     """Machines with this installation's tag that no record knows: the newest 1,000."""
     return await call.ask(inventory.ListStrays(**call.caller.ownership(), removed=removed))
@@ -36,7 +37,7 @@ async def list_strays(
 
 @router.get("/sim/instances")
 async def list_sim_instances(
-    call: Reading,
+    call: Administering,
     ended: bool = False,
     after: Annotated[str | None, Query(max_length=40)] = None,
     limit: Limit = 200,
@@ -49,7 +50,7 @@ async def list_sim_instances(
 
 
 @router.post("/sim/preempt")
-async def preempt_sim_instances(call: Writing, body: PreemptBody) -> Page[SimInstance]:
+async def preempt_sim_instances(call: Administering, body: PreemptBody) -> Page[SimInstance]:
     """Have the simulated cloud take spot machines back."""
     question = inventory.PreemptSimInstances(
         **call.caller.ownership(), names=body.names or None, notice_seconds=body.notice_seconds

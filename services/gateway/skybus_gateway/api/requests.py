@@ -46,5 +46,6 @@ async def cancel_request(call: Writing, request_id: str) -> Request:
     """Take back a launch, exec or start that has not ended. What it began is undone."""
     async with call.gateway.service.transaction() as tx:
         request_id = await store.resolve(tx.db, call.caller, request_id)
+        call.require("write", owner=(await store.get(tx.db, request_id)).owner)
         await handlers.cancel_request(tx, request_id)
         return await store.get(tx.db, request_id)

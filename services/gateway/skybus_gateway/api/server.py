@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from skybus_gateway.api.context import Reading
+from skybus_gateway.api.context import Reading, SignedIn
 from skybus_gateway.api.tasks import TaskBody, task_route
+from skybus_gateway.identity.rights import Role
 from skybus_shared import spec
 from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.placement import CheckProviders, Concern, ProviderStatus
@@ -20,7 +21,9 @@ VERSION = version("skybus")
 class ServerInfo(BaseModel):
     version: str
     user: str
-    workspaces: list[str]
+    role: Role = Field(description="With this token.")
+    token_id: str | None = Field(description="None for the built-in administrator's.")
+    workspaces: list[str] = Field(description="Those that the caller may use.")
 
 
 class Validation(BaseModel):
@@ -36,9 +39,15 @@ class Validation(BaseModel):
 
 
 @router.get("/info")
-async def get_info(call: Reading) -> ServerInfo:
-    workspaces = call.gateway.identity.workspaces()
-    return ServerInfo(version=VERSION, user=call.caller.owner, workspaces=workspaces)
+async def get_info(call: SignedIn) -> ServerInfo:
+    caller = call.principal
+    return ServerInfo(
+        version=VERSION,
+        user=caller.name,
+        role=caller.role,
+        token_id=caller.token_id,
+        workspaces=await call.workspaces(),
+    )
 
 
 @router.get("/providers")

@@ -48,6 +48,8 @@ class Write(Call):
         warnings: list[str] | None = None,
     ) -> Response:
         service, command_id = self.gateway.service, new_id()
+        ruling = {"own_only": not self.principal.may("administer")}
+        command, then = command.model_copy(update=ruling), then and then.model_copy(update=ruling)
         request = Request(
             **self.caller.ownership(),
             id=new_id(),
@@ -80,6 +82,7 @@ class Write(Call):
                 await begin_request(tx, request, command, command_id)
                 if secrets and route.secrets_id:
                     await self.gateway.vault.keep(tx.db, self.caller, route.secrets_id, secrets)
+        self.note(request_id=request_id, name=cluster_name or getattr(command, "name", None))
         return _respond(await watch(service, request_id, self.wait))
 
 

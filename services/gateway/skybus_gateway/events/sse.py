@@ -3,7 +3,7 @@
 import json
 import time
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 from pydantic import BaseModel
 
 from skybus_gateway.events.reading import QUIET_SECONDS, Gap, Step
-from skybus_gateway.identity import Sight
+from skybus_gateway.identity.rights import Principal
 from skybus_shared.contracts.base import Refusal
 
 MEDIA_TYPE = "text/event-stream"
@@ -27,7 +27,7 @@ class Choice:
     owner: str | None = None
     name: str | None = None
 
-    def body_of(self, message: Msg, sight: Sight) -> bytes | None:
+    def body_of(self, message: Msg, reader: Principal) -> bytes | None:
         if self.types and message.subject.replace(".evt.", ".", 1) not in self.types:
             return None
         try:
@@ -39,19 +39,21 @@ class Choice:
             return None  # Nobody is known to have a right to it.
         is_chosen = self.workspace in (None, workspace) and self.owner in (None, owner)
         is_named = self.name is None or self.name in names
-        return body if is_chosen and is_named and sight.sees(workspace) else None
+        return body if is_chosen and is_named and reader.sees(workspace) else None
 
 
 async def frames(
-    batches: AsyncGenerator[list[Step], None], choice: Choice, look: Callable[[], Sight]
+    batches: AsyncGenerator[list[Step], None],
+    choice: Choice,
+    look: Callable[[], Awaitable[Principal]],
 ) -> AsyncIterator[bytes]:
     """`look` is asked for each batch, so a stream ends with its caller's rights."""
     speak_at, last = 0.0, b""
     async with aclosing(batches):
         try:
             async for batch in batches:
-                sight, last = look(), _id(batch[-1])
-                if text := b"".join(_frame(step, choice, sight) for step in batch):
+                reader, last = await look(), _id(batch[-1])
+                if text := b"".join(_frame(step, choice, reader) for step in batch):
                     yield text
                 elif time.monotonic() >= speak_at:
                     # An id alone moves a client's position past the events that were left out.
@@ -65,10 +67,10 @@ async def frames(
             yield last + b"event: end\ndata: {}\n\n"
 
 
-def _frame(step: Step, choice: Choice, sight: Sight) -> bytes:
+def _frame(step: Step, choice: Choice, reader: Principal) -> bytes:
     if isinstance(step.found, Gap):
         return _id(step) + _named(b"gap", step.found)
-    body = step.found and choice.body_of(step.found, sight)
+    body = step.found and choice.body_of(step.found, reader)
     return _id(step) + b"data: " + b" ".join(body.splitlines()) + b"\n\n" if body else b""
 
 

@@ -81,3 +81,55 @@ def upgrade() -> None:
         sa.Column("describes", sa.Text),
         sa.PrimaryKeyConstraint("workspace", "digest"),
     )
+    _create_identity()
+
+
+def _create_identity() -> None:
+    op.create_table(
+        "users",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("role", sa.Text, nullable=False),
+        sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+        sa.Column("removed_at", TIME),
+    )
+    op.create_table(
+        "workspaces",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+    )
+    op.create_table(
+        "members",
+        sa.Column("user", sa.Text, sa.ForeignKey("users.name"), primary_key=True),
+        sa.Column("workspace", sa.Text, primary_key=True),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("digest", sa.LargeBinary, nullable=False, unique=True),
+        sa.Column("user", sa.Text, nullable=False, index=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("name", sa.Text),
+        sa.Column("role", sa.Text),
+        sa.Column("workspace", sa.Text),
+        sa.Column("subject", sa.Text, index=True),
+        sa.Column("created_at", TIME, nullable=False, server_default=sa.func.now()),
+        sa.Column("expires_at", TIME),
+        sa.Column("last_used_at", TIME),
+        sa.Column("revoked_at", TIME),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
+        sa.Column("time", TIME, nullable=False, server_default=sa.func.now(), index=True),
+        sa.Column("user", sa.Text),
+        sa.Column("token_id", sa.Text),
+        sa.Column("address", sa.Text),
+        sa.Column("workspace", sa.Text),
+        sa.Column("operation", sa.Text, nullable=False),
+        sa.Column("method", sa.Text, nullable=False),
+        sa.Column("path", sa.Text, nullable=False),
+        sa.Column("status", sa.Integer),
+        sa.Column("details", JSONB, nullable=False),
+    )
+    op.create_index("ix_audit_of_user", "audit", ["user", "id"])

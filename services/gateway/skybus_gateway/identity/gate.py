@@ -1,0 +1,73 @@
+"""Turns a call's credentials into a caller. Nothing else reads them."""
+
+import hmac
+from dataclasses import replace
+
+from starlette.requests import HTTPConnection
+
+from skybus_gateway.identity import rights, tokens
+from skybus_gateway.identity.rights import Action, Principal
+from skybus_gateway.identity.users import Users, principal_of
+from skybus_gateway.identity.workspaces import Workspaces
+from skybus_shared.contracts.base import Refusal
+from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.service import Service
+
+_SIGN_IN = "Run `skybus api login`, set SKYBUS_TOKEN, or send `Authorization: Bearer TOKEN`."
+
+
+class Identity:
+    """Nothing is cached, so a change of rights holds at once on every replica."""
+
+    def __init__(self, service: Service, config: LiveFile[Config]) -> None:
+        settings = service.settings
+        self.users = Users(settings)
+        self.workspaces = Workspaces(config)
+        self._service = service
+        self._config = config
+        self._fixed_token = settings.environ.get("SKYBUS_ADMIN_TOKEN")
+        self._token_file = LiveFile(
+            settings.home.token_file, lambda c: c.decode("utf-8-sig").strip()
+        )
+
+    async def authenticate(self, connection: HTTPConnection) -> Principal:
+        scheme, _, text = connection.headers.get("authorization", "").partition(" ")
+        if not (text.strip() and scheme.lower() == "bearer"):
+            raise Refusal("unauthorized", "This call needs a bearer token.", _SIGN_IN)
+        return await self.holder_of(text.strip())
+
+    async def holder_of(self, text: str) -> Principal:
+        """The built-in administrator's token needs no database, and so works in an outage."""
+        expected = self._fixed_token or self._token_file.last_good()
+        if expected and hmac.compare_digest(text.encode(), expected.encode()):
+            return principal_of(self.users.built_in)
+        invalid = Refusal("unauthorized", "The token is not valid.", _SIGN_IN)
+        if not tokens.has_the_form(text):
+            raise invalid
+        async with self._service.connection() as db:
+            token = await tokens.recognise(db, text)
+            if token is None:
+                raise invalid
+            if ended := tokens.why_it_ended(token):
+                raise Refusal("unauthorized", ended, _SIGN_IN)
+            user = await self.users.find(db, token.user)
+            if user is None or user.removed_at:
+                raise invalid
+            await tokens.note_use(db, token)
+        if user.kind != "built-in" and not self._service.settings.is_shared:
+            detail = "This server was started as a personal one, which admits only its owner."
+            raise Refusal("forbidden", detail, "Its admin can start it with `--shared`.")
+        principal = principal_of(user).capped(token.role, token.workspace)
+        return replace(principal, token_id=token.id, token_kind=token.kind)
+
+    async def admit(self, principal: Principal, action: Action, workspace: str | None) -> None:
+        rights.authorise(principal, action, workspace)
+        if workspace is None or self.workspaces.is_in_config(workspace):
+            return
+        async with self._service.connection() as db:
+            if await self.workspaces.exists(db, workspace):
+                return
+        if principal.may("administer"):
+            self._config.current()  # A mistake in the file is the likelier cause.
+        detail = f"You cannot {action} in workspace {workspace[:64]!r}: there is none."
+        raise Refusal("forbidden", detail, "An admin makes one with `skybus workspace create`.")

@@ -1,0 +1,117 @@
+"""Makes, finds and revokes tokens. Only their hashes are stored."""
+
+import hashlib
+import re
+import secrets
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from skybus_gateway.identity.records import Token
+from skybus_gateway.identity.rights import Role, TokenKind
+from skybus_gateway.tables import tokens
+from skybus_shared.contracts.base import Page, Refusal, now
+
+PREFIX = "skybus_"  # So that scanners, and our own masking, know one.
+MAX_OF_A_USER = 200  # Of those made by hand that still work.
+_FORM = re.compile(PREFIX + r"[0-9a-f]{12}_[0-9a-f]{64}")
+_KEPT_AFTER_END = timedelta(days=30)
+_USE_NOTED_EVERY = timedelta(minutes=1)
+
+_PUBLIC = tokens.c[tuple(Token.model_fields)]
+_BY_DIGEST = sa.select(*_PUBLIC).filter_by(digest=sa.bindparam("digest"))
+_WORKS = tokens.c.revoked_at.is_(None) & sa.func.coalesce(tokens.c.expires_at > sa.func.now(), True)
+_REVOKE = sa.update(tokens).where(_WORKS).values(revoked_at=sa.func.now()).returning(*_PUBLIC)
+
+
+def _digest(text: str) -> bytes:
+    """A token has 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(text.encode()).digest()
+
+
+async def issue(
+    db: AsyncConnection,
+    user: str,
+    *,
+    kind: TokenKind,
+    expires_at: datetime | None,
+    name: str | None = None,
+    role: Role | None = None,
+    workspace: str | None = None,
+    subject: str | None = None,
+) -> tuple[Token, str]:
+    """Returns its record, and its text, which cannot be had again."""
+    if kind == "api":
+        held = sa.select(sa.func.count()).where(_WORKS, tokens.c.user == user)
+        if (await db.execute(held.where(tokens.c.kind == kind))).scalar_one() >= MAX_OF_A_USER:
+            detail = f"{user} has {MAX_OF_A_USER} tokens, which is the limit."
+            raise Refusal("conflict", detail, "Revoke some with `skybus tokens revoke`.")
+    token_id = secrets.token_hex(6)
+    text = f"{PREFIX}{token_id}_{secrets.token_hex(32)}"
+    adding = sa.insert(tokens).values(id=token_id, digest=_digest(text), user=user, kind=kind)
+    terms = {"name": name, "role": role, "workspace": workspace, "subject": subject}
+    row = await db.execute(adding.values(expires_at=expires_at, **terms).returning(*_PUBLIC))
+    return Token.model_validate(row.one()._mapping), text
+
+
+def has_the_form(text: str) -> bool:
+    return bool(_FORM.fullmatch(text))
+
+
+async def recognise(db: AsyncConnection, text: str) -> Token | None:
+    """Also one that no longer works."""
+    row = (await db.execute(_BY_DIGEST, {"digest": _digest(text)})).first()
+    return Token.model_validate(row._mapping) if row else None
+
+
+def why_it_ended(token: Token) -> str | None:
+    if token.revoked_at:
+        how = "ended with its job's attempt" if token.kind == "job" else "was revoked"
+        return f"The token {how} at {token.revoked_at:%F %R} UTC."
+    if token.expires_at and token.expires_at <= now():
+        return f"The token expired at {token.expires_at:%F %R} UTC."
+    return None
+
+
+async def note_use(db: AsyncConnection, token: Token) -> None:
+    if token.last_used_at is None or now() - token.last_used_at > _USE_NOTED_EVERY:
+        await db.execute(sa.update(tokens).filter_by(id=token.id).values(last_used_at=now()))
+
+
+async def find(db: AsyncConnection, token_id: str) -> Token | None:
+    row = (await db.execute(sa.select(*_PUBLIC).filter_by(id=token_id))).first()
+    return Token.model_validate(row._mapping) if row else None
+
+
+async def page(
+    db: AsyncConnection, user: str | None, *, ended: bool, after: str | None, limit: int
+) -> Page[Token]:
+    listing = sa.select(*_PUBLIC).where(tokens.c.id > (after or ""), sa.true() if ended else _WORKS)
+    if user is not None:
+        listing = listing.filter_by(user=user)
+    rows = await db.execute(listing.order_by(tokens.c.id).limit(limit + 1))
+    found = [Token.model_validate(row._mapping) for row in rows]
+    return Page[Token].cut(found, limit, lambda last: last.id)
+
+
+async def revoke(db: AsyncConnection, token_id: str) -> None:
+    await db.execute(_REVOKE.where(tokens.c.id == token_id))
+
+
+async def revoke_about(db: AsyncConnection, subject: str) -> None:
+    await db.execute(_REVOKE.where(tokens.c.subject == subject))
+
+
+async def revoke_all_of(db: AsyncConnection, user: str) -> list[Token]:
+    rows = await db.execute(_REVOKE.where(tokens.c.user == user))
+    return [Token.model_validate(row._mapping) for row in rows]
+
+
+async def revoke_all_in(db: AsyncConnection, workspace: str) -> None:
+    await db.execute(_REVOKE.where(tokens.c.workspace == workspace))
+
+
+async def forget_old(db: AsyncConnection) -> None:
+    ended_at = sa.func.least(tokens.c.revoked_at, tokens.c.expires_at)
+    await db.execute(sa.delete(tokens).where(ended_at < now() - _KEPT_AFTER_END))
