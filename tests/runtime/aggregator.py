@@ -99,7 +99,7 @@ class Aggregator:
             return await db.scalar(sa.text(statement))
 
     def files(self, job):
-        return sorted(self.settings.object_store.glob(f"logs/default/{job}/*"))
+        return sorted(self.settings.home.objects.glob(f"logs/default/{job}/*"))
 
 
 @pytest.fixture

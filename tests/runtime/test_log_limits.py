@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 
 from skybus_logs import search
 from skybus_shared.contracts.base import now
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects.folder import FolderStore
 from tests.log_receiver import log_receiver
 from tests.runtime.aggregator import aggregator as aggregator
 from tests.waiting import LIMIT_SECONDS, eventually
@@ -70,7 +70,7 @@ async def test_a_capped_log_keeps_its_start_and_end_and_a_crash_strands_no_objec
         for stray in strays:
             stray.touch()
         with monkeypatch.context() as patch:
-            patch.setattr(ObjectStore, "delete_all", fail)
+            patch.setattr(FolderStore, "delete_all", fail)
             aggregator.configure(max_log_gb=0.0010001)
             await eventually(is_capped)  # Lowering the cap is enough.
             await aggregator.write("long", data[2_000_000:], close=True)
@@ -122,7 +122,7 @@ async def test_the_oldest_output_goes_but_never_under_settings_with_a_mistake(ag
         await eventually(lambda: has("ancient", "expired"))
         assert not await aggregator.sql("SELECT count(*) FROM cursors")  # No store is owed these.
         assert await aggregator.tail("ancient", 5) == ["expired"]
-        await eventually(lambda: not list(aggregator.settings.object_store.glob("*/*/ancient")))
+        await eventually(lambda: not list(aggregator.settings.home.objects.glob("*/*/ancient")))
 
         aggregator.configure(max_total_gb=0.001)
         await eventually(lambda: has("service", "expired", "evicted", part * 2))

@@ -13,7 +13,7 @@ from skybus_gateway.tables import uploads
 from skybus_shared import manifest
 from skybus_shared.contracts.attempts import Upload
 from skybus_shared.contracts.base import Owned, Refusal
-from skybus_shared.runtime.objects import ObjectStore, upload_key
+from skybus_shared.runtime.objects import open_store, upload_key
 from skybus_shared.runtime.service import Service
 
 MAX_FILE_BYTES = 256 * 2**30
@@ -31,7 +31,7 @@ _STORED = sa.select(*uploads.c["digest", "size", "describes"]).where(
 class Uploads:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._objects = ObjectStore(service.settings.object_store)
+        self._objects = open_store(service.settings)
 
     async def missing(self, caller: Owned, digests: list[str]) -> list[str]:
         stored = await self._stored(caller, digests)
@@ -55,7 +55,7 @@ class Uploads:
                 if size <= _SMALL_FILE_BYTES:
                     small[key] = b"".join([piece async for piece in content])
                 else:
-                    await self._objects.put_stream(key, content)
+                    await self._objects.put_stream(key, content, size)
                 digests.append(digest)
                 sizes[digest] = size
                 if len(sizes) >= _FILES_AT_ONCE:

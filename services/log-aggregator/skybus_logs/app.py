@@ -11,14 +11,14 @@ from skybus_logs.retention import Sweeper
 from skybus_logs.search import Searcher
 from skybus_logs.store import PACK
 from skybus_shared.contracts.logs import CloseLog, FindTail, LogChunk, ReadLogs, SearchLogs
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import open_store
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
 
 
 def build_app(settings: Settings) -> Service:
     service = Service("log-aggregator", settings, migrations=Path(__file__).parent / "migrations")
-    objects, policy = ObjectStore(settings.object_store), Policy(settings)
+    objects, policy = open_store(settings), Policy(settings)
 
     service.handle(LogChunk, partial(handlers.store_chunk, policy))
     service.handle(CloseLog, partial(handlers.close_log, policy))

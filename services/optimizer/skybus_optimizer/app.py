@@ -11,7 +11,7 @@ from skybus_shared.contracts import prices
 from skybus_shared.contracts.placement import CapacityEvent, PlaceCluster
 from skybus_shared.contracts.plans import MakePlan, Reprice
 from skybus_shared.runtime.config import Config, live_config
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import open_store
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
 
@@ -19,7 +19,7 @@ from skybus_shared.runtime.settings import Settings
 def build_app(settings: Settings) -> Service:
     service = Service("optimizer", settings, migrations=Path(__file__).parent / "migrations")
     config = live_config(settings.home.config_file, Config)
-    objects = ObjectStore(settings.object_store)
+    objects = open_store(settings)
     library = Library(service)
     refresher = Refresher(service, library, config)
     markets = Markets(library, refresher, config)

@@ -24,7 +24,7 @@ from skybus_shared.contracts import budgets, clusters, inventory
 from skybus_shared.contracts.attempts import AssignAttempt
 from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.placement import CheckProviders, UsePlan
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import open_store
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
 
@@ -35,7 +35,7 @@ MAX_CLUSTERS_AT_ONCE = 500  # A launch on a cloud spends most of a minute waitin
 def build_app(settings: Settings) -> Service:
     service = Service("provisioner", settings, migrations=Path(__file__).parent / "migrations")
     providers = Providers(settings)
-    objects = ObjectStore(settings.object_store)
+    objects = open_store(settings)
     measures.start_at_zero(providers.installed)
 
     service.handle(clusters.LaunchCluster, partial(handlers.launch_cluster, providers))

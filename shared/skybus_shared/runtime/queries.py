@@ -10,6 +10,7 @@ from skybus_shared.contracts.base import Model, Problem, Query, Refusal
 from skybus_shared.runtime import metrics, wire
 from skybus_shared.runtime.bus import PROBLEM_HEADER, Bus
 from skybus_shared.runtime.database import is_outage
+from skybus_shared.runtime.objects import StoreError
 from skybus_shared.runtime.telemetry import Tracing
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,9 @@ Answerer = Callable[[Any], Awaitable[Model]]
 def problem_of(error: Exception, service: str) -> Problem:
     if isinstance(error, Refusal):
         return error.problem
+    if isinstance(error, StoreError):
+        log.warning("%s", error)
+        return Problem(code="unavailable", detail=str(error), hint="Try again once it is mended.")
     if is_outage(error):
         log.warning("The %s's storage failed: %r", service, error)
         detail = f"The {service} cannot use its storage ({type(error).__name__})."

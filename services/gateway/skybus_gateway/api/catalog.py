@@ -15,7 +15,7 @@ from skybus_shared.contracts import prices
 from skybus_shared.contracts.base import Page, Refusal, new_id, now
 from skybus_shared.contracts.prices import MAX_LIST_BYTES, PriceListInfo, PriceReport
 from skybus_shared.manifest import DIGEST_PATTERN
-from skybus_shared.runtime.objects import ObjectStore, upload_key
+from skybus_shared.runtime.objects import open_store, upload_key
 
 router = APIRouter(prefix="/v1/catalog", tags=["catalog"])
 
@@ -71,7 +71,7 @@ async def import_price_list(
         raise Refusal("invalid", "`all` is not the name of a cloud.")
     if zone_names and await call.gateway.uploads.missing(call.caller, [zone_names]):
         raise Refusal("invalid", "zone_names has not been uploaded.", "Post it to /v1/uploads.")
-    objects, key = ObjectStore(call.gateway.service.settings.object_store), f"imports/{new_id()}"
+    objects, key = open_store(call.gateway.service.settings), f"imports/{new_id()}"
     await objects.put_stream(key, _limited(request))
     try:
         question = prices.ImportPrices(
@@ -83,7 +83,7 @@ async def import_price_list(
         )
         return await call.ask(question)
     finally:
-        await objects.delete(key)
+        await objects.delete_all([key])
 
 
 @router.delete("/{cloud}")

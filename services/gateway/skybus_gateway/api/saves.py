@@ -14,7 +14,7 @@ from skybus_gateway.api.streams import Stream
 from skybus_shared import manifest
 from skybus_shared.contracts.base import Model, Page, Refusal
 from skybus_shared.contracts.saves import ListSaves, SaveKind, save_key
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import ObjectStore, open_store
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/tasks/{task}/files", tags=["managed jobs"])
 
@@ -38,7 +38,7 @@ def _replaced() -> Refusal:
 
 
 def _objects(call: Call) -> ObjectStore:
-    return ObjectStore(call.gateway.service.settings.object_store)
+    return open_store(call.gateway.service.settings)
 
 
 @router.get("", response_model=Page[SavedFile])

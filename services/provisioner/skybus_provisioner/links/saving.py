@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import json
+import logging
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple
@@ -16,9 +18,11 @@ from skybus_shared.contracts.saves import Save, save_key
 from skybus_shared.link.mux import Channel, ChannelClosed
 from skybus_shared.link.protocol import MAX_SAVE_ENTRIES, SaveReply
 from skybus_shared.runtime.leases import Lease
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import PATIENCE_SECONDS, ObjectStore, StoreError
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import through_outages
+
+log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 2**20  # Small files share a trip to the disk.
 _BATCH_FILES = 64
@@ -70,6 +74,7 @@ class Receiver:
     def __init__(self, service: Service, objects: ObjectStore, lease: Lease) -> None:
         self._service, self._objects, self._lease = service, objects, lease
         self._busy: set[str] = set()
+        self._failing_since: dict[str, float] = {}  # By attempt.
 
     async def receive(
         self, channel: Channel, header: SaveHeader, assignment: Assignment | None, max_bytes: int
@@ -82,13 +87,23 @@ class Receiver:
                 raise Refused(_OVER)
             channel.widen()
             await self._take(channel, header, assignment, max_bytes)
+            self._failing_since.pop(header.attempt, None)
             await reply(channel, {"lacking": []})
         except Refused as refusal:
             await reply(channel, {"refused": f"the server refuses it: {refusal}"})
         except OSError as error:
+            if isinstance(error, StoreError) and self._may_wait(header.attempt, error):
+                await asyncio.sleep(1)
+                return  # With no reply, the node tries again.
             await reply(channel, {"refused": f"the server cannot store it: {error.strerror}"})
         finally:
             self._busy.discard(header.attempt)
+
+    def _may_wait(self, attempt: str, error: StoreError) -> bool:
+        if attempt not in self._failing_since:
+            log.warning("A save waits: %s", error)
+        since = self._failing_since.setdefault(attempt, time.monotonic())
+        return time.monotonic() - since < PATIENCE_SECONDS
 
     async def _take(
         self, channel: Channel, header: SaveHeader, assignment: Assignment, max_bytes: int
@@ -137,7 +152,7 @@ class Receiver:
         for digest, size in lacking.items():
             content = _verified(_exactly(channel, size), digest)
             if size > _BATCH_BYTES:
-                await self._objects.put_stream(folder + digest, content)
+                await self._objects.put_stream(folder + digest, content, size)
                 continue
             batch[folder + digest] = b"".join([piece async for piece in content])
             if len(batch) >= _BATCH_FILES or sum(map(len, batch.values())) > _BATCH_BYTES:

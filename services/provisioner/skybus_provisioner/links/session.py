@@ -22,6 +22,7 @@ from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.link import protocol
 from skybus_shared.link.mux import Channel, Link, LinkError
 from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.sealing import fetch_secrets
@@ -223,6 +224,12 @@ class Session:
                 return None
         if script.secret_names is not None:
             secrets = {name: secrets[name] for name in script.secret_names if name in secrets}
+        try:
+            keeping = await self._keeping(assignment, script.keeping, config)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            return None
         return {
             "steps": translation.steps_of(script),
             "env": script.envs,
@@ -230,7 +237,7 @@ class Session:
             "own_python": self._node.instance is None or self._node.instance.own_python,
             "grace_seconds": config.cancel_grace_seconds,
             "max_seconds": script.max_seconds,
-            "keeping": await self._keeping(assignment, script.keeping, config),
+            "keeping": keeping,
             # A replica has nothing to save, and some servers take SIGUSR1 for something else.
             "heeds_notices": not assignment.is_hook and script.port is None,
             "port": script.port,
@@ -241,8 +248,9 @@ class Session:
     ) -> protocol.Keeping | None:
         if keeping is None:
             return None
-        find = partial(saves.to_restore, self._service, self._objects, assignment, keeping)
-        checkpoint, inputs = await through_outages(find)
+        checkpoint, inputs = await saves.to_restore(
+            self._service, self._objects, assignment, keeping
+        )
         return {
             "checkpoint": checkpoint,
             "inputs": inputs,

@@ -11,7 +11,7 @@ from skybus_shared.contracts.saves import save_key
 from skybus_shared.link.mux import Channel
 from skybus_shared.runtime import wire
 from skybus_shared.runtime.bus import Bus
-from skybus_shared.runtime.objects import ObjectStore, upload_key
+from skybus_shared.runtime.objects import PATIENCE_SECONDS, ObjectStore, upload_key
 from skybus_shared.runtime.waiting import through_outages
 
 _FLOOD_BYTES = 64 * 1024
@@ -66,7 +66,7 @@ async def send_saved(
 
 async def _send(channel: Channel, objects: ObjectStore, keys: Iterable[str], what: str) -> None:
     try:
-        async for piece in objects.stream(keys):
+        async for piece in objects.stream(keys, patience=PATIENCE_SECONDS):
             await channel.send(piece)
     except OSError as error:
         channel.close(f"the server cannot read {what}: {error.strerror}")

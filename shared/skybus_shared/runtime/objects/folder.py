@@ -1,4 +1,4 @@
-"""The object store, for uploads, saves and log segments: a folder that the services share."""
+"""An object store in a folder that the services share."""
 
 import asyncio
 import os
@@ -8,17 +8,12 @@ from pathlib import Path
 from typing import IO
 
 from skybus_shared.home import open_private
+from skybus_shared.runtime.objects.store import PIECE_BYTES
 
-_PIECE_BYTES = 256 * 1024
-
-
-def upload_key(workspace: str, digest: str) -> str:
-    return f"uploads/{workspace}/{digest[:2]}/{digest}"
+PARTIAL = ".partial"  # Ends the name of an object that is being put.
 
 
-class ObjectStore:
-    """An object appears whole or not at all, and is on disk once it has been put."""
-
+class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -33,7 +28,7 @@ class ObjectStore:
 
         await asyncio.to_thread(write)
 
-    async def put_stream(self, key: str, content: AsyncIterable[bytes]) -> None:
+    async def put_stream(self, key: str, content: AsyncIterable[bytes], size: int = 0) -> None:
         with self._creating(key) as file:
             async for piece in content:
                 file.write(piece)
@@ -41,8 +36,6 @@ class ObjectStore:
         await asyncio.to_thread(_sync_folder, (self._root / key).parent)
 
     async def read(self, key: str, start: int = 0, size: int = -1) -> bytes:
-        """Raises FileNotFoundError for a key that was never put."""
-
         def read() -> bytes:
             with (self._root / key).open("rb") as file:
                 file.seek(start)
@@ -50,16 +43,14 @@ class ObjectStore:
 
         return await asyncio.to_thread(read)
 
-    async def stream(self, keys: Iterable[str]) -> AsyncIterator[bytes]:
-        """The objects one after another, in pieces that may span several small ones."""
-
+    async def stream(self, keys: Iterable[str], *, patience: float = 0) -> AsyncIterator[bytes]:
         def pieces() -> Iterator[bytes]:
             piece = bytearray()
             for key in keys:
                 with (self._root / key).open("rb", buffering=0) as file:
-                    while data := file.read(_PIECE_BYTES):
+                    while data := file.read(PIECE_BYTES):
                         piece += data
-                        if len(piece) >= _PIECE_BYTES:
+                        if len(piece) >= PIECE_BYTES:
                             yield bytes(piece)
                             piece.clear()
             yield bytes(piece)
@@ -67,9 +58,6 @@ class ObjectStore:
         reading = pieces()
         while piece := await asyncio.to_thread(next, reading, b""):
             yield piece
-
-    async def delete(self, key: str) -> None:
-        await asyncio.to_thread((self._root / key).unlink, missing_ok=True)
 
     async def delete_all(self, keys: Iterable[str]) -> None:
         def delete() -> None:
@@ -79,8 +67,6 @@ class ObjectStore:
         await asyncio.to_thread(delete)
 
     async def prune(self, prefix: str) -> None:
-        """Removes the empty folders there. Nothing may be being put in them."""
-
         def remove() -> None:
             for folder, _, _ in os.walk(self._root / prefix, topdown=False):
                 with suppress(OSError):
@@ -89,24 +75,20 @@ class ObjectStore:
         await asyncio.to_thread(remove)
 
     async def sizes(self, keys: Iterable[str]) -> dict[str, int]:
-        """Of those that exist."""
         return await asyncio.to_thread(self._sizes, keys)
 
     async def with_contents(self, prefixes: Iterable[str]) -> list[str]:
         return await asyncio.to_thread(lambda: [p for p in prefixes if (self._root / p).is_dir()])
 
     async def under(self, prefix: str) -> dict[str, int]:
-        """The key and size of each object below this folder, also of one that is half put."""
-
         def keys() -> Iterator[str]:
             for folder, _, names in os.walk(self._root / prefix):
                 above = os.path.relpath(folder, self._root)
-                yield from (f"{above}/{name}" for name in names)
+                yield from (f"{above}/{name}".removeprefix("./") for name in names)
 
         return await asyncio.to_thread(self._sizes, keys())
 
     async def names_in(self, prefix: str) -> list[str]:
-        """Like `under`, but quicker: only the names, and only in this folder."""
         with suppress(FileNotFoundError):
             return await asyncio.to_thread(os.listdir, self._root / prefix)
         return []
@@ -124,7 +106,7 @@ class ObjectStore:
         if not path.parent.is_dir():
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(parents=True, exist_ok=True)
-        partial = f"{path}.{os.urandom(8).hex()}.partial"
+        partial = f"{path}.{os.urandom(8).hex()}{PARTIAL}"
         try:
             with open(partial, "xb", opener=open_private) as file:
                 yield file
