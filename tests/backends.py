@@ -68,8 +68,8 @@ class Backends:
             self.postgres.start()
             self.nats.start()
             self._stack = stack.pop_all()
-        self.nats_url = self._nats.url
-        self.subscriber_url = self._nats.subscriber_url
+        self.nats_url = self._nats.url("admin")
+        self.subscriber_url = self._nats.url("subscriber")
         self.admin_database_url = self._postgres.url()
         return self
 
@@ -77,7 +77,15 @@ class Backends:
         self._stack.close()
 
     def environment(self):
-        return {"SKYBUS_NATS_URL": self.nats_url, **database_urls(self._postgres)}
+        """Each service's own NATS user and database role, and the administrators'."""
+        urls = self._nats.urls()
+        del urls["SKYBUS_SUBSCRIBER_NATS_URL"]
+        return {**urls, **database_urls(self._postgres)}
+
+    def denials(self):
+        """What NATS has refused a service. runtime/nats_rights.py has what it allows."""
+        lines = self.nats.log.read_text().splitlines()
+        return [line for line in lines if "Violation" in line and "subscriber" not in line]
 
     def _postgres_ready(self):
         try:

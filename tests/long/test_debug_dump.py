@@ -134,7 +134,7 @@ def test_a_bundle_tells_much_and_holds_no_secret(skybus):
     assert len(secrets) > 12
 
     async def misbehave():
-        async with await nats.connect(environ["SKYBUS_NATS_URL"]) as connection:
+        async with await nats.connect(environ["SKYBUS_ADMIN_NATS_URL"]) as connection:
             body = json.dumps({"name": "two", "envs": {"id": f"{MARK}-letter"}}).encode()
             await connection.jetstream().publish("skybus.cmd.provisioner.stop_cluster", body)
         database = await asyncpg.connect(environ["SKYBUS_ADMIN_DATABASE_URL"])

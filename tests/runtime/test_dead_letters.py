@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from skybus_shared.contracts.base import SERVER, Refusal
-from skybus_shared.contracts.dead_letters import DeadLetterEvent, SettleDeadLetter
-from skybus_shared.runtime import reading, wire
+from skybus_shared.contracts.base import SERVER, Owned, Refusal
+from skybus_shared.contracts.dead_letters import DeadLetterEvent
+from skybus_shared.runtime import reading, replaying, wire
 from skybus_shared.runtime.dead_letters import Shelf
 from tests.runtime.test_messages import WHO, Say, column, done, send, settled, write
 from tests.waiting import eventually
@@ -38,8 +38,8 @@ async def letters(service, count):
 
 
 async def settle(service, letter, *, replay=True):
-    order = SettleDeadLetter(**SERVER, to="optimizer", id=letter.about.id, replay=replay)
-    return (await service.bus.ask(order)).outcome
+    settled = await replaying.settle(service.bus, Owned(**SERVER), letter.about.id, replay=replay)
+    return settled.outcome
 
 
 async def events(service):
@@ -83,7 +83,7 @@ async def test_a_replay_is_handled_once_however_many_ask_and_only_once_it_can_be
 
 async def test_a_letter_that_outlives_its_replay_is_not_handled_again(start, monkeypatch):
     async def crash(shelf, letter):
-        raise OSError
+        raise OSError("a crash")
 
     flaky = Flaky()
     service = await start(flaky.wire)
@@ -92,7 +92,7 @@ async def test_a_letter_that_outlives_its_replay_is_not_handled_again(start, mon
     )
     [letter] = await letters(service, 1)
     flaky.is_mended = True
-    with monkeypatch.context() as patch, pytest.raises(Refusal):  # noqa: PT012
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="a crash"):  # noqa: PT012
         patch.setattr(Shelf, "remove", crash)
         await settle(service, letter)
     assert await settle(service, letter) == "settled_before"

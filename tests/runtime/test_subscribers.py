@@ -3,18 +3,15 @@
 import asyncio
 import json
 from contextlib import suppress
-from pathlib import Path
 
 import nats
 import pytest
-import yaml
 from nats.js.api import ConsumerConfig
 from nats.js.errors import APIError
 
 from skybus_gateway.events import subscribers
 from skybus_shared.runtime import topology
 from skybus_shared.runtime.topology import COMMANDS, EVENTS, LOGS, PUBLIC_EVENTS
-from skybus_standalone.nats import ACCOUNTS
 from tests.waiting import eventually
 
 OURS = {"evt.job.failed": EVENTS, "cmd.alerts.anything": COMMANDS, "log.chunk": LOGS}
@@ -114,9 +111,3 @@ async def test_a_subscriber_can_do_nothing_else(inside, outside, jetstream):
     assert heard
     assert {m.subject.partition(".")[0] for m in heard} == {"_INBOX"}
     assert not [m for m in heard if m.data and m.subject in ("_INBOX.answer", "_INBOX.ours")]
-
-
-def test_compose_has_the_same_accounts():
-    compose = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())
-    content = compose["configs"]["nats"]["content"].replace("$$", "$").replace(":?}", "}")
-    assert ACCOUNTS.read_text() in content

@@ -20,6 +20,7 @@ from skybus_shared.manifest import Entry
 from skybus_shared.runtime import wire
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.nats_access import NatsAccess
 from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
@@ -34,7 +35,7 @@ class Controller:
 
     def _on_the_bus(self, use):
         async def connected():
-            bus = Bus(self.bus.backends.nats_url, "test")
+            bus = Bus(NatsAccess("a test", "admin", [self.bus.backends.nats_url]), "admin")
             await bus.connect()
             try:
                 return await use(bus)

@@ -1,4 +1,4 @@
-"""An embedded NATS server with JetStream, on a loopback port and behind a random password."""
+"""An embedded NATS server with JetStream, on a loopback port and behind random passwords."""
 
 import os
 import signal
@@ -8,9 +8,10 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from string import Template
 
 from skybus_shared.home import open_private, read_or_create_secret
+from skybus_shared.runtime import nats_accounts
+from skybus_shared.runtime.nats_rights import SUBSCRIBER
 from skybus_standalone import builds
 from skybus_standalone.program import tag_for
 
@@ -22,7 +23,6 @@ logtime: false
 authorization {{ timeout: 30 }}
 jetstream {{ store_dir: ".", sync_interval: always, max_file_store: 1TB }}
 """
-ACCOUNTS = Path(__file__).with_name("nats_accounts.conf")
 
 
 class Nats:
@@ -34,9 +34,9 @@ class Nats:
         self._folder = folder
         self._environ = environ
         self._program = builds.find_nats(environ)
-        self._password = os.urandom(32).hex()
+        self.passwords = {user: os.urandom(32).hex() for user in nats_accounts.USERS}
         # Outside subscribers outlive the server, so their password and the port stay the same.
-        self._subscriber_password = read_or_create_secret(folder / "subscriber.password")
+        self.passwords[SUBSCRIBER] = read_or_create_secret(folder / "subscriber.password")
         # Linux lets NATS listen beside this socket, which keeps the port from being handed to
         # another program while NATS restarts.
         self._reservation = socket.socket()
@@ -44,20 +44,28 @@ class Nats:
         self.port = _bind_as_before(self._reservation, folder / "port")
         if sys.platform != "linux":
             self._reservation.close()
-        self.url = f"nats://skybus:{self._password}@127.0.0.1:{self.port}"
-        self.subscriber_url = f"nats://subscriber:{self._subscriber_password}@127.0.0.1:{self.port}"
+
+    def url(self, user: str) -> str:
+        return f"nats://{user}:{self.passwords[user]}@127.0.0.1:{self.port}"
+
+    def urls(self) -> dict[str, str]:
+        """Each user's, under the variable that it is read from."""
+        return {nats_accounts.url_variable(user): self.url(user) for user in self.passwords}
+
+    def configuration(self) -> str:
+        return CONFIG.format(port=self.port) + nats_accounts.render()
 
     def spawn(self, output: int) -> subprocess.Popen[bytes]:
         with open(self._folder / "nats.conf", "w", opener=open_private) as config:
-            config.write(CONFIG.format(port=self.port))
-            accounts = Template(ACCOUNTS.read_text()).safe_substitute(
-                SKYBUS_NATS_PASSWORD=self._password,
-                SKYBUS_SUBSCRIBER_PASSWORD=self._subscriber_password,
-            )
-            config.write(accounts)
+            config.write(self.configuration())
+        # Without the quotes, NATS would read a password such as 12e4 as a number.
+        passwords = {
+            nats_accounts.password_variable(user): f'"{password}"'
+            for user, password in self.passwords.items()
+        }
         return subprocess.Popen(
             [self._program, "--name", tag_for(self._folder), "--config", "nats.conf"],
-            env=self._environ,
+            env={**self._environ, **passwords},
             cwd=self._folder,
             stdin=subprocess.DEVNULL,
             stdout=output,

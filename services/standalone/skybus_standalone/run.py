@@ -16,11 +16,14 @@ import uvloop
 from starlette.applications import Starlette
 
 from skybus_shared.contracts.base import ServiceName
-from skybus_shared.runtime import database, json_logs, otlp, telemetry
+from skybus_shared.runtime import json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
+from skybus_shared.runtime.tls import Served
+from skybus_shared.runtime.topology import TopologyError
 from skybus_shared.runtime.waiting import woken
+from skybus_standalone import preparing
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,7 @@ def main(names: list[str]) -> int:
     except (
         SettingError,
         BusError,
+        TopologyError,
         OSError,
         asyncpg.PostgresError,
         asyncpg.InterfaceError,
@@ -75,20 +79,18 @@ def main(names: list[str]) -> int:
 
 
 async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> None:
+    served = Served.named_in(settings.environ) if services else None
     names = [name for name in PACKAGES if init or any(each.name == name for each in services)]
-    urls = {name: settings.database_url(name) for name in names}
-    admin_url = settings.environ.get("SKYBUS_ADMIN_DATABASE_URL")
-    if init and not admin_url:
-        raise SettingError("Set SKYBUS_ADMIN_DATABASE_URL.")
     if names:
-        await database.wait_until_up(admin_url or urls[names[0]])
-    if names and admin_url:
-        await database.create_roles(admin_url, urls)
+        await preparing.create_roles(settings, names)
+    if init:
+        await preparing.migrate(settings, PACKAGES)
+        await preparing.create_streams(settings)
     if not services:
         return
     async with AsyncExitStack() as stack:
         servers = {
-            _http_server(app): stack.enter_context(_listen(variable, address))
+            _http_server(app, served): stack.enter_context(_listen(variable, address))
             for variable, address, app in _sites(settings, services)
         }
         for service in services:
@@ -146,7 +148,7 @@ def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, 
         yield "SKYBUS_METRICS_LISTEN", apart, Starlette(routes=probe_routes(services))
 
 
-def _http_server(app: Starlette) -> _Server:
+def _http_server(app: Starlette, served: Served | None) -> _Server:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -159,6 +161,8 @@ def _http_server(app: Starlette) -> _Server:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,  # Followers of logs resume where they were.
     )
+    config.load()
+    config.ssl = served.context if served else None
     return _Server(config)
 
 

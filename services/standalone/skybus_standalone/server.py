@@ -13,6 +13,8 @@ import psutil
 from skybus_shared import server_record
 from skybus_shared.environment import HOST_VARIABLES, select
 from skybus_shared.home import Home, open_private, read_or_create_secret
+from skybus_shared.runtime.nats_accounts import url_variable
+from skybus_shared.runtime.nats_rights import ADMIN
 from skybus_shared.server_record import Options, Record
 from skybus_standalone import listeners
 from skybus_standalone.nats import Nats
@@ -30,8 +32,9 @@ from skybus_standalone.supervisor import START_SECONDS, Supervisor
 
 SERVICE_VARIABLES = (
     *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE"),
-    *("SKYBUS_SHARED", "SKYBUS_UNSAFE_HOST_JOBS", "SKYBUS_SUBSCRIBER_NATS_URL"),
-    *("SKYBUS_NATS_URL", "SKYBUS_DATABASE_URL", "SKYBUS_*_DATABASE_URL"),
+    *("SKYBUS_SHARED", "SKYBUS_UNSAFE_HOST_JOBS"),
+    *("SKYBUS_NATS_URL", "SKYBUS_*_NATS_URL", "SKYBUS_NATS_*_FILE", "SKYBUS_NATS_REPLICAS"),
+    *("SKYBUS_DATABASE_URL", "SKYBUS_*_DATABASE_URL"),
 )
 # Long enough for both stages of an orderly stop.
 SUPERVISOR_STOP_SECONDS = 2 * STOP_SECONDS + 5
@@ -110,10 +113,10 @@ def _programs(
     environ = select(os.environ, (*HOST_VARIABLES, *SERVICE_VARIABLES))
     backend_environ = select(os.environ, (*HOST_VARIABLES, "HOME", "SKYBUS_*_BIN"))
     backends: list[Program] = []
-    if not environ.get("SKYBUS_NATS_URL"):
+    if not (environ.get("SKYBUS_NATS_URL") or environ.get(url_variable("gateway"))):
         backends.append(nats := stack.enter_context(closing(Nats(home.nats, backend_environ))))
-        environ["SKYBUS_NATS_URL"] = nats.url
-        environ["SKYBUS_SUBSCRIBER_NATS_URL"] = nats.subscriber_url
+        environ = {name: environ[name] for name in environ if not name.startswith("SKYBUS_NATS_")}
+        environ |= nats.urls()
     external = [environ.get(database_variable(service)) for service in ROLES]
     if not environ.get("SKYBUS_DATABASE_URL") and not all(external):
         if any(external):
@@ -129,6 +132,7 @@ def _programs(
         listener = gateway if "gateway" in members else stack.enter_context(listeners.listen())
         services.append(Services(name, members, home, listener, environ))
     own = {name: value for name, value in environ.items() if "DATABASE" not in name}
+    own = {name: own[name] for name in own.keys() - {*map(url_variable, (*ROLES, ADMIN))}}
     own["SKYBUS_SERVE_METRICS_URL"] = f"{listeners.endpoint_of(bell)}/metrics"
     return services, Services("load-balancer", ["load-balancer"], home, bell, own), backends
 

@@ -38,21 +38,23 @@ class Settled(Model):
 
 
 class SettleDeadLetter(Query[Settled]):
-    """Every service answers this, for its own."""
+    """Every service answers this, for its own. Only the gateway may read the stream of them."""
 
     seconds = 20
 
-    to: ServiceName
-    id: int
+    letter: DeadLetter
+    key: str
+    body: bytes
+    traceparent: str | None
     replay: bool  # Otherwise it is discarded.
 
     @property
     def service(self) -> ServiceName:  # type: ignore[override]
-        return self.to
+        return self.letter.service
 
     @staticmethod
     def subject_at(service: ServiceName) -> str:
         return f"skybus.qry.{service}.settle_dead_letter"
 
     def bus_subject(self) -> str:
-        return self.subject_at(self.to)
+        return self.subject_at(self.service)

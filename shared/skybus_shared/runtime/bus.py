@@ -3,20 +3,25 @@
 import asyncio
 import logging
 import os
+import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 import nats.errors
 from faststream import AckPolicy
 from faststream.message import StreamMessage
 from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.security import BaseSecurity
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js.api import ConsumerInfo
 
 from skybus_shared.contracts.base import Problem, Query, Refusal, Reply
 from skybus_shared.runtime import telemetry, topology, wire
+from skybus_shared.runtime.nats_access import NatsAccess
+from skybus_shared.runtime.nats_rights import ADMIN, inbox_of
 
 log = logging.getLogger(__name__)
 Receiver = Callable[[Msg], Awaitable[None]]
@@ -28,6 +33,9 @@ QUERY_SECONDS = 5
 _CONNECT_SECONDS = 20
 _WORKERS = 64
 _OLDEST_SERVER = (2, 10, 23)  # Older ones drop consumer filters, and lose data when they crash.
+_DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.+?)"', re.IGNORECASE)
+_REMEDY = "Give NATS the accounts that this version's `skybus admin nats-accounts` prints."
+_DENIAL_SECONDS = 60  # How long a denial counts against a service's health.
 
 
 class BusError(Exception):
@@ -37,14 +45,18 @@ class BusError(Exception):
 class Bus:
     client: Client
 
-    def __init__(self, url: str, service: str) -> None:
+    def __init__(self, access: NatsAccess, service: str) -> None:
+        self._access = access
         self._service = service
         self._closing = False
         self._last_error = ""
+        self._denied: dict[str, float] = {}  # Subjects, in lower case, and when.
         self._broker = NatsBroker(
-            url,
+            access.servers,
             name=f"skybus-{service}",
-            inbox_prefix=f"_in.{service}",
+            inbox_prefix=inbox_of(service),
+            security=BaseSecurity(access.context) if access.context else None,
+            ping_interval=2 if len(access.servers) > 1 else 20,  # A dead host closes no socket.
             max_reconnect_attempts=-1,
             reconnect_time_wait=0.1,  # type: ignore[arg-type]
             error_cb=self._log_error,
@@ -55,6 +67,23 @@ class Bus:
             logger=None,
         )
 
+    @classmethod
+    @asynccontextmanager
+    async def as_admin(cls, access: NatsAccess) -> AsyncIterator[Self]:
+        bus = cls(access, ADMIN)
+        try:
+            await bus.connect()
+            yield bus
+        finally:
+            await bus.close()
+
+    @property
+    def denial(self) -> str | None:
+        """What NATS has lately refused this user, if anything."""
+        since = time.monotonic() - _DENIAL_SECONDS
+        self._denied = {subject: at for subject, at in self._denied.items() if at > since}
+        return self._denial_of(min(self._denied)) if self._denied else None
+
     async def connect(self) -> None:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -62,7 +91,7 @@ class Bus:
         except BUS_ERRORS as error:
             cause = self._last_error or repr(error)
             raise BusError(
-                f"SKYBUS_NATS_URL leads to no NATS server that takes us: {cause}"
+                f"{self._access.variable} leads to no NATS server that takes us: {cause}"
             ) from None
         found = self.client.connected_server_version
         if (found.major, found.minor, found.patch) < _OLDEST_SERVER:
@@ -81,7 +110,7 @@ class Bus:
             max_workers=_WORKERS,
             ack_policy=AckPolicy.MANUAL,
             no_reply=True,
-            inbox_prefix=f"_in.{self._service}.".encode(),
+            inbox_prefix=f"{inbox_of(self._service)}.".encode(),
         )(receiver)
 
     def serve_queries(self, receiver: Receiver) -> None:
@@ -120,7 +149,7 @@ class Bus:
         parent = telemetry.traceparent()
         headers = {"traceparent": parent} if parent else None
         body = wire.encode(query)
-        give_up_at = asyncio.get_running_loop().time() + patience
+        asked_at = time.monotonic()
         while True:
             try:
                 reply = await self.client.request(
@@ -128,7 +157,9 @@ class Bus:
                 )
                 break
             except BUS_ERRORS:
-                if asyncio.get_running_loop().time() >= give_up_at:
+                if self._denied.get(subject := query.bus_subject().lower(), 0) >= asked_at:
+                    raise Refusal("internal", f"{self._denial_of(subject)}.", _REMEDY) from None
+                if time.monotonic() >= asked_at + patience:
                     silent = f"The {query.service}" if self.client.is_connected else "NATS"
                     hint = "Try again shortly. `skybus api logs --server-logs` may say why."
                     raise Refusal("unavailable", f"{silent} is not answering.", hint) from None
@@ -192,9 +223,20 @@ class Bus:
         async with self.listening(f"skybus.sig.{topic}.{key}", receive):
             yield signalled
 
+    def _denial_of(self, subject: str) -> str:
+        return f"NATS denies its user {self._access.user} the subject {subject}"
+
     async def _log_error(self, error: Exception) -> None:
-        if repr(error) != self._last_error and not self._closing:
-            self._last_error = repr(error)
+        """NATS tells of a denial only here: to its sender, the message just seems lost."""
+        denial = _DENIAL.search(str(error))
+        if denial:
+            self._denied[denial[2].lower()] = time.monotonic()
+        if repr(error) == self._last_error or self._closing:
+            return
+        self._last_error = repr(error)
+        if denial:
+            log.error("%s: %s. %s", self._service, self._denial_of(denial[2]), _REMEDY)
+        else:
             log.warning("%s: NATS: %r", self._service, error)
 
     async def _exit_unless_closing(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -11,6 +12,7 @@ from sqlalchemy import Connection, event, exc, text
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from skybus_shared.contracts.base import ServiceName
+from skybus_shared.runtime.tls import CertificateError
 
 if TYPE_CHECKING:
     from asyncpg import Connection as DriverConnection
@@ -81,6 +83,8 @@ async def wait_until_up(url: str) -> None:
         try:
             connection = await asyncpg.connect(url, timeout=10)
         except Exception as error:
+            if _is_about_tls(error):
+                raise CertificateError(f"There is no TLS with Postgres: {error}") from None
             if not is_outage(error):
                 raise
             tries += 1
@@ -90,6 +94,12 @@ async def wait_until_up(url: str) -> None:
         else:
             await connection.close()
             return
+
+
+def _is_about_tls(error: Exception) -> bool:
+    if isinstance(error, ssl.SSLError):
+        return not isinstance(error, ssl.SSLEOFError)  # That is a server on its way down.
+    return isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error)
 
 
 async def create_roles(admin_url: str, urls: dict[ServiceName, str]) -> None:
@@ -110,6 +120,9 @@ async def create_roles(admin_url: str, urls: dict[ServiceName, str]) -> None:
                     await run("CREATE ROLE %I LOGIN PASSWORD %L", role, password)
                 elif password and not await _signs_in(url):
                     await run("ALTER ROLE %I PASSWORD %L", role, password)
+                # An administrator who is no superuser can give a schema only to a role it is in.
+                if not await admin.fetchval("SELECT pg_has_role($1, 'USAGE')", role):
+                    await run("GRANT %I TO CURRENT_USER", role)
                 await run("CREATE SCHEMA IF NOT EXISTS %I AUTHORIZATION %I", SCHEMAS[service], role)
     finally:
         await admin.close()

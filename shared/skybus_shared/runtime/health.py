@@ -126,6 +126,8 @@ class Health:
     async def _streamed_fronts(self) -> dict[str, Front] | str:
         if not self._bus.client.is_connected:
             return "NATS is unreachable"
+        if denial := self._bus.denial:
+            return denial
         jetstream, fronts = self._bus.client.jetstream(), {}
         for stream in self.streams:
             try:

@@ -2,8 +2,9 @@
 
 import logging
 
-from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.base import Owned, Refusal
 from skybus_shared.contracts.dead_letters import DeadLetter, Outcome, Settled, SettleDeadLetter
+from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.dead_letters import MARK, Letter, Shelf, cause_of
 from skybus_shared.runtime.inbox import Inbox
@@ -14,17 +15,33 @@ from skybus_shared.runtime.transaction import Transaction
 log = logging.getLogger(__name__)
 
 
+async def settle(bus: Bus, asker: Owned, number: int, *, replay: bool) -> Settled:
+    """Hands the letter to its service, and then takes it off the shelf."""
+    shelf = Shelf(bus)
+    with bus.needed():
+        letter = await shelf.get(number)
+    order = SettleDeadLetter(
+        **asker.ownership(),
+        letter=letter.about,
+        key=letter.key,
+        body=letter.body if replay else b"",
+        traceparent=letter.traceparent,
+        replay=replay,
+    )
+    settled = await bus.ask(order)
+    with bus.needed():
+        await shelf.remove(letter)
+    return settled
+
+
 class Settler:
-    def __init__(
-        self, shelf: Shelf, inbox: Inbox, tracing: Tracing, transaction: OpenTransaction
-    ) -> None:
-        self._shelf = shelf
+    def __init__(self, inbox: Inbox, tracing: Tracing, transaction: OpenTransaction) -> None:
         self._inbox = inbox
         self._tracing = tracing
         self._transaction = transaction
 
     async def __call__(self, order: SettleDeadLetter) -> Settled:
-        letter = await self._shelf.get(order.id)
+        letter = Letter(order.letter, order.key, order.body, order.traceparent)
         outcome: Outcome = "discarded"
         async with self._transaction() as tx:
             if not await tx.receive([f"{MARK}settled-{letter.key}"]):
@@ -34,7 +51,6 @@ class Settler:
                 letter.announce(tx, "replayed")
             else:
                 letter.announce(tx, "discarded")
-        await self._shelf.remove(letter)
         return Settled(letter=letter.about, outcome=outcome)
 
     async def _replay(self, tx: Transaction, letter: Letter) -> Outcome:

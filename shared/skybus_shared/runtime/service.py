@@ -18,7 +18,7 @@ from skybus_shared.contracts.base import Message, Model, Query, ServiceName
 from skybus_shared.contracts.dead_letters import SettleDeadLetter
 from skybus_shared.runtime import database, roll_call, tables, topology
 from skybus_shared.runtime.bus import Bus
-from skybus_shared.runtime.dead_letters import MARK, Shelf
+from skybus_shared.runtime.dead_letters import MARK
 from skybus_shared.runtime.health import CONSUMER_MISSING, Health
 from skybus_shared.runtime.inbox import Inbox
 from skybus_shared.runtime.leases import Reconcile, Reconciler
@@ -44,7 +44,7 @@ class Service:
         self.name = name
         self.settings = settings
         self.tracing = Tracing(name)
-        self.bus = Bus(settings.nats_url, name)
+        self.bus = Bus(settings.nats(name), name)
         self.inbox = Inbox(name, self.bus, self.tracing, self.transaction)
         self.queries = Queries(name, self.bus, self.tracing)
         self.api: Starlette | None = None  # Its HTTP routes, besides health and metrics.
@@ -61,7 +61,7 @@ class Service:
             "keeper of spans": partial(self.tracing.keeper.step, lambda: self.bus),
         }
         self._filters: dict[str, list[str]] = {}
-        settler = Settler(Shelf(self.bus), self.inbox, self.tracing, self.transaction)
+        settler = Settler(self.inbox, self.tracing, self.transaction)
         self.queries.answerers[SettleDeadLetter.subject_at(name)] = (SettleDeadLetter, settler)
         self.every(_CHECK_SECONDS, "check of itself", self.mend_topology)
         self.every(3600, "inbox clean-up", self._forget_old_messages)
@@ -186,7 +186,7 @@ class Service:
             await reconciler.give_up_all()
         await self.bus.connect()
         self._filters = topology.consumer_filters(self.name, self.inbox.handlers)
-        await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
+        await self._ensure_consumers()
         self.health.streams = list(self._filters)
         for stream, subjects in self._filters.items():
             self.bus.consume(stream, subjects, self.inbox.receive)
@@ -211,8 +211,19 @@ class Service:
 
     async def mend_topology(self) -> None:
         if CONSUMER_MISSING in (await self.trouble() or ""):
-            log.warning("Creating the %s's lost streams and consumers again", self.name)
-            await topology.declare(self.bus.client.jetstream(), self.name, self._filters)
+            log.warning("NATS has lost the %s's streams or consumers", self.name)
+            await self._ensure_consumers()
+
+    async def _ensure_consumers(self) -> None:
+        """A service's own NATS user may make nothing. Any other is taken to have every right."""
+        own, replicas = self.bus.client.jetstream(), self.settings.nats_replicas
+        if access := self.settings.nats_admin:
+            async with Bus.as_admin(access) as admin:
+                await topology.declare(admin.client.jetstream(), self.name, self._filters, replicas)
+        elif self.settings.nats(self.name).user == self.name:
+            await topology.verify(own, self.name, self._filters)
+        else:
+            await topology.declare(own, self.name, self._filters, replicas)
 
     async def _forget_old_messages(self) -> None:
         inbox = tables.inbox.c

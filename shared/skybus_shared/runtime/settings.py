@@ -5,9 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
+from urllib.parse import parse_qsl
 
 from skybus_shared.contracts.base import ServiceName, new_id
 from skybus_shared.home import Home
+from skybus_shared.runtime import tls
+from skybus_shared.runtime.nats_access import NatsAccess
+from skybus_shared.runtime.nats_accounts import url_variable
+from skybus_shared.runtime.nats_rights import ADMIN
 
 
 class SettingError(Exception):
@@ -30,9 +35,28 @@ class Settings:
                 raise SettingError(f"SKYBUS_CONFIG is {named}, which is not a file.")
         return cls(home, os.environ.get("SKYBUS_INSTANCE") or new_id(), dict(os.environ))
 
+    def nats(self, process: str) -> NatsAccess:
+        own = url_variable(process)
+        self._require(own, "SKYBUS_NATS_URL")
+        try:
+            return NatsAccess.read(
+                self.environ, own if self.environ.get(own) else "SKYBUS_NATS_URL"
+            )
+        except ValueError as error:
+            raise SettingError(str(error)) from None
+
     @property
-    def nats_url(self) -> str:
-        return self._require("SKYBUS_NATS_URL")
+    def nats_admin(self) -> NatsAccess | None:
+        return self.nats(ADMIN) if self.environ.get(url_variable(ADMIN)) else None
+
+    @property
+    def nats_replicas(self) -> int | None:
+        """How many servers keep each stream. None leaves that as it is."""
+        if not (text := self.environ.get("SKYBUS_NATS_REPLICAS")):
+            return None
+        if text not in ("1", "3", "5"):  # An even number survives no more than the odd one below.
+            raise SettingError(f"SKYBUS_NATS_REPLICAS is {text}, and must be 1, 3 or 5.")
+        return int(text)
 
     @property
     def subscriber_nats_url(self) -> str | None:
@@ -56,10 +80,13 @@ class Settings:
 
     def database_url(self, service: ServiceName) -> str:
         own = f"SKYBUS_{service.upper().replace('-', '_')}_DATABASE_URL"
-        url = self._require(own, "SKYBUS_DATABASE_URL")
-        if not url.startswith(("postgresql://", "postgres://")):
-            raise SettingError(f"{own} or SKYBUS_DATABASE_URL must start with postgresql://.")
-        return url
+        variable = own if self.environ.get(own) else "SKYBUS_DATABASE_URL"
+        return _checked_database_url(variable, self._require(own, "SKYBUS_DATABASE_URL"))
+
+    @property
+    def admin_database_url(self) -> str | None:
+        url = self.environ.get("SKYBUS_ADMIN_DATABASE_URL")
+        return _checked_database_url("SKYBUS_ADMIN_DATABASE_URL", url) if url else None
 
     @property
     def log_level(self) -> str:
@@ -73,3 +100,12 @@ class Settings:
             if value := self.environ.get(name):
                 return value
         raise SettingError(f"Set {' or '.join(names)}.")
+
+
+def _checked_database_url(variable: str, url: str) -> str:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise SettingError(f"{variable} must start with postgresql://.")
+    for option, path in parse_qsl(url.partition("?")[2]):
+        if option in ("sslrootcert", "sslcert", "sslkey", "sslcrl"):
+            tls.require_readable(f"{option} in {variable}", path)
+    return url

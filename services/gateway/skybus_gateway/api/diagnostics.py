@@ -9,8 +9,9 @@ from skybus_gateway import store
 from skybus_gateway.api.context import Administering, Call, ClusterName, Limit, Reading
 from skybus_gateway.diagnostics import health, report, traces
 from skybus_shared.contracts.base import Page, ServiceName
-from skybus_shared.contracts.dead_letters import DeadLetter, Settled, SettleDeadLetter
+from skybus_shared.contracts.dead_letters import DeadLetter, Settled
 from skybus_shared.contracts.jobs import MAX_JOB_ID
+from skybus_shared.runtime import replaying
 from skybus_shared.runtime.dead_letters import Shelf
 
 router = APIRouter(prefix="/v1", tags=["diagnostics"])
@@ -78,11 +79,7 @@ async def discard_dead_letter(call: Administering, letter_id: LetterId) -> Settl
 
 
 async def _settle(call: Call, letter_id: int, *, replay: bool) -> Settled:
-    bus = call.gateway.service.bus
-    with bus.needed():
-        owner = (await Shelf(bus).get(letter_id)).about.service
-    ownership = call.caller.ownership()
-    return await call.ask(SettleDeadLetter(**ownership, to=owner, id=letter_id, replay=replay))
+    return await replaying.settle(call.gateway.service.bus, call.caller, letter_id, replay=replay)
 
 
 @router.get("/debug-report")

@@ -41,7 +41,7 @@ class Balancer:
     crew: Crew
 
     def __init__(self, settings: Settings) -> None:
-        self._nats_url = settings.nats_url
+        self._nats = settings.nats(self.name)
         self._environment = settings
         self._tracing = Tracing(self.name)
         self._config = live_config(settings.home.config_file, Config)
@@ -115,7 +115,7 @@ class Balancer:
     async def _hear_routes(self) -> None:
         """Routes are pushed. They are also asked for, in case one was lost."""
         if self._bus is None:
-            bus = Bus(self._nats_url, self.name)
+            bus = Bus(self._nats, self.name)
             try:
                 await bus.connect()
             except BusError as error:
