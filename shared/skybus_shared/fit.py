@@ -85,8 +85,8 @@ def unheeded(wanted: Resources, machine: Machine, config: TaskConfig | None = No
     names = [f"resources.{key}" for key in PREFERRED if getattr(wanted, key)]
     return [
         f"{name} has no effect on {machine.cloud}."
-        for name in (*names, *(config.written() if config else ()))
-        if name.removeprefix("resources.") not in machine.features
+        for name in (*names, *(config.own() if config else ()))
+        if name.removeprefix("resources.") not in (*machine.features, "config.hooks")
     ]
 
 

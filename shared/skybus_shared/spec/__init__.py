@@ -4,6 +4,8 @@ from skybus_shared.spec.description import describe
 from skybus_shared.spec.encoding import MAX_FILE_BYTES
 from skybus_shared.spec.errors import Problem, SpecError
 from skybus_shared.spec.infra import CLOUDS, cloud_name, split_infra
+from skybus_shared.spec.layer_files import load_layer, load_workspace
+from skybus_shared.spec.layers import FileLayer, Layer
 from skybus_shared.spec.loader import Loaded, load, load_command
 from skybus_shared.spec.overrides import Overrides
 from skybus_shared.spec.resources import (
@@ -36,10 +38,12 @@ __all__ = [
     "MAX_SWEEP",
     "Autostop",
     "Bucket",
+    "FileLayer",
     "GitWorkdir",
     "GpuMemoryRequest",
     "Hook",
     "JobRecovery",
+    "Layer",
     "LoadBalancer",
     "Loaded",
     "ManagedSecret",
@@ -64,6 +68,8 @@ __all__ = [
     "is_url",
     "load",
     "load_command",
+    "load_layer",
     "load_settings",
+    "load_workspace",
     "split_infra",
 ]

@@ -31,6 +31,8 @@ def _task(task: Task) -> dict[str, Any]:
     described["secrets"] = dict.fromkeys([*task.secrets, *stored], "<redacted>")
     if task.service and not (task.service.bearer_token or "${").startswith("${"):
         described["service"]["bearer_token"] = "<redacted>"
+    if task.config:
+        del described["config"]["inherited"]
     for resources in described["resources"]:
         resources.update({key: None for key, value in resources.items() if value in ([], {})})
     return described

@@ -1,5 +1,6 @@
 """From a file's bytes and the flags to a checked workload."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from pydantic import SecretStr
 from skybus_shared.spec.alternatives import expand
 from skybus_shared.spec.checking import check
 from skybus_shared.spec.errors import quote
+from skybus_shared.spec.layers import FileLayer, Layer, combined, shared_layers, take_layers
 from skybus_shared.spec.legacy import modernise
 from skybus_shared.spec.overrides import (
     Overrides,
@@ -36,6 +38,7 @@ class Loaded:
     workload: Workload
     secrets: dict[str, SecretStr]
     warnings: list[str]
+    layers: list[list[Layer]]  # What each task's `config` is made of, the weakest first.
 
 
 class _FirstDocument(Header):
@@ -43,26 +46,34 @@ class _FirstDocument(Header):
 
 
 def load(
-    source: bytes | str, overrides: Overrides | None = None, *, filename: str | None = None
+    source: bytes | str,
+    overrides: Overrides | None = None,
+    *,
+    filename: str | None = None,
+    layers: Sequence[FileLayer] = (),
 ) -> Loaded:
     """Raises SpecError. `filename` is only for messages."""
     report = Report(filename)
     documents = read_documents(source, report)
     if not documents:
         report.abort(Mark(1), "the file is empty", "The smallest task is 'run: echo hello'.")
-    return _load(documents, overrides or Overrides(), report)
+    return _load(documents, overrides or Overrides(), layers, report)
 
 
-def load_command(command: str, overrides: Overrides | None = None) -> Loaded:
+def load_command(
+    command: str, overrides: Overrides | None = None, *, layers: Sequence[FileLayer] = ()
+) -> Loaded:
     report, mark = Report(None), Mark(flag="the command")
     require_text(command, mark, report)
     report.spend(len(command), mark)
     document = Map(Mark())
     document.put("run", command if command.strip() else None, mark)
-    return _load([document], overrides or Overrides(), report)
+    return _load([document], overrides or Overrides(), layers, report)
 
 
-def _load(documents: list[Map], overrides: Overrides, report: Report) -> Loaded:
+def _load(
+    documents: list[Map], overrides: Overrides, files: Sequence[FileLayer], report: Report
+) -> Loaded:
     for field, value in overrides:
         require_text(value, flag(field), report)
     first, documents = _split_header(documents, report)
@@ -78,10 +89,14 @@ def _load(documents: list[Map], overrides: Overrides, report: Report) -> Loaded:
     if overrides.name is not None and alone:
         documents[0].put("name", overrides.name, flag("name"))
     secrets: dict[str, SecretStr] = {}
+    for document in documents:
+        modernise(document, report)
+    shared = shared_layers(files, overrides, report)
+    layers = [take_layers(document, shared, report) for document in documents]
     read = [_read_task(document, overrides, secrets, report) for document in documents]
     if report.problems:
         raise report.error()
-    tasks = [task for task in read if task]
+    tasks = [configured(task, own) for task, own in zip(read, layers, strict=True) if task]
     workload = Workload(
         kind="task" if alone else "job_group" if parallel else "pipeline",
         name=header.name or (tasks[0].name if alone else None),
@@ -91,7 +106,12 @@ def _load(documents: list[Map], overrides: Overrides, report: Report) -> Loaded:
     check_whole(workload, first, documents, report)
     if report.problems:
         raise report.error()
-    return Loaded(workload, secrets, [note.render(report.filename) for note in report.warnings])
+    warnings = [note.render(report.filename) for note in report.warnings]
+    return Loaded(workload, secrets, warnings, layers)
+
+
+def configured(task: Task, layers: Sequence[Layer]) -> Task:
+    return task.model_copy(update={"config": combined(layers)}) if layers else task
 
 
 def _split_header(documents: list[Map], report: Report) -> tuple[Map, list[Map]]:
@@ -121,7 +141,6 @@ def _lift_schedule(header: Map, documents: list[Map], report: Report) -> None:
 def _read_task(
     document: Map, overrides: Overrides, secrets: dict[str, SecretStr], report: Report
 ) -> Task | None:
-    modernise(document, report)
     apply_to_task(document, overrides, report)
     variables = read_variables(document, overrides, report)
     for name, value in variables.secrets.items():

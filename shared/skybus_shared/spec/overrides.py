@@ -154,7 +154,7 @@ def apply_to_header(header: Map, overrides: Overrides, report: Report) -> None:
 
 
 def apply_to_task(document: Map, overrides: Overrides, report: Report) -> None:
-    """Apply every flag but the whole job's, the resources and the variables."""
+    """Apply every flag but the whole job's, the resources, the variables and the config."""
     report.spend(weigh(overrides.model_dump(exclude_defaults=True)), Mark())  # Once a task.
     if overrides.num_nodes is not None:
         document.put("num_nodes", str(overrides.num_nodes), flag("num_nodes"))
@@ -162,8 +162,6 @@ def apply_to_task(document: Map, overrides: Overrides, report: Report) -> None:
         if (value := getattr(overrides, field)) is not None:
             document.put(field, _as_written(value), flag(field))
     _apply_workdir(document, overrides, report)
-    for setting in overrides.config:
-        _apply_config(document, setting, report)
 
 
 def _apply_workdir(document: Map, overrides: Overrides, report: Report) -> None:
@@ -185,19 +183,24 @@ def _apply_workdir(document: Map, overrides: Overrides, report: Report) -> None:
     document.put("workdir", git, git.mark)
 
 
-def _apply_config(document: Map, setting: str, report: Report) -> None:
+def config_flags(overrides: Overrides, report: Report) -> Map:
+    """Each `--config a.b=value`, as if they were written in one `config`."""
     mark = flag("config")
-    dotted, equals, text = setting.partition("=")
-    *parents, last = keys = ["config", *dotted.strip().split(".")]
-    if not equals or not all(keys) or len(keys) > MAX_DEPTH:
-        report.refuse(mark, "expected KEY=VALUE", "Write, say, kubernetes.provision_timeout=60.")
-        return
-    node = document
-    for key in parents:
-        child = node.get(key)
-        copy = child.overlaid() if isinstance(child, Map) else Map(mark)
-        report.spend(len(copy), mark)
-        node.put(key, copy, node.marks.get(key, mark))
-        node = copy
-    values = parse(text, report, mark)
-    node.put(last, values[0][0] if values else None, mark)
+    config = Map(mark)
+    for setting in overrides.config:
+        dotted, equals, text = setting.partition("=")
+        *parents, last = keys = dotted.strip().split(".")
+        if not equals or not all(keys) or len(keys) >= MAX_DEPTH:
+            hint = "Write, say, kubernetes.provision_timeout=60."
+            report.refuse(mark, "expected KEY=VALUE", hint)
+            continue
+        node = config
+        for key in parents:
+            child = node.get(key)
+            copy = child.overlaid() if isinstance(child, Map) else Map(mark)
+            report.spend(len(copy), mark)
+            node.put(key, copy, mark)
+            node = copy
+        values = parse(text, report, mark)
+        node.put(last, values[0][0] if values else None, mark)
+    return config

@@ -1,6 +1,6 @@
 """The `config` section: settings that one task may change."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -77,6 +77,8 @@ class VastConfig(Section):
 
 
 class TaskConfig(Section):
+    derived_keys = ("inherited",)
+
     hooks: Annotated[list[Hook], Field(max_length=MAX_HOOKS)] = Field(default_factory=list)
     active_workspace: str | None = None
     docker: DockerConfig | None = None
@@ -87,11 +89,20 @@ class TaskConfig(Section):
     azure: AzureConfig | None = None
     slurm: SlurmConfig | None = None
     vast: VastConfig | None = None
+    # The settings that come from layers which every task gets, as `slurm.quota`.
+    inherited: list[str] = Field(default_factory=list)
 
     def written(self) -> list[str]:
         """The settings that it gives inside a section, as `config.slurm.quota`."""
-        sections = self.model_dump(exclude_defaults=True, exclude={"hooks", "active_workspace"})
+        sections = self.model_dump(exclude_defaults=True, include=_SECTIONS)
         return [f"config.{section}.{key}" for section in sections for key in sections[section]]
+
+    def given(self) -> list[str]:
+        return self.written() + ["config.hooks"] * bool(self.hooks)
+
+    def own(self) -> list[str]:
+        """Those that were meant for this very task, and so deserve a warning if not heeded."""
+        return [name for name in self.given() if name.removeprefix("config.") not in self.inherited]
 
     def zone_on(self, cloud: str, *, with_gpus: bool) -> str | None:
         """A Slurm partition is a zone, and may be named here instead of in `infra`."""
@@ -99,3 +110,17 @@ class TaskConfig(Section):
             return None
         named = self.slurm.sbatch_options.get("partition")
         return str(named) if named else None if with_gpus else self.slurm.cpu_partition
+
+
+def _keys_of(annotation: object) -> tuple[str, ...]:
+    sections = (each for each in get_args(annotation) if each is not Hook)
+    return tuple(key for each in sections for key in getattr(each, "model_fields", ()))
+
+
+# What may be written at the top, each with the keys inside it.
+SETTINGS = {
+    name: _keys_of(field.annotation)
+    for name, field in TaskConfig.model_fields.items()
+    if name not in TaskConfig.derived_keys
+}
+_SECTIONS = {name for name, keys in SETTINGS.items() if keys}

@@ -87,3 +87,17 @@ def typed(value: object, depth: int = 0) -> Any:
     if _DECIMAL.fullmatch(value):
         return float(value)
     return BOOLEANS.get(value.lower(), str(value))
+
+
+def as_tree(value: object, mark: Mark, depth: int = 0) -> Any:
+    """Plain data, as if it had all been written at one place."""
+    if depth > MAX_DEPTH:
+        raise Invalid(TOO_DEEP)
+    if isinstance(value, list):
+        return Seq((as_tree(item, mark, depth + 1), mark) for item in value)
+    if not isinstance(value, dict):
+        return value
+    tree = Map(mark)
+    for key, item in value.items():
+        tree.put(key, as_tree(item, mark, depth + 1), mark)
+    return tree
