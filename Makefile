@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 LONG := tests/long tests/standalone
 STORM := tests/long/test_stormy_jobs.py
 
-.PHONY: install demo test test-long testbeds test-infra test-live lint format bench bench-infra dashboards pins
+.PHONY: install demo test test-long testbeds test-infra test-live lint format bench bench-infra dashboards accounts pins
 
 install: $(INSTALLED)
 
@@ -62,12 +62,16 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.logs
 	$(BIN)/python -m benchmarks.meters
 	$(BIN)/python -m benchmarks.tracing
+	$(BIN)/python -m benchmarks.kills
 
 bench-infra: $(INSTALLED)
 	$(BIN)/python -m benchmarks.infra
 
 dashboards: $(INSTALLED)
 	$(BIN)/python deploy/grafana/build.py
+
+accounts: $(INSTALLED)
+	$(BIN)/skybus admin nats-accounts > deploy/nats/accounts.conf
 
 # Needs uv.
 pins:

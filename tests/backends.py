@@ -6,9 +6,11 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from skybus_shared.environment import HOST_VARIABLES, select
+from skybus_shared.runtime.nats_accounts import USERS, url_variable
 from skybus_standalone.nats import Nats
 from skybus_standalone.postgres import Postgres
 from skybus_standalone.program import end_tagged
@@ -53,8 +55,11 @@ class Backend:
 
 
 class Backends:
-    def __init__(self, folder):
+    """`servers` makes the NATS servers, from their folder and environment."""
+
+    def __init__(self, folder, servers=lambda folder, environ: [Nats(folder, environ)]):
         self._folder = Path(folder).absolute()
+        self._make_servers = servers
 
     def __enter__(self):
         environ = select(os.environ, (*HOST_VARIABLES, "SKYBUS_*_BIN"))
@@ -62,29 +67,34 @@ class Backends:
             self._postgres = Postgres(self._folder / "postgres", environ)
             self.postgres = Backend(self._postgres, self._folder / "postgres", self._postgres_ready)
             stack.callback(self.postgres.close)
-            self._nats = Nats(self._folder / "nats", environ)
-            self.nats = Backend(self._nats, self._folder / "nats", self._nats_ready)
-            stack.callback(self.nats.close)
-            self.postgres.start()
-            self.nats.start()
+            self._servers = self._make_servers(self._folder / "nats", environ)
+            self.nats_nodes = [
+                Backend(s, s.folder, partial(_greets, s.port)) for s in self._servers
+            ]
+            for node in self.nats_nodes:
+                stack.callback(node.close)
+            for backend in self.postgres, *self.nats_nodes:
+                backend.start()
             self._stack = stack.pop_all()
-        self.nats_url = self._nats.url("admin")
-        self.subscriber_url = self._nats.url("subscriber")
+        self.nats = self.nats_nodes[0]
+        self.nats_url, self.subscriber_url = self.url_for("admin"), self.url_for("subscriber")
         self.admin_database_url = self._postgres.url()
         return self
 
     def __exit__(self, *error):
         self._stack.close()
 
+    def url_for(self, user):
+        return ",".join(server.url(user) for server in self._servers)
+
     def environment(self):
         """Each service's own NATS user and database role, and the administrators'."""
-        urls = self._nats.urls()
-        del urls["SKYBUS_SUBSCRIBER_NATS_URL"]
+        urls = {url_variable(user): self.url_for(user) for user in USERS if user != "subscriber"}
         return {**urls, **database_urls(self._postgres)}
 
     def denials(self):
         """What NATS has refused a service. runtime/nats_rights.py has what it allows."""
-        lines = self.nats.log.read_text().splitlines()
+        lines = [line for node in self.nats_nodes for line in node.log.read_text().splitlines()]
         return [line for line in lines if "Violation" in line and "subscriber" not in line]
 
     def _postgres_ready(self):
@@ -93,9 +103,10 @@ class Backends:
         except FileNotFoundError:
             return False
 
-    def _nats_ready(self):
-        try:
-            with socket.create_connection(("127.0.0.1", self._nats.port), 10) as connection:
-                return connection.recv(4) == b"INFO"
-        except OSError:
-            return False
+
+def _greets(port):
+    try:
+        with socket.create_connection(("127.0.0.1", port), 10) as connection:
+            return connection.recv(4) == b"INFO"
+    except OSError:
+        return False

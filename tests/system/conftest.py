@@ -33,6 +33,7 @@ def bus(_separate_services, tmp_path, monkeypatch):
     assert not list(deployment.home.providers.glob("local/*"))
     assert not deployment.node_homes()
     assert not deployment.stream("SKYBUS_DEAD_LETTERS")
+    assert not deployment.backends.denials()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from skybus_provisioner.providers.sim.settings import SimSettings
 from skybus_shared.environment import HOST_VARIABLES, select
 from skybus_shared.home import Home
 from skybus_shared.link.leftovers import end_processes
+from skybus_shared.runtime.nats_access import NatsAccess
 from tests.backends import Backends
 from tests.system.forks import Fork
 from tests.waiting import LIMIT_SECONDS, until
@@ -74,6 +75,7 @@ class Deployment:
         for resource in (*self._clients, *self._listeners.values()):
             resource.close()
         self.backends.__exit__(*error)
+        assert not self.backends.denials()
 
     def node_homes(self):
         return [
@@ -124,6 +126,19 @@ class Deployment:
             self._listeners[name] = socket.create_server(("127.0.0.1", 0))
         return f"http://127.0.0.1:{self._listeners[name].getsockname()[1]}"
 
+    def environment(self, name):
+        return {
+            **select(os.environ, (*HOST_VARIABLES, "HOME")),
+            **self.backends.environment(),
+            "SKYBUS_UNSAFE_HOST_JOBS": "true",  # It is shared, and yet `local` and `sim` run jobs.
+            **self._extra,
+            "PYTHONPATH": str(Path(__file__).parent / "plugin"),
+            "SKYBUS_HOME": str(self.home.root),
+            "SKYBUS_INSTANCE": name,
+            "SKYBUS_ADMIN_TOKEN": TOKEN,
+            "SKYBUS_ADMIN_USER": "tester",
+        }
+
     def spawn(self, name, services=None, program=None, listener=None, **more):
         """`name` names the process, and is the service that it runs unless `services` are given."""
         services = self._services.setdefault(name, services or [name])
@@ -131,19 +146,7 @@ class Deployment:
             self._listeners[name] = self._listeners[listener]
         self.url(name)
         descriptor = self._listeners[name].fileno()
-        environ = {
-            **select(os.environ, (*HOST_VARIABLES, "HOME")),
-            **self.backends.environment(),
-            "SKYBUS_UNSAFE_HOST_JOBS": "true",  # It is shared, and yet `local` and `sim` run jobs.
-            **self._extra,
-            "PYTHONPATH": str(Path(__file__).parent / "plugin"),
-            "SKYBUS_HOME": str(self.home.root),
-            "SKYBUS_LISTEN": f"fd://{descriptor}",
-            "SKYBUS_INSTANCE": name,
-            "SKYBUS_ADMIN_TOKEN": TOKEN,
-            "SKYBUS_ADMIN_USER": "tester",
-            **more,
-        }
+        environ = {**self.environment(name), "SKYBUS_LISTEN": f"fd://{descriptor}", **more}
         log_file = self.folder / f"{name}.log"
         # Some settings are read as a library loads, so a test of one gets a whole start.
         if not program and not more:
@@ -245,7 +248,8 @@ class Deployment:
 
     def _with_jetstream(self, use):
         async def connect():
-            async with await nats.connect(self.backends.nats_url) as connection:
+            access = NatsAccess.read({**self._extra, "URL": self.backends.nats_url}, "URL")
+            async with await nats.connect(access.servers, tls=access.context) as connection:
                 return await use(connection.jetstream())
 
         return asyncio.run(connect())

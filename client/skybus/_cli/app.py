@@ -35,6 +35,7 @@ COMMANDS = {
     "validate": "validate",
     "local": "kind",
     **dict.fromkeys(("api", "run"), "server"),
+    "admin": "admin.group",
     "completion": "completion",
 }
 

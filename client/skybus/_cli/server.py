@@ -30,7 +30,7 @@ def run_command(services: tuple[str, ...]) -> None:
     """Run services against your own Postgres and NATS.
 
     A SERVICE is gateway, optimizer, provisioner, job-controller, serve-controller, load-balancer,
-    log-aggregator, billing or alerts; `init` prepares the database.
+    log-aggregator, billing or alerts; `init` prepares the database and the streams.
     """
     os.execv(sys.executable, [sys.executable, "-P", "-m", "skybus_standalone", "run", *services])
 

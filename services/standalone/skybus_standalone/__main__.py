@@ -7,6 +7,7 @@ import traceback
 from contextlib import suppress
 
 from skybus_shared.home import Home, read_or_create_secret
+from skybus_shared.runtime import nats_accounts
 from skybus_shared.server_record import Options
 
 
@@ -15,6 +16,7 @@ def main() -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="run services here").add_argument("names", nargs="+")
     commands.add_parser("stop", help="stop the home's server; print 'stopped' if it ran")
+    commands.add_parser("nats-accounts", help="print the accounts for NATS")
     supervise = commands.add_parser("supervise", help="run the home's server")
     supervise.add_argument("--separate", action=argparse.BooleanOptionalAction)
     supervise.add_argument("--host")
@@ -24,6 +26,9 @@ def main() -> int:
     home = Home.current()
     if given.command == "run":
         return _run(home, given.names)
+    if given.command == "nats-accounts":
+        print(nats_accounts.render(), end="")
+        return 0
     if given.command == "stop":
         return _stop(home)
     return _supervise(home, Options(given.separate, given.host, given.port), given.detach)

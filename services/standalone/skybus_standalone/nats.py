@@ -31,7 +31,7 @@ class Nats:
 
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = folder
+        self.folder = folder
         self._environ = environ
         self._program = builds.find_nats(environ)
         self.passwords = {user: os.urandom(32).hex() for user in nats_accounts.USERS}
@@ -56,7 +56,7 @@ class Nats:
         return CONFIG.format(port=self.port) + nats_accounts.render()
 
     def spawn(self, output: int) -> subprocess.Popen[bytes]:
-        with open(self._folder / "nats.conf", "w", opener=open_private) as config:
+        with open(self.folder / "nats.conf", "w", opener=open_private) as config:
             config.write(self.configuration())
         # Without the quotes, NATS would read a password such as 12e4 as a number.
         passwords = {
@@ -64,9 +64,9 @@ class Nats:
             for user, password in self.passwords.items()
         }
         return subprocess.Popen(
-            [self._program, "--name", tag_for(self._folder), "--config", "nats.conf"],
+            [self._program, "--name", tag_for(self.folder), "--config", "nats.conf"],
             env={**self._environ, **passwords},
-            cwd=self._folder,
+            cwd=self.folder,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

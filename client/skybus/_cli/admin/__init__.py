@@ -1,0 +1,1 @@
+"""`admin`: looking after a server."""
