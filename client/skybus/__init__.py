@@ -8,6 +8,8 @@ __all__ = [
     "AlertDestination",
     "AlertTest",
     "Alerts",
+    "Audit",
+    "AuditEntry",
     "Autostop",
     "BadRow",
     "Budget",
@@ -36,6 +38,7 @@ __all__ = [
     "Host",
     "InvalidRequestError",
     "InvalidTaskError",
+    "IssuedToken",
     "Job",
     "JobNotFoundError",
     "JobPlan",
@@ -93,20 +96,27 @@ __all__ = [
     "TaskHistory",
     "TaskLogStream",
     "TaskPlan",
+    "Token",
+    "Tokens",
     "Trace",
     "TracePhase",
     "Try",
     "Tunnel",
     "UnavailableError",
     "Usage",
+    "User",
+    "Users",
     "Validation",
     "WaitTimeoutError",
     "Worker",
+    "Workspace",
+    "Workspaces",
     "validate",
 ]
 
 if TYPE_CHECKING:
     from skybus._alerts import Alert, AlertDestination, Alerts, AlertTest
+    from skybus._audit import Audit, AuditEntry
     from skybus._budgets import Budget, Budgets, BudgetUse
     from skybus._catalog import BadRow, Catalog, PriceList, PriceReport
     from skybus._client import Client
@@ -188,13 +198,16 @@ if TYPE_CHECKING:
     from skybus._task import Overrides, Task
     from skybus._task_logs import TaskLogStream
     from skybus._tunnel import Tunnel
+    from skybus._users import IssuedToken, Token, Tokens, User, Users
     from skybus._validation import Validation, validate
+    from skybus._workspaces import Workspace, Workspaces
 else:
     _MODULES = (
         *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
         *("_log_search", "_costs", "_budgets", "_events", "_alerts", "_diagnostics"),
+        *("_users", "_workspaces", "_audit"),
     )
 
     def __getattr__(name):

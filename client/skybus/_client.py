@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from skybus._alerts import Alerts
+    from skybus._audit import Audit
     from skybus._budgets import Budgets
     from skybus._catalog import Catalog
     from skybus._costs import Costs
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from skybus._pools import Pools
     from skybus._serve import Services
     from skybus._tunnel import Tunnel
+    from skybus._users import Tokens, Users
+    from skybus._workspaces import Workspaces
 
 
 class Client:
@@ -203,6 +206,30 @@ class Client:
         from skybus._budgets import Budgets
 
         return Budgets(self._calls)
+
+    @property
+    def users(self) -> Users:
+        from skybus._users import Users
+
+        return Users(self._calls)
+
+    @property
+    def tokens(self) -> Tokens:
+        from skybus._users import Tokens
+
+        return Tokens(self._calls)
+
+    @property
+    def workspaces(self) -> Workspaces:
+        from skybus._workspaces import Workspaces
+
+        return Workspaces(self._calls)
+
+    @property
+    def audit(self) -> Audit:
+        from skybus._audit import Audit
+
+        return Audit(self._calls)
 
     @property
     def events(self) -> Events:

@@ -32,6 +32,8 @@ def test_the_public_names():
         *("Alerts", "Alert", "AlertDestination", "AlertTest"),
         *("Diagnostics", "Health", "Trace", "TracePhase", "Span", "Bundle"),
         *("DeadLetter", "OpenedDeadLetter"),
+        *("Users", "User", "Tokens", "Token", "IssuedToken", "Workspaces", "Workspace"),
+        *("Audit", "AuditEntry"),
         *("Costs", "CostReport", "CostRow", "CostAmounts", "Budgets", "Budget", "BudgetUse"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__

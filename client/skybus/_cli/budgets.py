@@ -86,9 +86,7 @@ def set_command(
     if output == "json":
         console.json(budget)
     else:
-        _show([budget])
-    if user and user != (you := client.info().user):
-        console.warn(f"This limits {user}, and you are {you}.")
+        show([budget])
 
 
 @budgets_command.command("ls")
@@ -101,7 +99,7 @@ def ls_command(everyones: bool, output: str, workspace: str | None) -> None:
     if output == "json":
         console.json(budgets)
     elif budgets:
-        _show(budgets)
+        show(budgets)
     else:
         console.result("No budgets." if everyones else "No budget binds you here.")
 
@@ -116,7 +114,7 @@ def delete_command(name: str, yes: bool) -> None:
     console.result(f"Budget {name} is deleted.")
 
 
-def _show(budgets: Sequence[Budget]) -> None:
+def show(budgets: Sequence[Budget]) -> None:
     header = "NAME", "FOR", "STATUS", "SPENT", "$/HOUR", "GPUS", "ACTION", "WAITING"
     console.table(header, [_row(budget) for budget in budgets])
 

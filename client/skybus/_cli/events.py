@@ -50,7 +50,7 @@ def events_command(
         name=name,
         owner=user,
         all_workspaces=all_workspaces,
-        since=_start(since) if since else RECENT if follow else None,
+        since=start_of(since) if since else RECENT if follow else None,
         allow_gaps=True,
     )
     console.on_interrupt = "Stopped following."
@@ -64,7 +64,7 @@ def events_command(
         console.result("No events.")
 
 
-def _start(since: str) -> datetime | str:
+def start_of(since: str) -> datetime | str:
     """A time with no zone is local, as the times that are shown are."""
     with suppress(ValueError, OverflowError):
         if "-" in since:
