@@ -49,10 +49,10 @@ class Buckets:
 
 
 @contextmanager
-def bucket_server(tls=None):
+def bucket_server(tls=None, host="127.0.0.1"):
     buckets = Buckets()
-    server = make_server("127.0.0.1", 0, buckets, True, request_handler=Quiet, ssl_context=tls)
-    buckets.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
+    server = make_server(host, 0, buckets, True, request_handler=Quiet, ssl_context=tls)
+    buckets.url = f"{'https' if tls else 'http'}://{host}:{server.port}"
     thread = threading.Thread(target=server.serve_forever, args=[0.02])
     thread.start()
     try:

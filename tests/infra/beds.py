@@ -36,10 +36,11 @@ class Bed:
     """One that was already up is left up, which makes a second run quick."""
 
     way_to_replicas = "at 10.21"
+    id = int(ENVIRON.get("TESTBED_ID", 0))
 
     def __enter__(self):
         base = Path(ENVIRON.get("TESTBED_DIR", "/tmp/testbed"))
-        self.folder = base / f"{self.kind}-{ENVIRON.get('TESTBED_ID', 0)}"
+        self.folder = base / f"{self.kind}-{self.id}"
         self._was_up = (self.folder / "env").exists()
         try:
             exports = self.script("up", *self.size)
@@ -63,7 +64,8 @@ class Bed:
         return {}
 
     def script(self, *words, **options):
-        return run(SCRIPTS / self.program, *words, env=ENVIRON, **options)
+        environ = ENVIRON | {"TESTBED_ID": str(self.id)}
+        return run(SCRIPTS / self.program, *words, env=environ, **options)
 
     def on(self, host, line):
         """As root, and also while the host is cut off."""
