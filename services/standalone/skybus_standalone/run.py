@@ -42,6 +42,7 @@ PACKAGES: dict[ServiceName, str] = {
 }
 _RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}
 _GATEWAY_ADDRESS = "127.0.0.1:46590"
+_PLAIN = "http://"  # An address that starts so has no TLS, though the process has a certificate.
 
 
 def main(names: list[str]) -> int:
@@ -89,10 +90,10 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
     if not services:
         return
     async with AsyncExitStack() as stack:
-        servers = {
-            _http_server(app, served): stack.enter_context(_listen(variable, address))
-            for variable, address, app in _sites(settings, services)
-        }
+        servers = {}
+        for variable, address, app in _sites(settings, services):
+            server = _http_server(app, None if address.startswith(_PLAIN) else served)
+            servers[server] = stack.enter_context(_listen(variable, address))
         for service in services:
             await stack.enter_async_context(service.running())
 
@@ -167,7 +168,7 @@ def _http_server(app: Starlette, served: Served | None) -> _Server:
 
 
 def _listen(variable: str, address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
+    host, _, port = address.removeprefix(_PLAIN).rpartition(":")
     try:
         if address.startswith("fd://"):
             return socket.socket(fileno=int(address.removeprefix("fd://")))
