@@ -38,6 +38,7 @@ async def submit_job(tx: Transaction, command: SubmitJob) -> None:
     )
     job_id, cluster = (await tx.db.execute(_NEXT_ID, {"queue": named.id})).one()
     _require_up(cluster, command.managed_by)
+    command.require_right_to(f"Cluster {cluster.name}", cluster.owner)
     wanted = fit.choose_for(cluster, command.resources, command.num_nodes)
     program = command.program
     job = Job(
@@ -97,7 +98,7 @@ def _require_up(cluster: Cluster, sender: str | None) -> None:
 async def cancel_jobs(tx: Transaction, command: CancelJobs) -> None:
     cluster = await store.cluster_named(tx.db, command.workspace, command.cluster_name)
     await store.lock_queue(tx.db, cluster.id)
-    chosen = sa.select(*jobs.c["uid", "id", "status"]).filter_by(cluster_id=cluster.id)
+    chosen = sa.select(*jobs.c["uid", "id", "status", "owner"]).filter_by(cluster_id=cluster.id)
     if command.ids:
         chosen = chosen.where(jobs.c.id.in_(command.ids))
     else:
@@ -107,6 +108,8 @@ async def cancel_jobs(tx: Transaction, command: CancelJobs) -> None:
     rows = (await tx.db.execute(chosen)).all()
     if missing := sorted(set(command.ids) - {row.id for row in rows}):
         raise Refusal.no_job(cluster.name, missing[0])
+    for row in rows:
+        command.require_right_to(f"Job {row.id}", row.owner)
     uids = [row.uid for row in rows if not row.status.is_final]
     await _mark_cancelled(tx, cluster.id, uids, f"cancelled by {command.owner}")
     if command.request_id:

@@ -177,6 +177,7 @@ async def note_news(tx: Transaction, event: ClusterEvent | JobEvent) -> None:
 
 async def _existing(tx: Transaction, command: Change | serving.RemoveService) -> Record:
     if record := await store.lock(tx.db, workspace=command.workspace, name=command.name):
+        command.require_right_to(f"Service {command.name}", record.published.owner)
         return record
     raise store.no_service(command.name)
 

@@ -90,5 +90,6 @@ async def get_debug_report(
     request: Annotated[str | None, Query(max_length=32)] = None,
 ) -> report.Report:
     """What `skybus debug-dump` packs, masked. Naming some work leaves other work out."""
+    await call.visit.audit(call.gateway.service)
     focus = report.Focus(cluster, job, request)
     return await report.Gathering(call.gateway.service, call.caller, focus).run()

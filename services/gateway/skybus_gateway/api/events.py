@@ -106,6 +106,7 @@ async def stream_events(
 @router.get("/v1/events/credentials")
 async def get_subscriber_access(call: Administering) -> SubscriberAccess:
     """What an outside subscriber signs in to NATS with. It sees every workspace's events."""
+    await call.visit.audit(call.gateway.service)
     if not (url := call.gateway.service.settings.subscriber_nats_url):
         hint = "Give your NATS a subscriber's account, and set SKYBUS_SUBSCRIBER_NATS_URL."
         raise Refusal("unsupported", "This server knows no credentials for subscribers.", hint)

@@ -30,7 +30,7 @@ class CancelBody(Body):
 
     ids: list[JobId] = Field(default=[], max_length=1000)
     all: bool = Field(default=False, description="All of the caller's jobs.")
-    all_users: bool = Field(default=False, description="Everyone's jobs.")
+    all_users: bool = Field(default=False, description="For an admin: everyone's jobs.")
 
 
 @task_route(router, "/jobs", **ANSWERS)
@@ -88,5 +88,7 @@ async def cancel_jobs(write: Writes, name: ClusterName, body: CancelBody | None 
     body = body or CancelBody()
     if body.ids and (body.all or body.all_users):
         raise Refusal("invalid", "Give either job ids or all, not both.")
+    if body.all_users:
+        write.require("administer")
     command = CancelJobs(**write.caller.ownership(), cluster_name=name, **dict(body))
     return await write.send("cancel", name, command)

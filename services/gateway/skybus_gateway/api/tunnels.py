@@ -33,6 +33,7 @@ async def tunnel(
         target = Exec(command=command)
     else:
         raise Refusal("invalid", "Give either a port or a command.")
+    call.note(node=node, port=port)  # A command may hold a secret.
     reached = await call.reach(name, node)
     async with reached.tunnel(target) as pipe:
         await socket.accept()

@@ -46,6 +46,7 @@ async def _running_group(tx: Transaction, command: Command, which: int | str) ->
     if len(groups) != 1:
         detail = f"{'Several job groups' if groups else 'No job group'} called {which} is running."
         raise Refusal("conflict", detail, "Give the id of one, or --no-job-group.")
+    command.require_right_to(f"Job group {which}", groups[0].published.owner)
     return groups[0]
 
 
@@ -61,6 +62,8 @@ async def cancel(tx: Transaction, command: CancelManagedJobs) -> None:
     jobs = await store.lock_where(tx.db, *chosen)
     if missing := sorted(set(command.ids) - {job.published.id for job in jobs}):
         raise store.no_job(missing[0])
+    for job in jobs:
+        command.require_right_to(f"Job {job.published.id}", job.published.owner)
     if command.name and not jobs:
         detail = f"No unfinished managed job is named {command.name}."
         raise Refusal("job-not-found", detail, "`skybus jobs queue` lists them.")
@@ -89,6 +92,7 @@ async def cancel(tx: Transaction, command: CancelManagedJobs) -> None:
 
 async def retry(blueprints: Blueprints, tx: Transaction, command: RetryManagedJob) -> None:
     found = await store.numbered(tx.db, command.workspace, command.id)
+    command.require_right_to(f"Job {command.id}", found.published.owner)
     job = await store.lock(tx.db, found.published.uid)
     shown, blueprint = job.published, await blueprints.of(tx.db, job.published.uid)
     if shown.schedule:

@@ -26,6 +26,7 @@ from skybus_shared.runtime.transaction import Transaction
 async def apply(tx: Transaction, command: ApplyPool) -> None:
     found = await store.named(tx.db, command.workspace, command.name)
     if found and not found.removed:
+        command.require_right_to(f"Pool {command.name}", found.published.owner)
         pool = await store.lock(tx.db, found.published.uid)
         await _update(tx, pool, command)
     elif command.mould and command.scaling:
@@ -94,6 +95,7 @@ async def remove(tx: Transaction, command: RemovePool) -> None:
     found = await store.named(tx.db, command.workspace, command.name)
     if found is None:
         raise store.no_pool(command.name)
+    command.require_right_to(f"Pool {command.name}", found.published.owner)
     uid = found.published.uid
     is_ours = (managed_jobs.c.workspace == command.workspace) & (managed_jobs.c.pool_uid == uid)
     for job in await job_store.lock_where(tx.db, is_ours, managed_jobs.c.ended_at.is_(None)):
