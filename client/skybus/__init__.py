@@ -20,6 +20,7 @@ __all__ = [
     "Catalog",
     "Client",
     "Cluster",
+    "Configuration",
     "ConflictError",
     "CostAmounts",
     "CostReport",
@@ -60,6 +61,7 @@ __all__ = [
     "Overrides",
     "PassedOver",
     "Plan",
+    "PolicyError",
     "Pool",
     "PoolPlan",
     "PoolScaling",
@@ -84,6 +86,8 @@ __all__ = [
     "ServiceTraffic",
     "ServiceUpdate",
     "Services",
+    "Setting",
+    "SettingSource",
     "Sim",
     "SimInstance",
     "SkybusError",
@@ -120,6 +124,7 @@ if TYPE_CHECKING:
     from skybus._budgets import Budget, Budgets, BudgetUse
     from skybus._catalog import BadRow, Catalog, PriceList, PriceReport
     from skybus._client import Client
+    from skybus._configuration import Configuration, Setting, SettingSource
     from skybus._costs import CostAmounts, CostReport, CostRow, Costs
     from skybus._diagnostics import (
         Bundle,
@@ -141,6 +146,7 @@ if TYPE_CHECKING:
         LocalFileError,
         NotFoundError,
         OverBudgetError,
+        PolicyError,
         ProvisionError,
         RequestCancelledError,
         ServiceFailedError,
@@ -207,7 +213,7 @@ else:
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
         *("_log_search", "_costs", "_budgets", "_events", "_alerts", "_diagnostics"),
-        *("_users", "_workspaces", "_audit"),
+        *("_users", "_workspaces", "_audit", "_configuration"),
     )
 
     def __getattr__(name):

@@ -19,25 +19,32 @@ from skybus._transport import Transport
 
 PLAN_SECONDS = 60
 POLL_SECONDS = 30
+_warned: set[str] = set()  # Of the files of settings, which every call reads again.
 
 
 class Calls:
     def __init__(
-        self, transport: Transport, report: Report, hand_over_environment: Callable[[], None]
+        self,
+        transport: Transport,
+        report: Report,
+        hand_over_environment: Callable[[], None],
+        *,
+        is_remote: bool,
     ) -> None:
         self.transport = transport
         self.report = report
         self.hand_over_environment = hand_over_environment
+        self._is_remote = is_remote
 
     def ask_about(self, path: str, task: Task, options: dict[str, Any]) -> Json:
         self.hand_over_environment()
-        return self.transport.call("POST", path, body=_body(task) | options, wait=PLAN_SECONDS)
+        return self.transport.call("POST", path, body=self._body(task) | options, wait=PLAN_SECONDS)
 
     def with_uploads(
         self, task: Task, *, only_workdir: bool, also: Callable[[Json], Json] | None = None
     ) -> dict[str, Any]:
         """`also` gives more fields, from the description of the file's first task."""
-        body = _body(task)
+        body = self._body(task)
         if task.source is None and not task.overrides.get("workdir"):
             return body
         checked = self.transport.call("POST", "/validate", body=body)
@@ -83,15 +90,20 @@ class Calls:
                 error.hint = f"The request goes on. Follow it: skybus api logs {request.id}"
             raise
 
+    def _body(self, task: Task) -> dict[str, Any]:
+        from skybus._layers import layers_of
+
+        if not isinstance(task, Task):
+            raise TypeError("task must be a Task: use Task.from_file, from_yaml or from_command")
+        layers, warnings = layers_of(task, is_remote=self._is_remote)
+        for warning in (each for each in warnings if each not in _warned):
+            _warned.add(warning)
+            self.report(Progress("warning", warning))
+        return request_body(task) | ({"layers": layers} if layers else {})
+
 
 def given(**options: object) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
-
-
-def _body(task: Task) -> dict[str, Any]:
-    if not isinstance(task, Task):
-        raise TypeError("task must be a Task: use Task.from_file, from_yaml or from_command")
-    return request_body(task)
 
 
 def _succeeded(request: Request) -> Request:

@@ -26,6 +26,7 @@ from skybus._resources import (
 from skybus._streams import read_text
 from skybus._task import Task
 from skybus._transport import Gateway, Transport, remote_gateway, segment
+from skybus._workspace import chosen_workspace
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from skybus._audit import Audit
     from skybus._budgets import Budgets
     from skybus._catalog import Catalog
+    from skybus._configuration import Configuration
     from skybus._costs import Costs
     from skybus._diagnostics import Diagnostics
     from skybus._events import Events
@@ -68,7 +70,7 @@ class Client:
         start_server: bool = True,
     ) -> None:
         endpoint = endpoint or os.environ.get("SKYBUS_ENDPOINT")
-        self.workspace = workspace or os.environ.get("SKYBUS_WORKSPACE") or "default"
+        self.workspace = chosen_workspace(workspace).name
         self._report = on_progress or _log_warning
         self._remote = self._local = None
         if endpoint:
@@ -85,7 +87,9 @@ class Client:
             report=self._report,
             was_stopped_since=self._local.was_stopped_since if self._local else lambda _: False,
         )
-        self._calls = Calls(self._transport, self._report, self._hand_over_environment)
+        self._calls = Calls(
+            self._transport, self._report, self._hand_over_environment, is_remote=not self._local
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -153,6 +157,13 @@ class Client:
         return parse(
             Plan, self._calls.ask_about("/plan", task, {"clouds": names, "minimize": minimize})
         )
+
+    def config(self, task: Task | None = None) -> Configuration:
+        """What the task's `config` comes to with every layer, and where each value is from."""
+        from skybus._configuration import Configuration
+
+        answer = self._calls.ask_about("/config", task or Task.from_command(""), {})
+        return parse(Configuration, answer)
 
     def gpus(
         self, name: str | None = None, *, infra: str | None = None, all_regions: bool = False

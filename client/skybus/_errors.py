@@ -44,6 +44,12 @@ class AccessError(SkybusError):
     code = "unauthorized"
 
 
+class PolicyError(SkybusError):
+    """The admin policy or a fixed setting forbids it, or with `policy-failed`, the policy broke."""
+
+    code = "policy-refused"
+
+
 class NotFoundError(SkybusError):
     code = "not-found"
 
@@ -106,6 +112,8 @@ _BY_CODE: dict[str, type[SkybusError]] = {
     "invalid-task": InvalidTaskError,
     "unauthorized": AccessError,
     "forbidden": AccessError,
+    "policy-refused": PolicyError,
+    "policy-failed": PolicyError,
     "not-found": NotFoundError,
     "job-not-found": JobNotFoundError,
     "conflict": ConflictError,

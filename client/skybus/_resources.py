@@ -173,8 +173,8 @@ def parse(kind: type[Resource], data: Json) -> Resource:
 
 
 def _value(kind: Any, value: Any) -> Any:
-    if value is None:
-        return None
+    if value is None or kind is Any:
+        return value
     if isinstance(kind, UnionType):
         kind = kind.__args__[0]
     if isinstance(value, list):

@@ -44,7 +44,7 @@ class Overrides(TypedDict, total=False):
     time_zone: str
     env: dict[str, str]
     secrets: dict[str, str]
-    config: list[str]
+    config: list[str]  # Each is `a.b=value`, or a file's path.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,18 @@ class Task:
 
 def plain_overrides(task: Task) -> dict[str, Any]:
     """The overrides as JSON values."""
-    return {key: _plain(value) for key, value in task.overrides.items() if value is not None}
+    plain = {key: _plain(value) for key, value in task.overrides.items() if value is not None}
+    if isinstance(settings := plain.get("config"), list | tuple):
+        plain["config"] = [each for each in settings if not is_config_file(each)]
+    return plain
+
+
+def is_config_file(setting: str | os.PathLike[str]) -> bool:
+    """Of what follows `--config`, which may also be `a.b=value`."""
+    if not isinstance(setting, str):
+        return isinstance(setting, os.PathLike)
+    is_like_one = "/" in setting or setting.lower().endswith((".yaml", ".yml", ".json"))
+    return os.path.isfile(os.path.expanduser(setting)) or (is_like_one and "=" not in setting)
 
 
 def _plain(value: object) -> object:

@@ -1,9 +1,11 @@
 """Checks a task with the server's own parser, but without a server."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from skybus._errors import InvalidTaskError
+from skybus._layers import layers_of
 from skybus._task import Task, plain_overrides
 
 
@@ -15,7 +17,7 @@ class Validation:
 
 
 def validate(task: Task) -> Validation:
-    """Raises InvalidTaskError. No local path is opened."""
+    """Raises InvalidTaskError. Of local files, only those of settings are opened."""
     from pydantic import ValidationError
 
     from skybus_shared import spec
@@ -25,16 +27,18 @@ def validate(task: Task) -> Validation:
     except ValidationError as error:
         causes = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
         raise InvalidTaskError(f"Bad override. {'; '.join(causes)}") from None
+    files, warnings = layers_of(task, is_remote=bool(os.environ.get("SKYBUS_ENDPOINT")))
+    layers = [spec.FileLayer(**file) for file in files]
     try:
         if task.source is None:
-            loaded = spec.load_command(task.command or "", overrides)
+            loaded = spec.load_command(task.command or "", overrides, layers=layers)
         else:
-            loaded = spec.load(task.source, overrides, filename=task.filename)
+            loaded = spec.load(task.source, overrides, filename=task.filename, layers=layers)
     except spec.SpecError as error:
         invalid = InvalidTaskError(str(error))
         invalid.problems = [problem.model_dump() for problem in error.problems]
         raise invalid from None
     paths = (path for each in loaded.workload.tasks for path in each.local_paths())
     return Validation(
-        spec.describe(loaded.workload), list(loaded.warnings), list(dict.fromkeys(paths))
+        spec.describe(loaded.workload), warnings + loaded.warnings, list(dict.fromkeys(paths))
     )

@@ -202,8 +202,8 @@ def test_a_star_downloads_the_logs_of_every_job(skybus, client):
 
 
 def test_skypilots_project_settings_are_not_dropped_silently(skybus):
-    (skybus.cwd / ".sky.yaml").write_text("kubernetes: {}")
-    assert ".sky.yaml is not read" in skybus("exec", "one", "true").err
+    (skybus.cwd / ".sky.yaml").write_text("allowed_clouds: [aws]")
+    assert ".sky.yaml:1: ignoring allowed_clouds" in skybus("exec", "one", "true").err
 
 
 def test_a_flag_that_we_lack_is_not_taken_for_another(skybus):

@@ -31,6 +31,7 @@ def test_the_public_names():
         *("Events", "Event", "EventStream", "SubscriberAccess", "EventsMissedError"),
         *("Alerts", "Alert", "AlertDestination", "AlertTest"),
         *("Diagnostics", "Health", "Trace", "TracePhase", "Span", "Bundle"),
+        *("Configuration", "Setting", "SettingSource", "PolicyError"),
         *("DeadLetter", "OpenedDeadLetter"),
         *("Users", "User", "Tokens", "Token", "IssuedToken", "Workspaces", "Workspace"),
         *("Audit", "AuditEntry"),

@@ -36,6 +36,7 @@ COMMANDS = {
     "dead-letters": "dead_letters",
     "debug-dump": "debug_dump",
     "validate": "validate",
+    "config": "configuration",
     "local": "kind",
     **dict.fromkeys(("api", "run"), "server"),
     "admin": "admin.group",

@@ -16,7 +16,8 @@ from skybus._client import Client
 from skybus._errors import SkybusError, UnavailableError
 from skybus._requests import Request
 
-WORKSPACE_HELP = "Workspace to act in (default: SKYBUS_WORKSPACE, or `default`)."
+WORKSPACE_HELP = "Workspace to act in (default: SKYBUS_WORKSPACE, or your `active_workspace`)."
+TASKS_WORKSPACE = "skybus.workspace"  # In the context, if the task or --config has chosen it.
 UNCONFIRMED = "Interrupted before the server answered. See what it received: {}"
 
 workspace_option = click.option("-w", "--workspace", metavar="NAME", help=WORKSPACE_HELP)
@@ -78,13 +79,16 @@ def autostop_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def connect(workspace: str | None, **options: Any) -> Client:
+    context = click.get_current_context()
+    workspace = workspace or context.meta.get(TASKS_WORKSPACE)
     client = Client(workspace=workspace, on_progress=console.progress, **options)
-    return click.get_current_context().with_resource(client)
+    return context.with_resource(client)
 
 
 def command_line(*words: object) -> str:
     """A command to paste, in the same workspace as this one."""
-    workspace = click.get_current_context().params.get("workspace")
+    context = click.get_current_context()
+    workspace = context.params.get("workspace") or context.meta.get(TASKS_WORKSPACE)
     flags = ["--workspace", workspace] if workspace else []
     return shlex.join(["skybus", *map(str, words), *flags])
 

@@ -9,12 +9,18 @@ from typing import Any, TypeVar, cast
 
 import click
 
-from skybus._cli.console import console
+from skybus._cli.session import TASKS_WORKSPACE
 from skybus._errors import LocalFileError, from_os_error
+from skybus._layers import flag_files
 from skybus._task import MAX_FILE_BYTES, Overrides, Task
+from skybus._workspace import KEY, mentions_of_key
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(readable=False)  # For completion. Whoever opens it says what is wrong.
+
+config_option = click.option(
+    "--config", multiple=True, metavar="KEY=VALUE|FILE", help="Set a `config` key, or a file's."
+)
 
 _OPTIONS = (
     click.option("--workdir", type=PATH, help="Local folder to send to ~/sky_workdir."),
@@ -44,7 +50,7 @@ _OPTIONS = (
     click.option("--env-file", multiple=True, type=PATH, help="Read variables from a dotenv file."),
     click.option("--secret", multiple=True, metavar="NAME[=VALUE]", help="As --env, but hidden."),
     click.option("--secret-file", multiple=True, type=PATH, help="As --env-file, but hidden."),
-    click.option("--config", multiple=True, metavar="KEY=VALUE", help="Set a `config` key."),
+    config_option,
 )
 
 
@@ -78,12 +84,10 @@ def overrides_from(
 
 def task_from_file(path: str, flags: dict[str, Any]) -> Task:
     task = Task.from_file("/dev/stdin" if path == "-" else path, **overrides_from(**flags))
-    return replace(task, secret_files=flags["secret_file"])
+    return in_its_workspace(replace(task, secret_files=flags["secret_file"]))
 
 
 def task_from(entry_point: Sequence[str], flags: dict[str, Any]) -> Task:
-    if os.path.exists(".sky.yaml"):
-        console.warn(".sky.yaml is not read. Settings go in config.yaml, in the Skybus home.")
     if entry_point and names_a_file(entry_point[0]):
         if len(entry_point) > 1:
             raise click.UsageError(
@@ -92,7 +96,22 @@ def task_from(entry_point: Sequence[str], flags: dict[str, Any]) -> Task:
             )
         return task_from_file(entry_point[0], flags)
     task = Task.from_command(" ".join(entry_point), **overrides_from(**flags))
-    return replace(task, secret_files=flags["secret_file"])
+    return in_its_workspace(replace(task, secret_files=flags["secret_file"]))
+
+
+def in_its_workspace(task: Task) -> Task:
+    """The command acts in the task's `active_workspace`, unless -w or the variable names one."""
+    settings, context = task.overrides.get("config", []), click.get_current_context()
+    texts = task.source or b"", ascii(settings).encode(), *(f.read() for f in flag_files(task))
+    if not any(map(mentions_of_key, texts)):
+        return task
+    if given := context.params.get("workspace") or os.environ.get("SKYBUS_WORKSPACE"):
+        return replace(task, overrides={**task.overrides, "config": [*settings, f"{KEY}={given}"]})
+    from skybus._validation import validate
+
+    configs = (each["config"] or {} for each in validate(task).description["tasks"])
+    context.meta[TASKS_WORKSPACE] = next(filter(None, (each.get(KEY) for each in configs)), None)
+    return task
 
 
 def names_a_file(word: str) -> bool:
