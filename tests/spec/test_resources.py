@@ -129,8 +129,8 @@ def test_an_installed_provider_is_a_cloud(read_task, refusal, tmp_path, monkeypa
     (package / "METADATA").write_text("Name: acme\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[skybus.providers]\nacme = acme:Provider\n")
     monkeypatch.syspath_prepend(tmp_path)
-    infra._installed_providers.cache_clear()
+    infra.installed_providers.cache_clear()
     try:
         assert read_task("resources: {infra: Acme/west}").resources[0].cloud == "acme"
     finally:
-        infra._installed_providers.cache_clear()
+        infra.installed_providers.cache_clear()

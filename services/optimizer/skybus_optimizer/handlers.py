@@ -15,7 +15,7 @@ from skybus_shared.runtime.transaction import Transaction
 
 async def place_cluster(markets: Markets, tx: Transaction, command: PlaceCluster) -> None:
     demand, reach = command.demand.as_sold(), Reach(free_only=command.free_only)
-    market = await markets.open(tx.db, command.providers, tried=command.tried)
+    market = await markets.open(tx.db, command.workspace, command.providers, tried=command.tried)
     findings = await asyncio.to_thread(searching.find, demand, market, reach)
     answer = UsePlan(
         **command.ownership(),
@@ -39,7 +39,7 @@ async def place_cluster(markets: Markets, tx: Transaction, command: PlaceCluster
         return
     near = []
     if not (findings.tried or findings.may_free_up or findings.needs_consent):
-        wider = await markets.open(tx.db, command.providers, also=None)
+        wider = await markets.open(tx.db, command.workspace, command.providers, also=None)
         near = await asyncio.to_thread(nearest.near_misses, demand, wider, Reach(priced=True))
     problem = await asyncio.to_thread(explaining.problem_of, findings, market, near)
     tx.send(answer.model_copy(update={"problem": problem}))
@@ -54,4 +54,6 @@ async def note_shortage(config: LiveFile[Config], tx: Transaction, event: Capaci
         "preemption": lifetimes.preemption_seconds,
     }.get(event.data.kind)
     if seconds:
-        await store.mark(tx.db, event.data, event.time + timedelta(seconds=seconds))
+        await store.mark(
+            tx.db, event.data, event.workspace, event.time + timedelta(seconds=seconds)
+        )

@@ -100,8 +100,8 @@ class Market:
                 prices = PriceList.of_offers(provider.offers)
             elif provider and provider.is_own_hardware:
                 source, prices = PriceSource(cloud=name, origin="config", dated=None), None
-            elif provider and provider.zones and prices:
-                prices = prices.for_account(provider.zones)
+            elif provider and (provider.zones or provider.places) and prices:
+                prices = prices.for_account(provider.zones, provider.places)
             abilities = provider.abilities if provider else clouds.cloud(name).abilities
             discounts = [d for d in settings.discounts if split_infra(d.infra)[0] in (name, None)]
             self.sellers[name] = Seller(name, provider, prices, source, abilities, discounts)

@@ -21,6 +21,7 @@ class Markets:
     async def open(
         self,
         db: AsyncConnection,
+        workspace: str,
         providers: Sequence[ProviderStatus],
         *,
         also: Iterable[str] | None = (),
@@ -30,5 +31,5 @@ class Markets:
         self._refresher.hear_of(providers)
         needed = None if also is None else {*also, *(p.name for p in providers if p.enabled)}
         lists = await self._library.open(db, needed)
-        marks = [*await store.marks(db), *(Mark(shortage, None) for shortage in tried)]
+        marks = [*await store.marks(db, workspace), *(Mark(shortage, None) for shortage in tried)]
         return Market(providers, lists, self._config.last_good().prices, marks)

@@ -33,25 +33,25 @@ async def make_plan(service: Service, markets: Markets, query: MakePlan) -> Plan
     query = query.model_copy(update={"tasks": [task.as_sold() for task in query.tasks]})
     async with service.connection() as db:
         also = () if query.clouds is None else query.clouds or None
-        market = await markets.open(db, query.providers, also=also)
+        market = await markets.open(db, query.workspace, query.providers, also=also)
     plan = await asyncio.to_thread(planning.make_plan, query, market, now())
     if plan.cost is None and query.clouds is None:
         async with service.connection() as db:
-            market = await markets.open(db, query.providers, also=None)
+            market = await markets.open(db, query.workspace, query.providers, also=None)
         plan = await asyncio.to_thread(planning.make_plan, query, market, now(), widen=True)
     return plan
 
 
 async def reprice(service: Service, markets: Markets, query: Reprice) -> Machine:
     async with service.connection() as db:
-        market = await markets.open(db, query.providers)
+        market = await markets.open(db, query.workspace, query.providers)
     return await asyncio.to_thread(pricing.today, query.machine, query.demand.as_sold(), market)
 
 
 async def list_gpus(service: Service, markets: Markets, query: ListGpus) -> Page[GpuRow]:
     async with service.connection() as db:
         also = [query.cloud] if query.cloud else None
-        market = await markets.open(db, query.providers, also=also)
+        market = await markets.open(db, query.workspace, query.providers, also=also)
     return Page[GpuRow](items=await asyncio.to_thread(gpus.list_gpus, query, market))
 
 

@@ -10,6 +10,7 @@ from skybus_optimizer.market import Market, Seller
 from skybus_optimizer.options import Option, counted_disk_price
 from skybus_optimizer.shapes import Need, Standard
 from skybus_shared.contracts.placement import Demand
+from skybus_shared.places import reach_region
 from skybus_shared.spec import Resources
 
 ASSUMED_SECONDS = 3600
@@ -107,6 +108,9 @@ def _left_out(
     is_priced = (reach.priced or reach.clouds is not None) and seller.prices is not None
     if not (seller.launchable or is_priced):
         return seller.why_not_launchable
+    allowed = provider.places if provider and "*" not in (wanted.region or "*") else []
+    if allowed and not reach_region(allowed, wanted.region):
+        return f"this workspace may use only {', '.join(allowed)}"
     if provider and not wanted.cloud and reach.clouds is None:
         others = (s.provider for s in market.sellers.values() if s.provider and s.launchable)
         if provider.chosen == "when_named" or (

@@ -17,7 +17,8 @@ from skybus_shared.contracts.prices import PriceListInfo
 _LISTS = sa.select(*price_lists.c["cloud", "origin", "dated", "rows", "digest"])
 _FILES = sa.select(*price_lists.c["digest", "machines", "zones"])
 _MARKS = sa.select(shortages.c.shortage, shortages.c.expires_at).where(
-    shortages.c.expires_at > sa.bindparam("now")
+    shortages.c.expires_at > sa.bindparam("now"),
+    shortages.c.workspace.is_(None) | (shortages.c.workspace == sa.bindparam("workspace")),
 )
 
 
@@ -68,16 +69,24 @@ async def download_errors(db: AsyncConnection) -> dict[str, str | None]:
     return {row.cloud: row.error for row in await db.execute(sa.select(downloads))}
 
 
-async def marks(db: AsyncConnection) -> list[Mark]:
-    return [Mark(*row) for row in await db.execute(_MARKS, {"now": now()})]
+async def marks(db: AsyncConnection, workspace: str) -> list[Mark]:
+    return [Mark(*row) for row in await db.execute(_MARKS, {"now": now(), "workspace": workspace})]
 
 
-async def mark(db: AsyncConnection, shortage: Shortage, expires_at: datetime) -> None:
+async def mark(
+    db: AsyncConnection, shortage: Shortage, workspace: str, expires_at: datetime
+) -> None:
+    whose = workspace if shortage.kind == "quota" else None
     key = f"{shortage.kind} {shortage.scope} {shortage.nodes} {fit.spell_machine(shortage.machine)}"
     await db.execute(sa.delete(shortages).where(shortages.c.expires_at < now()))
     await db.execute(
         _upsert(shortages, shortages.c.expires_at < expires_at),
-        {"key": key, "shortage": shortage, "expires_at": expires_at},
+        {
+            "key": f"{key} {whose}",
+            "workspace": whose,
+            "shortage": shortage,
+            "expires_at": expires_at,
+        },
     )
 
 

@@ -32,6 +32,7 @@ shortages = sa.Table(
     "shortages",
     metadata,
     sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("workspace", sa.Text),  # Of a quota, which says nothing of another's account.
     sa.Column("shortage", Json(Shortage), nullable=False),
     sa.Column("expires_at", TIME, nullable=False, index=True),
 )

@@ -9,6 +9,7 @@ from skybus_shared.contracts.attempts import AssignAttempt, Progress, RecordProg
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.contracts.logs import CloseLog
+from skybus_shared.contracts.placement import OWN_ACCOUNT
 from skybus_shared.link.protocol import Outcome
 from skybus_shared.runtime import telemetry
 from skybus_shared.runtime.transaction import Transaction
@@ -19,7 +20,11 @@ _NEW_VERSION = (
     sa.update(clusters)
     .filter_by(id=sa.bindparam("cluster"))
     .values(desired_version=clusters.c.desired_version + 1)
-    .returning(clusters.c.wanted, sa.literal_column("machine ->> 'image'", sa.Text))
+    .returning(
+        *clusters.c["wanted", "owner"],
+        sa.literal_column("machine ->> 'image'", sa.Text),
+        sa.literal_column(f"machine -> 'features' @> '\"{OWN_ACCOUNT}\"'", sa.Boolean),
+    )
 )
 _OF_ATTEMPT = (
     sa.select(*nodes.c["id", "state", "role", "instance"], assignments)
@@ -42,7 +47,8 @@ _OPEN = sa.select(assignments).where(
 
 
 async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
-    wanted, image = (await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})).one()
+    cluster = await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})
+    wanted, owner, image, is_own_account = cluster.one()
     rows = await tx.db.execute(_OF_ATTEMPT, {"cluster": attempt.cluster_id, "attempt": attempt.id})
     by_node = {row.id: row for row in rows}
     for share in attempt.shares:
@@ -56,6 +62,9 @@ async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
                 await finish(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
             elif row.state is NodeState.GONE or row.role is Role.RETIRED:
                 await finish(tx, assignment, _ended("lost", "its node no longer exists"), 0)
+            elif is_own_account and attempt.owner != owner:
+                why = f"its node runs under the account of {owner}, so it takes only their jobs"
+                await finish(tx, assignment, _ended("failed", why), 0)
             else:
                 tx.wake(LINK, share.node_id)
         elif attempt.version > row.version:

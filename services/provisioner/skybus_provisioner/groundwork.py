@@ -20,7 +20,9 @@ def remember(edit: Edit, provider: Provider, node: NodeRecord) -> None:
     cluster, machine = edit.cluster, edit.cluster.machine
     if machine and isinstance(provider, SupportsGroundwork):
         note = provider.groundwork_of(node.ref(machine))
-        work = Groundwork(cloud=machine.cloud, region=machine.region, note=note)
+        work = Groundwork(
+            cloud=machine.cloud, region=machine.region, note=note, account=cluster.account
+        )
         if work not in cluster.groundwork:
             cluster.groundwork = [*cluster.groundwork, work]
 
@@ -40,7 +42,7 @@ async def clear(service: Service, providers: Providers, lease: Lease) -> float |
     async with service.connection() as db:
         before, nodes = await store.load(db, lease.key)
     due, is_final = unused(before, nodes), before.wanted is Status.TERMINATED
-    errors = {work: await _clear_one(providers, work, is_final=is_final) for work in due}
+    errors = {work: await _clear_one(providers, before, work, is_final=is_final) for work in due}
     waits = [error for error in errors.values() if isinstance(error, Unfinished)]
     async with lease.transaction() as tx, editing(tx, lease.key) as edit:
         cluster = edit.cluster
@@ -75,9 +77,11 @@ def _answer_failed_launches(cluster: ClusterRecord) -> None:
     ]
 
 
-async def _clear_one(providers: Providers, work: Groundwork, *, is_final: bool) -> Exception | None:
+async def _clear_one(
+    providers: Providers, cluster: ClusterRecord, work: Groundwork, *, is_final: bool
+) -> Exception | None:
     try:
-        provider = providers.get(work.cloud)
+        provider = await providers.holding(work.cloud, cluster.tenant, work.account)
         if isinstance(provider, SupportsGroundwork):
             async with asyncio.timeout(provider.call_seconds):
                 await provider.clear_groundwork(work.note, is_final=is_final)

@@ -158,7 +158,7 @@ async def _resize(providers: Providers, edit: Edit, size: int) -> None:
             raise Refusal("conflict", f"Cluster {name} cannot shrink while it has jobs.", hint)
         edit.retire(edit.members[size:])
     else:
-        for provider in await providers.lately():
+        for provider in await providers.lately(cluster.tenant):
             most = provider.abilities.max_nodes
             if provider.name == cluster.machine.cloud and most and size > most:
                 raise Refusal("conflict", f"The max_nodes of {provider.name} is {most}.")
@@ -176,6 +176,7 @@ async def use_plan(providers: Providers, tx: Transaction, plan: UsePlan) -> None
         if edit.cluster.machine or plan.question != edit.cluster.effort.question:
             return
         if plan.machine:
+            edit.cluster.account = providers.account(plan.machine.cloud, edit.cluster.tenant)
             failover.try_place(edit, plan, plan.machine)
         elif plan.problem:
             failover.no_place(edit, plan, plan.problem, providers.config.last_good())

@@ -31,7 +31,8 @@ async def open_missing(service: Service, providers: Providers, lease: Lease, edi
     is_due = wanted != cluster.ports.opened and cluster.wanted is ClusterStatus.UP
     if not (is_due and head and cluster.machine):
         return True
-    provider, outcome = providers.get(cluster.machine.cloud), Ports(opened=wanted)
+    provider = await providers.holding(cluster.machine.cloud, cluster.tenant, cluster.account)
+    outcome = Ports(opened=wanted)
     if not isinstance(provider, SupportsPorts):
         return True
     async with service.connection() as db:
@@ -58,7 +59,7 @@ async def list_endpoints(
     head = _head(nodes)
     if not (head and head.instance and head.state is NodeState.RUNNING and cluster.machine):
         raise Refusal("conflict", f"Cluster {found.name} is {found.status}: it has no endpoints.")
-    provider = providers.get(cluster.machine.cloud)
+    provider = await providers.holding(cluster.machine.cloud, cluster.tenant, cluster.account)
     if cluster.ports.error or not found.ports:
         items = [
             Endpoint(port=port, address=None, note=cluster.ports.error) for port in found.ports

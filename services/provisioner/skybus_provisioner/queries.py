@@ -4,10 +4,11 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_provisioner import history, store
+from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import SupportsSimulation
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.tables import assignments, clusters, notes, strays
-from skybus_shared.contracts.base import Page, Refusal
+from skybus_shared.contracts.base import Owned, Page, Refusal
 from skybus_shared.contracts.clusters import (
     Cluster,
     GetCluster,
@@ -94,7 +95,8 @@ async def list_hook_runs(db: AsyncConnection, query: ListHookRuns) -> Page[HookR
 
 
 async def check_providers(providers: Providers, query: CheckProviders) -> Page[ProviderStatus]:
-    found = await providers.check(query.concerns, afresh=query.afresh, audit=query.audit)
+    tenant = Tenant(query.workspace, query.owner)
+    found = await providers.check(tenant, query.concerns, afresh=query.afresh, audit=query.audit)
     return Page[ProviderStatus](items=found)
 
 
@@ -113,18 +115,20 @@ async def list_strays(db: AsyncConnection, query: ListStrays) -> Page[Stray]:
 
 
 async def list_sim_instances(providers: Providers, query: ListSimInstances) -> Page[SimInstance]:
-    everything = await (await _simulation(providers)).inventory(ended=query.ended)
+    everything = await (await _simulation(providers, query)).inventory(ended=query.ended)
     found = [instance for instance in everything if instance.id > (query.after or "")]
     return Page[SimInstance].cut(found, query.limit, lambda last: last.id)
 
 
 async def preempt(providers: Providers, query: PreemptSimInstances) -> Page[SimInstance]:
-    taken = await (await _simulation(providers)).preempt(query.names, query.notice_seconds)
+    taken = await (await _simulation(providers, query)).preempt(query.names, query.notice_seconds)
     return Page[SimInstance](items=taken)
 
 
-async def _simulation(providers: Providers) -> SupportsSimulation:
-    for status in await providers.lately():
-        if status.simulated and isinstance(found := providers.get(status.name), SupportsSimulation):
+async def _simulation(providers: Providers, asker: Owned) -> SupportsSimulation:
+    tenant = Tenant(asker.workspace, asker.owner)
+    for status in await providers.lately(tenant):
+        found = providers.get(status.name, tenant) if status.simulated else None
+        if isinstance(found, SupportsSimulation):
             return found
     raise Refusal("unsupported", "This server has no simulated cloud.")

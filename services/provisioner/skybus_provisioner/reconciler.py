@@ -26,7 +26,7 @@ from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import CLUSTER, ClusterRecord, NodeRecord, NodeState
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import ClusterStatus as Status
-from skybus_shared.contracts.placement import Machine, PlaceCluster
+from skybus_shared.contracts.placement import PlaceCluster
 from skybus_shared.link import images
 from skybus_shared.link.images import Login
 from skybus_shared.runtime.config import Config
@@ -58,7 +58,7 @@ class ClusterReconciler:
                 await self._service.catch_up(within=_CATCH_UP_SECONDS)
             if turns and not await self._advance(lease, before, nodes, turns):
                 return 0
-            endings = await self._ask_for_endings(before.machine, turns)
+            endings = await self._ask_for_endings(before, turns)
             if before.autostop and before.wanted is Status.UP:
                 await autostop.resync_jobs(self._service, lease, before)
             async with lease.transaction() as tx, editing(tx, before.id) as edit:
@@ -91,11 +91,17 @@ class ClusterReconciler:
             return None
         if (retry_at := cluster.effort.retry_at) and retry_at > now():
             return (retry_at - now()).total_seconds()
+        # A mistake in config.yaml stops a new launch, but not one that is under way.
+        is_new = not (cluster.effort.question or cluster.managed_by)
+        if not (
+            is_new or self._providers.config.is_known()
+        ):  # Nor, then, is its workspace's account.
+            raise Retry("config.yaml cannot be read")
         try:
-            # A mistake in config.yaml stops a new launch, but not one that is under way.
             providers = await self._providers.check(
+                cluster.tenant,
                 cluster.demand.concerns(),
-                strict=not (cluster.effort.question or cluster.managed_by),
+                strict=is_new,
                 afresh=cluster.effort.looks_again,
             )
             async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
@@ -125,7 +131,7 @@ class ClusterReconciler:
     ) -> bool:
         """False if nothing was done, because something else is wanted by now."""
         assert cluster.machine is not None
-        provider = self._providers.get(cluster.machine.cloud)
+        provider = await self._provider_of(cluster)
         looked_at = now()  # A machine not found by then may have been found a moment later.
         await machines.look(provider, cluster.machine, turns)
         async with self._service.connection() as db:
@@ -160,7 +166,10 @@ class ClusterReconciler:
                     edit.cluster, node, turn.seen, undelivered=node.id in undelivered, now=looked_at
                 )
             starting = [t for t in turns if t.step in _SWITCH_ON and t.wanted is Status.UP]
-            if starting and not await gate.admit(edit):
+            if starting and (why := self._providers.why_barred(cluster.workspace, cluster.machine)):
+                for turn in starting:
+                    turn.step, turn.error = Step.WAIT, Rejected(why, scope="zone")
+            elif starting and not await gate.admit(edit):
                 if edit.cluster.ticket is None:
                     return False
                 for turn in starting:
@@ -170,10 +179,16 @@ class ClusterReconciler:
         await machines.act(provider, cluster, installation, turns, login)
         return True
 
-    async def _ask_for_endings(self, machine: Machine, turns: list[Turn]) -> Endings:
-        if not turns:  # Its provider may no longer be installed.
+    async def _ask_for_endings(self, cluster: ClusterRecord, turns: list[Turn]) -> Endings:
+        if not (turns and cluster.machine):  # Its provider may no longer be installed.
             return {}
-        return await metering.ask_for_endings(self._providers.get(machine.cloud), machine, turns)
+        return await metering.ask_for_endings(
+            await self._provider_of(cluster), cluster.machine, turns
+        )
+
+    async def _provider_of(self, cluster: ClusterRecord) -> Provider:
+        assert cluster.machine is not None
+        return await self._providers.holding(cluster.machine.cloud, cluster.tenant, cluster.account)
 
     async def _login(self, cluster: ClusterRecord) -> Login | None:
         if cluster.registry is None:

@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 
+from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import Fault, Instance, NodeRef
 from skybus_shared.contracts.attempts import Checkout, Keeping, Notice, Progress, Upload
 from skybus_shared.contracts.base import Model, Owned, Ownership, Problem, now
@@ -120,6 +121,7 @@ class Groundwork(Model):
     cloud: str
     region: str | None
     note: str
+    account: str = ""
 
 
 class Ticket(Model):
@@ -144,6 +146,7 @@ class ClusterRecord:
     idle_since: datetime
     deadline: datetime | None = None  # Of its present wait, counted from when the work began.
     machine: Machine | None = None  # Of all its nodes. It changes only while there are none.
+    account: str = ""  # That the machine was chosen in, as `Providers.account` gives it.
     resources: Resources | None = None  # The alternative that the machine meets.
     registry: RegistryAccount | None = None
     clone_of: NodeRef | None = None
@@ -174,6 +177,10 @@ class ClusterRecord:
     held_price: Decimal = Decimal(0)
     ticket: Ticket | None = None
     published: Cluster | None = None  # What others were last told.
+
+    @property
+    def tenant(self) -> Tenant:
+        return Tenant(self.workspace, self.owner)
 
     def ownership(self) -> Ownership:
         return {"owner": self.owner, "workspace": self.workspace}

@@ -19,7 +19,7 @@ async def if_due(bus: Bus, providers: Providers, cluster: ClusterRecord) -> Mach
         **cluster.ownership(),
         machine=machine,
         demand=cluster.demand.model_copy(update={"resources": resources}),
-        providers=await providers.lately(),
+        providers=await providers.lately(cluster.tenant),
     )
     try:
         return await bus.ask(question, patience=0)

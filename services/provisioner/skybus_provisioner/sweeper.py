@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from datetime import timedelta
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from prometheus_client import Counter, Gauge
@@ -11,6 +12,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from skybus_provisioner import store
 from skybus_provisioner.providers import protocol
+from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import (
     Listed,
     NodeRef,
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 SWEEPS = Counter("skybus_sweeps", "Sweeps of a provider, by how each ended.", ["cloud", "result"])
 STRAYS = Gauge("skybus_strays", "Machines of ours that no record knows.", ["cloud"])
 _TICK_SECONDS = 5
+_AFTER_SECONDS = 86_400
 _CLOUD = sa.literal_column("clusters.machine ->> 'cloud'", sa.Text)
 # One that has ended with a fault stays listed until its cluster is taken down.
 _LIVE = (
@@ -38,6 +41,21 @@ _LIVE = (
     .where(sa.text("(state <> 'GONE' OR called_at IS NOT NULL AND instance -> 'fault' <> 'null')"))
 )
 _OPEN = sa.select(strays).where(strays.c.removed_at.is_(None))
+_LIVE_SCOPES = _LIVE.with_only_columns(
+    _CLOUD.label("cloud"), *clusters.c["workspace", "owner", "account"]
+).distinct()
+_STRAY_SCOPES = _OPEN.with_only_columns(*strays.c["cloud", "workspace", "owner", "account"])
+
+
+class _Scope(NamedTuple):
+    cloud: str
+    tenant: Tenant
+    account: str
+
+
+class _Source(NamedTuple):
+    provider: Provider
+    account: str
 
 
 class Sweeper:
@@ -48,62 +66,92 @@ class Sweeper:
         self._providers = providers
         self._swept_at = time.monotonic()
         self._is_first = True
-        self._seen: set[str] = set()  # Swept from then on, also once it is switched off.
+        self._seen: dict[_Scope, float] = {}  # When each was last in use.
 
     async def step(self) -> None:
         every = self._providers.config.last_good().sweep_seconds
         await asyncio.sleep(min(every, _TICK_SECONDS))
         if self._is_first or time.monotonic() - self._swept_at >= every:
             async with self._service.connection() as db:
-                self._seen.update(await db.scalars(_LIVE.with_only_columns(_CLOUD).distinct()))
-                self._seen.update(await db.scalars(_OPEN.with_only_columns(strays.c.cloud)))
+                rows = [*await db.execute(_LIVE_SCOPES), *await db.execute(_STRAY_SCOPES)]
                 installation = await store.installation_id(db)
-            self._seen.update(p.name for p in await self._providers.lately() if p.enabled)
-            await asyncio.gather(*(self._sweep_one(name, installation) for name in self._seen))
+            clouds = await self._sources_for([_scope_of(row) for row in rows])
+            self._providers.retire_all_but([s.provider for each in clouds.values() for s in each])
+            await asyncio.gather(*(self._sweep_one(c, clouds[c], installation) for c in clouds))
             self._swept_at, self._is_first = time.monotonic(), False
 
-    async def _sweep_one(self, cloud: str, installation: str) -> None:
+    async def _sources_for(self, on_record: list[_Scope]) -> dict[str, list[_Source]]:
+        """By cloud. An account that has been given up is swept for a while yet."""
+        providers, moment = self._providers, time.monotonic()
+        named = [_Scope(c, who, providers.account(c, who)) for c, who in await providers.in_use()]
+        self._seen = {each: at for each, at in self._seen.items() if moment - at < _AFTER_SECONDS}
+        self._seen |= dict.fromkeys([*named, *on_record], moment)
+        clouds: dict[str, dict[int, _Source]] = {}
+        for cloud, tenant, account in self._seen:
+            if cloud not in providers.installed:
+                log.warning("%s cannot be swept, as its provider is not installed", cloud)
+                SWEEPS.labels(cloud, "failed").inc()
+                continue
+            provider = await providers.holding(cloud, tenant, account)
+            clouds.setdefault(cloud, {}).setdefault(id(provider), _Source(provider, account))
+        return {cloud: list(sources.values()) for cloud, sources in clouds.items()}
+
+    async def _sweep_one(self, cloud: str, sources: list[_Source], installation: str) -> None:
         try:
-            await self._sweep(cloud, self._providers.get(cloud), installation)
+            await self._sweep(cloud, sources, installation)
         except Exception as error:  # A listing that fails says nothing of what exists.
             log.warning("The sweep of %s failed, and is repeated later: %r", cloud, error)
             SWEEPS.labels(cloud, "failed").inc()
         else:
             SWEEPS.labels(cloud, "done").inc()
 
-    async def _sweep(self, cloud: str, provider: Provider, installation: str) -> None:
+    async def _sweep(self, cloud: str, sources: list[_Source], installation: str) -> None:
+        """All accounts' listings are taken as one, since two workspaces may have the same."""
+        ours: dict[str, Listed] = {}
+        listers: dict[str, _Source] = {}
+        errors: list[Exception] = []
+
+        async def ask(source: _Source) -> bool:
+            try:
+                async with asyncio.timeout(source.provider.call_seconds):
+                    listing = await source.provider.list_owned(installation)
+            except Exception as error:
+                errors.append(error)
+                if not isinstance(error, PartlyListed):
+                    return False
+                listing = error.listed
+            for each in listing:
+                if each.tags.get(protocol.INSTALLATION_TAG) == installation:
+                    ours[each.node.key], listers[each.node.key] = each, source
+            return True
+
         # A key is saved before its machine is made, so records read later know all that is listed.
-        try:
-            async with asyncio.timeout(provider.call_seconds):
-                listing = await provider.list_owned(installation)
-        except PartlyListed as partly:
-            await self._compare(cloud, provider, installation, partly.listed)
-            raise
-        await self._compare(cloud, provider, installation, listing)
+        if any(await asyncio.gather(*map(ask, sources))):
+            await self._compare(cloud, ours, listers)
+        if errors:
+            raise errors[0]
 
     async def _compare(
-        self, cloud: str, provider: Provider, installation: str, listing: list[Listed]
+        self, cloud: str, ours: dict[str, Listed], listers: dict[str, _Source]
     ) -> None:
         """Nothing follows from a machine's absence here but a question about that machine."""
-        ours = {
-            each.node.key: each
-            for each in listing
-            if each.tags.get(protocol.INSTALLATION_TAG) == installation
-        }
         async with self._service.transaction() as tx:
             records = (await tx.db.execute(_LIVE.where(_CLOUD.in_([cloud])))).all()
             for record in records:
                 if _disagree(record.state, ours.pop(record.id, None)):
                     tx.wake(CLUSTER, record.cluster_id)
-            rows = await tx.db.execute(_OPEN.filter_by(cloud=cloud))
-            reported = {row.key: Stray.model_validate(row._mapping) for row in rows}
+            reported = {row.key: row for row in await tx.db.execute(_OPEN.filter_by(cloud=cloud))}
         STRAYS.labels(cloud).set(len(ours))
         for key in ours.keys() - reported.keys():
-            await self._report(cloud, provider, ours[key])
-        for key, stray in reported.items():
+            await self._report(cloud, listers[key], ours[key])
+        for key, row in reported.items():
+            lister = listers.get(key)
+            provider = lister.provider if lister else await self._providers.holding(*_scope_of(row))
+            stray = Stray.model_validate(row._mapping)
             await self._follow_up(provider, stray, is_listed=key in ours)
 
-    async def _report(self, cloud: str, provider: Provider, listed: Listed) -> None:
+    async def _report(self, cloud: str, source: _Source, listed: Listed) -> None:
+        provider = source.provider
         async with asyncio.timeout(provider.call_seconds):
             if await provider.find(listed.node) is None:  # We ended it after the listing was made.
                 return
@@ -118,9 +166,10 @@ class Sweeper:
             found_at=found_at,
             remove_at=found_at + self._grace(),
         )
-        new = insert(strays).values(dict(stray))
+        row = dict(stray, account=source.account)
+        new = insert(strays).values(row)
         again = new.on_conflict_do_update(
-            strays.primary_key, set_=dict(stray), where=strays.c.removed_at.is_not(None)
+            strays.primary_key, set_=row, where=strays.c.removed_at.is_not(None)
         )
         async with self._service.transaction() as tx:
             if await tx.db.scalar(again.returning(strays.c.key)):
@@ -154,6 +203,10 @@ class Sweeper:
 
     def _grace(self) -> timedelta:
         return timedelta(seconds=self._providers.config.last_good().stray_grace_seconds)
+
+
+def _scope_of(row: sa.Row[*tuple[Any, ...]]) -> _Scope:
+    return _Scope(row.cloud, Tenant(row.workspace, row.owner), row.account)
 
 
 def _disagree(state: NodeState, listed: Listed | None) -> bool:

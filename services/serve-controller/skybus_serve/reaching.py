@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from ipaddress import ip_address
 
 from skybus_serve.routes import Place
 from skybus_shared.contracts.base import Owned, new_id
@@ -15,7 +16,7 @@ _DIRECT_SECONDS = 1.5  # Allows for one lost packet.
 
 async def is_proven(place: Place) -> bool:
     """Whether its address leads to it. A private one may well lead to a stranger."""
-    if place.address is None:
+    if not _is_one_host(place.address):
         return False
     with suppress(OSError, EOFError, UnicodeError):
         async with asyncio.timeout(_DIRECT_SECONDS):
@@ -23,6 +24,14 @@ async def is_proven(place: Place) -> bool:
             with closing(writer):
                 return await reader.readexactly(len(place.proof)) == place.proof.encode()
     return False
+
+
+def _is_one_host(address: str | None) -> bool:
+    """A node may choose its address, and a name could lead to the server once it is proven."""
+    try:
+        return not ip_address(address or "").is_link_local
+    except ValueError:
+        return False
 
 
 async def connect(place: Place) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:

@@ -11,6 +11,7 @@ from skybus_shared.spec import Resources, TaskConfig
 Scope = Literal["zone", "region", "machine_type", "cloud"]  # The third is in all of the cloud.
 STOP = "stop"  # In a machine's features: it can be stopped and started again.
 CLONE = "clone_disk"  # The same: another cluster can start with a copy of its disk.
+OWN_ACCOUNT = "own_account"  # The same: it runs under its owner's own account on that host.
 
 
 class Machine(Model):
@@ -134,6 +135,7 @@ class ProviderStatus(Model):
         default=None, description="The regions open to the account: their zones' ids, and names."
     )
     reservations: list[Reservation] = []
+    places: list[str] = Field(default=[], description="If any, the workspace may use only these.")
 
     @property
     def is_own_hardware(self) -> bool:

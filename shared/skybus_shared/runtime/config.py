@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, StringConstraints, model_validator
 
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.alert_config import Alerts
+from skybus_shared.runtime.isolation_config import Isolation, Places
 from skybus_shared.runtime.log_config import Logs
 from skybus_shared.runtime.metric_config import Metrics
 from skybus_shared.runtime.price_config import Prices, Shortages
 from skybus_shared.spec import SpecError, load_settings
+from skybus_shared.spec.errors import Invalid, did_you_mean
+from skybus_shared.spec.infra import installed_providers
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
@@ -21,7 +24,20 @@ WorkspaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9_-]{
 
 
 class Workspace(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    """It may also have a section for each provider, which the provisioner checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    providers: Places | None = None  # All of the server's, unless given.
+    isolation: Isolation = Isolation()
+
+    @model_validator(mode="after")
+    def _others_are_providers(self) -> Self:
+        for key in self.model_extra or ():
+            if key not in installed_providers():
+                known = [*type(self).model_fields, *installed_providers()]
+                raise Invalid(f"unknown key {key!r}", did_you_mean(key, known), (key,))
+        return self
 
 
 class ManagedJobs(BaseModel):
@@ -64,6 +80,7 @@ class Config(BaseModel):
     """config.yaml, but for the providers' sections. The provisioner adds and checks those."""
 
     workspaces: dict[WorkspaceName, Workspace | None] = {}
+    isolation: Isolation = Isolation()
     jobs_per_node: int = Field(default=64, ge=1)
     cancel_grace_seconds: float = Field(default=10, ge=0, le=3600)
     autostop_away_seconds: float = Field(default=60, ge=1, le=3600)
@@ -91,6 +108,7 @@ class LiveFile(Generic[Value]):
         self._content: bytes | None = b""
         self._value = parse(b"")
         self._error: str | None = None
+        self._was_good = False
 
     def last_good(self) -> Value:
         """For work that is under way, which a typing mistake must not stop."""
@@ -99,6 +117,7 @@ class LiveFile(Generic[Value]):
             if content != self._content:
                 self._content = content
                 self._value, self._error = self._parse(content), None
+            self._was_good |= self._error is None
         except (OSError, ValueError, SpecError) as error:
             if isinstance(error, OSError):
                 self._content = None  # So that the next good read ends the error.
@@ -106,6 +125,11 @@ class LiveFile(Generic[Value]):
                 log.warning("Keeping the last good %s: %s", self._path.name, error)
             self._error = str(error)
         return self._value
+
+    def is_known(self) -> bool:
+        """False if it has been broken since we started: `last_good` is then only the defaults."""
+        self.last_good()
+        return self._was_good
 
     def current(self) -> Value:
         """For new work, which should not start under settings that the user did not mean."""

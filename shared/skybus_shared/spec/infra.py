@@ -14,7 +14,7 @@ _STORAGE_ONLY = ("cloudflare", "coreweave", "huggingface", "vastdata")
 
 
 @cache
-def _installed_providers() -> frozenset[str]:
+def installed_providers() -> frozenset[str]:
     from importlib.metadata import entry_points  # Slow to import, and slower to call.
 
     return frozenset(entry.name.lower() for entry in entry_points(group="skybus.providers"))
@@ -28,11 +28,11 @@ def cloud_name(text: str | None) -> str | None:
     if (text := wildcard(text)) is None:
         return None
     name = _ALIASES.get(text.lower(), text.lower())
-    if name in CLOUDS or name in _installed_providers():
+    if name in CLOUDS or name in installed_providers():
         return name
     if name in _STORAGE_ONLY:
         raise Invalid(f"{name} offers storage only", "Name it as a 'store' in file_mounts.")
-    known = sorted({*CLOUDS, *_installed_providers()})
+    known = sorted({*CLOUDS, *installed_providers()})
     hint = did_you_mean(name, [*known, "k8s"]) or f"The clouds are {', '.join(known)}."
     if "/" in name:
         hint = "To give a region too, use 'infra'."

@@ -4,7 +4,7 @@ import re
 import statistics
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -14,10 +14,12 @@ from skybus_optimizer.catalog.rows import Place, Row, Shape, Unreadable
 from skybus_shared import accelerators
 from skybus_shared.contracts.placement import Offer
 from skybus_shared.contracts.prices import BadRow, PriceReport
+from skybus_shared.places import reach_zone
 
 Zones = Mapping[str, Mapping[str, str]]  # By region, the names of zones by their ids.
 
 MAX_SHAPES = 20_000
+_VIEWS_KEPT = 8
 _BAD_ROWS_SHOWN = 100
 # A price below this share of the type's median, and found in few places, is likely a mistake.
 _DOUBTFUL_BELOW = 0.4
@@ -79,12 +81,19 @@ class PriceList:
                 spot=_shelve([spot for _, _, spot in members], doubts),
             )
         self.places = _ranked_places(self.groups)
-        self._last_view: tuple[Zones, PriceList] | None = None
+        self._views: dict[str, PriceList] = {}
 
-    def for_account(self, zones: Zones) -> "PriceList":
-        """With only the places that are open to it, under its own names for them."""
-        if self._last_view is None or self._last_view[0] != zones:
-            moves = {place: _in_account(place, zones) for place in self.places}
+    def for_account(self, zones: Zones | None, allowed: Sequence[str] = ()) -> "PriceList":
+        """With only the places that are open to it, and `allowed`, under its own names for them."""
+        if (view := self._views.get(key := repr((zones, allowed)))) is None:
+            moves = {
+                place: [
+                    to
+                    for to in (_in_account(place, zones) if zones else [place])
+                    if not allowed or reach_zone(allowed, to.region, to.zone, to.zone_id)
+                ]
+                for place in self.places
+            }
 
             def moved(shelves: list[Shelf]) -> list[Shelf]:
                 return [shelf._replace(place=to) for shelf in shelves for to in moves[shelf.place]]
@@ -94,9 +103,9 @@ class PriceList:
                 model: replace(group, on_demand=moved(group.on_demand), spot=moved(group.spot))
                 for model, group in self.groups.items()
             }
-            view.places, view._last_view = _ranked_places(view.groups), None
-            self._last_view = zones, view
-        return self._last_view[1]
+            view.places, view._views = _ranked_places(view.groups), {}
+            self._views = dict([*self._views.items(), (key, view)][-_VIEWS_KEPT:])
+        return view
 
     @classmethod
     def of_offers(cls, offers: Iterable[Offer]) -> "PriceList":

@@ -32,6 +32,7 @@ def upgrade() -> None:
     op.create_table(
         "shortages",
         sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("workspace", sa.Text),
         sa.Column("shortage", JSONB, nullable=False),
         sa.Column("expires_at", TIME, nullable=False),
     )

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from skybus_provisioner.editing import editing
 from skybus_provisioner.links.meters import Meters
 from skybus_provisioner.links.session import Session
-from skybus_provisioner.providers.protocol import ProviderError
+from skybus_provisioner.providers.owners import Tenant
+from skybus_provisioner.providers.protocol import ON_OWN_HOST, ProviderError
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import NodeRecord, NodeState
 from skybus_provisioner.tables import clusters, nodes
@@ -23,7 +24,9 @@ from skybus_shared.runtime.service import Service
 _LINK_ERRORS = (LinkError, ProviderError, OSError)
 _STEADY_SECONDS = 5  # A link that breaks sooner than this, time after time, counts as failing.
 _NODE = (
-    sa.select(nodes, clusters.c.machine).join(clusters).where(nodes.c.id == sa.bindparam("node"))
+    sa.select(nodes, *clusters.c["machine", "workspace", "owner", "account"])
+    .join(clusters)
+    .where(nodes.c.id == sa.bindparam("node"))
 )
 
 
@@ -38,12 +41,15 @@ class LinkKeeper:
         """Holds the lease for as long as the link lasts."""
         async with self._service.connection() as db:
             row = (await db.execute(_NODE, {"node": lease.key})).one()._asdict()
+        tenant, account = Tenant(row.pop("workspace"), row.pop("owner")), row.pop("account")
         machine, node = row.pop("machine"), NodeRecord(**row)
         if node.state is not NodeState.RUNNING:
             return None
         opened_at = None
         try:
-            provider = self._providers.get(machine.cloud)
+            if self._providers.endangers_host(machine.cloud):  # From before the server was shared.
+                raise ProviderError(ON_OWN_HOST)
+            provider = await self._providers.holding(machine.cloud, tenant, account)
             async with AsyncExitStack() as stack:
                 with self._service.tracing.span(
                     "open link", lease.traceparent, {"node": node.index}

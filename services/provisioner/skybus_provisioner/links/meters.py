@@ -5,12 +5,13 @@ import logging
 import random
 import time
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import Field, ValidationError
 
 from skybus_provisioner.providers.metering import SupportsGpuMeter
+from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import ProviderError
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import NodeRecord
@@ -43,7 +44,17 @@ _PROVIDER_SECONDS = 10
 _AGAIN_SECONDS = 60
 _RULE_SECONDS = 1
 _MOST_A_SECOND = 200  # With thousands of links, samples come less often.
-_CLUSTER = sa.select(*clusters.c["name", "workspace", "machine"]).filter_by(id=sa.bindparam("id"))
+
+
+class _Cluster(NamedTuple):
+    name: str
+    workspace: str
+    owner: str
+    machine: Machine
+    account: str
+
+
+_CLUSTER = sa.select(*clusters.c[_Cluster._fields]).filter_by(id=sa.bindparam("id"))
 
 
 class Sample(Model):
@@ -91,14 +102,15 @@ class Meters:
         series.SHOWN.families = await asyncio.to_thread(list, families)
 
     async def _follow(self, lease: Lease, node: NodeRecord, channel: Channel) -> None:
-        name, workspace, machine, quiet = await through_outages(partial(self._load, node))
+        cluster, quiet = await through_outages(partial(self._load, node))
+        name, workspace, machine = cluster.name, cluster.workspace, cluster.machine
         # Links that were opened together, as after a restart, are not then asked together.
         await asyncio.sleep(self._pause() * random.uniform(0.1, 1))
         while True:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 await channel.send_json({})
                 sample = Sample.model_validate(await channel.receive_json())
-            gpus = await self._gpus(node, machine, sample.gpus)
+            gpus = await self._gpus(node, cluster, sample.gpus)
             moment, rule = now(), self._rule()
             quiet.note(gpus, moment, rule)
             idle = quiet.idle(gpus, moment, rule)
@@ -119,22 +131,23 @@ class Meters:
                 quiet.recorded, quiet.is_reported = record, idle > 0
             await asyncio.sleep(self._pause())
 
-    async def _load(self, node: NodeRecord) -> tuple[str, str, Machine, Quiet]:
+    async def _load(self, node: NodeRecord) -> tuple[_Cluster, Quiet]:
         async with self._service.connection() as db:
             row = (await db.execute(_CLUSTER, {"id": node.cluster_id})).one()
             since = await spells.on_record(db, node.id) if _devices(node) else {}
-        return row.name, row.workspace, row.machine, Quiet(since, recorded=dict(since))
+        return _Cluster(*row), Quiet(since, recorded=dict(since))
 
-    async def _gpus(self, node: NodeRecord, machine: Machine, told: list[GpuUse]) -> list[GpuUse]:
+    async def _gpus(self, node: NodeRecord, cluster: _Cluster, told: list[GpuUse]) -> list[GpuUse]:
         """A node speaks only for the GPUs that it was given."""
         devices, found = _devices(node), {gpu.device: gpu for gpu in told}
         if any(each not in found or found[each].utilisation is None for each in devices):
-            found |= {gpu.device: gpu for gpu in await self._ask_provider(node, machine)}
+            found |= {gpu.device: gpu for gpu in await self._ask_provider(node, cluster)}
         return [found[device] for device in devices if device in found]
 
-    async def _ask_provider(self, node: NodeRecord, machine: Machine) -> list[GpuUse]:
+    async def _ask_provider(self, node: NodeRecord, cluster: _Cluster) -> list[GpuUse]:
+        machine, tenant = cluster.machine, Tenant(cluster.workspace, cluster.owner)
         try:
-            provider = self._providers.get(machine.cloud)
+            provider = await self._providers.holding(machine.cloud, tenant, cluster.account)
             if isinstance(provider, SupportsGpuMeter):
                 async with asyncio.timeout(_PROVIDER_SECONDS):
                     return await provider.gpu_use(node.ref(machine))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
+from skybus_provisioner.providers.owners import Tenant
 from skybus_shared.contracts.base import Model
 from skybus_shared.contracts.clusters import Endpoint
 from skybus_shared.contracts.inventory import SimInstance
@@ -24,6 +25,11 @@ INSTALLATION_TAG = "skybus-installation"
 WORKSPACE_TAG = "skybus-workspace"
 OWNER_TAG = "skybus-owner"
 CLUSTER_TAG = "skybus-cluster"
+
+ON_OWN_HOST = "it would run tasks on the host of this shared server"
+OWN_HOST_HINT = (
+    "If every user may have all that the server has, an admin can set SKYBUS_UNSAFE_HOST_JOBS=true."
+)
 
 
 class ProviderError(Exception):
@@ -92,6 +98,9 @@ class ProviderContext:
     config_folder: Path = Path()
     # Call it with a node's key, and `find` is asked about that node at once.
     notify: Callable[[str], None] = field(default=lambda key: None, compare=False)
+    tenant: Tenant = field(default_factory=Tenant)  # Named only for settings that have `owners`.
+    is_shared: bool = False
+    spares_own_host: bool = False  # No task may run where the server does.
 
     def path(self, written: str) -> Path:
         """A path from config.yaml, which may start with ~ or be relative to that file."""
@@ -167,7 +176,11 @@ class Listed(Model):
 
 
 class Provider(Protocol):
-    """Built anew whenever its settings or the environment change, so it keeps only caches."""
+    """Built anew whenever its settings or the environment change, so it keeps only caches.
+
+    Its class may also have `runs_on_server = True`, which keeps it off a shared server, and
+    `account_settings`: the names of the settings that choose which machines it can see.
+    """
 
     settings_model: ClassVar[type[BaseModel]]
     settle_seconds: float  # How long a new machine may be missing from `find`.

@@ -39,6 +39,7 @@ _EFA_IN_A_CONTAINER = ["--device=/dev/infiniband", "--ulimit=memlock=-1"]
 class AwsProvider(VmProvider):
     name = "aws"
     settings_model = AwsSettings
+    account_settings = ("profile",)
     sdk_modules = ("boto3",)
     abilities = Abilities(
         settings=[

@@ -36,6 +36,7 @@ _CONFIG = "vpc_name", "subnet_names", "enable_gvnic", "placement_policy"
 class GcpProvider(VmProvider):
     name = "gcp"
     settings_model = GcpSettings
+    account_settings = ("project",)
     sdk_modules = "google.cloud.compute_v1", "google.cloud.tpu_v2"
     abilities = Abilities(
         settings=[

@@ -61,6 +61,7 @@ class Site(Model):
 
 class KubernetesProvider:
     settings_model = KubernetesSettings
+    account_settings = "namespace", "allowed_contexts"
     settle_seconds = 0.0
     call_seconds = 90.0
     boot_seconds = 120.0
@@ -169,7 +170,7 @@ class KubernetesProvider:
             pods = (await place.call("GET", place.path("pods"), labelSelector=ours))["items"]
             return [
                 Listed(
-                    node=note.node,
+                    node=self._as_found(place, pod, note.node.key),
                     tags=note.tags,
                     instance=states.instance_of(pod, note, [], time.time()),
                 )
@@ -221,6 +222,16 @@ class KubernetesProvider:
         place = self._place_of(node)
         pod = await place.pod(_site(node).name) if place.policy.dcgm.enabled else None
         return await (await place.connect()).exporters.gpu_use(pod) if pod else []
+
+    def _as_found(self, place: Place, pod: Json, key: str) -> NodeRef:
+        """Not as its note says: whoever may edit a pod could name a kubeconfig for us to run."""
+        site = Site(
+            kubeconfig=kubeconfig.paths_in(self._context.environ),
+            server=place.context.server,
+            namespace=place.namespace,
+            name=pod["metadata"]["name"],
+        )
+        return NodeRef(key=key, region=place.context.name, site=site.model_dump_json())
 
     async def _head_pod(self, head: NodeRequest) -> Json:
         if pod := await self._place_of(head).pod(_site(head).name):

@@ -44,6 +44,7 @@ class _Record(BaseModel):
 
 class LocalProvider:
     settings_model = LocalSettings
+    runs_on_server = True
     settle_seconds = 0.0
     call_seconds = 300.0
     boot_seconds = 30.0

@@ -117,6 +117,12 @@ def switched_off(name: str) -> ProviderStatus:
     return ProviderStatus(name=name, enabled=False, detail="switched off", hint=mend)
 
 
+def all_are_others(name: str, noun: str) -> ProviderStatus:
+    detail = f"no {noun} is open to this workspace and user"
+    mend = f"An admin can give a {noun} a `workspace`, or map you under its `users`."
+    return ProviderStatus(name=name, enabled=False, detail=detail, hint=mend)
+
+
 def status_of(
     name: str, noun: str, parts: list[Part], hosts: list[Host], abilities: Abilities
 ) -> ProviderStatus:

@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 
 class SimProvider:
     settings_model = SimSettings
+    runs_on_server = True
     boot_seconds = 30.0
 
     def __init__(self, context: ProviderContext) -> None:

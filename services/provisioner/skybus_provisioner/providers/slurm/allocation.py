@@ -180,7 +180,7 @@ class Allocation:
             record=record.model_dump_json(),
             ranks=" ".join(map(str, range(len(record.nodes)))),
             size=len(agent.data),
-            node_script=_NODE,
+            node_script=self._login.guard + _NODE,
             batch_script=_BATCH,
         )
         try:
@@ -199,6 +199,7 @@ class Allocation:
 
     def open_stream(self, rank: int, command: Command) -> AbstractAsyncContextManager[ByteStream]:
         checks = f"{self._login.prelude}{self._paths}node=$folder/{rank}\n{_IS_RUNNING}"
+        checks = self._login.guard + checks
         return shell.stream(self._login.shell, checks, _ATTACH + python.words_of(command))
 
     async def dismiss(self, rank: int, *, is_live: bool) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from skybus_provisioner.providers import gpus
 from skybus_provisioner.providers.slurm.settings import Policy
 from skybus_shared import accelerators
-from skybus_shared.contracts.placement import Host
+from skybus_shared.contracts.placement import OWN_ACCOUNT, Host
 
 _COLUMNS = [
     "NodeList",
@@ -46,7 +46,7 @@ class Inventory(NamedTuple):
     default_partition: str | None
     nodes: int
 
-    def hosts(self, cluster: str, policy: Policy) -> list[Host]:
+    def hosts(self, cluster: str, policy: Policy, *, own_account: bool = False) -> list[Host]:
         """The partitions that suit a task with no GPUs best come first."""
         for_cpus = policy.cpu_partition or policy.sbatch_options.get("partition")
         first = for_cpus or self.default_partition
@@ -70,7 +70,7 @@ class Inventory(NamedTuple):
                     gpu_memory=known.memory,
                     gpu_vendor=known.vendor,
                     gpu_tasks_only=shape.partition != first and bool(for_cpus or (model and first)),
-                    features=FEATURES,
+                    features=FEATURES + [OWN_ACCOUNT] * own_account,
                 )
             )
         return hosts

@@ -29,8 +29,9 @@ unset SSH_CLIENT SSH_CONNECTION SSH_AUTH_SOCK
 
 
 class Login:
-    def __init__(self, machine: Shell, workdir: str) -> None:
-        self.shell = machine
+    def __init__(self, machine: Shell, workdir: str, guard: str = "") -> None:
+        """`guard` goes before whatever leads to a task's code being run."""
+        self.shell, self.guard = machine, guard
         self.prelude = f"{_FIND_SLURM}root={shell.folder(workdir)}\n"
 
     async def run(self, script: str, data: bytes = b"") -> str:

@@ -19,7 +19,7 @@ from skybus_provisioner.providers.protocol import (
     Rejected,
     Throttled,
 )
-from skybus_provisioner.providers.remote import survey
+from skybus_provisioner.providers.remote import own_host, survey
 from skybus_provisioner.providers.remote.python import Pythons
 from skybus_provisioner.providers.remote.shell import ScriptFailed, Unreachable
 from skybus_provisioner.providers.remote.ssh_lines import SshLines
@@ -51,6 +51,7 @@ class Site(Model):
     size: int
     rank: int
     avoid: list[str] = []  # The hosts that its cluster's other allocations have.
+    account: str | None = None
 
 
 class Facts(NamedTuple):
@@ -67,8 +68,9 @@ class Access:
 
     async def _ask(self, afresh: bool) -> Facts:
         try:
-            said = await self.login.run(_SURVEY)
+            said = await self.login.run(self.login.guard + _SURVEY)
         except ScriptFailed as failure:
+            own_host.raise_if_guarded(failure)
             hint = "`sinfo` must work there. Is `login` the right host, and slurmctld up?"
             raise Unreachable(str(failure), hint) from None
         listing, _, user = said.strip().rpartition("\n")
@@ -104,7 +106,11 @@ class SlurmProvider:
         for member in self._clusters.members():
             probe = self._access_to(member).probe
             parts.append(probe.part(member.name, None, lambda facts: facts.inventory.describe()))
-            hosts += probe.facts.inventory.hosts(member.name, member.policy) if probe.facts else []
+            if facts := probe.facts:
+                is_own = member.account is not None
+                hosts += facts.inventory.hosts(member.name, member.policy, own_account=is_own)
+        if not parts and self._clusters.exist():
+            return survey.all_are_others("slurm", "cluster")
         if not parts:
             mend = "Add `slurm: {clusters: {hpc: {login: HOST}}}` to config.yaml."
             return ProviderStatus(name="slurm", enabled=False, detail="no clusters", hint=mend)
@@ -126,6 +132,7 @@ class SlurmProvider:
             size=len(requests),
             rank=0,
             avoid=await self._hosts_of(requests[0], taken),
+            account=member.account,
         )
         return [_at_rank(site, rank) for rank in range(len(requests))]
 
@@ -168,21 +175,21 @@ class SlurmProvider:
         access.probe.outdate()
 
     async def list_owned(self, installation: str) -> list[Listed]:
-        async def on(access: Access) -> list[Listed]:
-            listed, asked_at = [], time.monotonic()
+        async def on(member: Member) -> list[Listed]:
+            listed, asked_at, access = [], time.monotonic(), self._access_to(member)
             for files in await allocation.all_files(access.login):
                 record = files.record
                 if record.tags.get(INSTALLATION_TAG) == installation:
-                    site = Site.model_validate_json(record.site)
+                    site = _as_found(member, files)
                     job = await self._job(access, site, files, asked_at)
-                    at = {"site": _at_rank(site, files.rank)}
+                    at = {"region": member.name, "site": site.model_dump_json()}
                     instance = states.instance_of(files, job, time.time())
                     node = record.nodes[files.rank].model_copy(update=at)
                     listed += [Listed(node=node, tags=record.tags, instance=instance)]
             return listed
 
         members = self._clusters.members()
-        return await survey.list_all({m.name: on(self._access_to(m)) for m in members})
+        return await survey.list_all({m.name: on(m) for m in members})
 
     def open_stream(
         self, node: NodeRef, command: Command
@@ -268,25 +275,43 @@ class SlurmProvider:
         for member in self._clusters.members():
             if member.name == node.region:
                 return member
-        raise Rejected(f"no Slurm cluster is named {node.region}", scope="region")
+        raise Rejected(
+            f"this workspace and user have no Slurm cluster {node.region}", scope="region"
+        )
 
     def _access_to(self, member: Member) -> Access:
         return self._access(member.login, member.policy.workdir)
 
     def _access_for(self, node: NodeRef) -> Access:
         site = _site(node)
-        now = (member.login for member in self._clusters.members() if member.name == node.region)
+        members = (each for each in self._clusters.members() if each.name == node.region)
+        now = (member.login for member in members if member.account == site.account)
         return self._access(next(now, site.login), site.workdir)
 
     def _access(self, login: Target | None, workdir: str) -> Access:
         if (login, workdir) not in self._accesses:
             machine = self._lines.shell(login) if login else own_shell(self._context.environ)
-            self._accesses[login, workdir] = Access(Login(machine, workdir))
+            self._accesses[login, workdir] = Access(
+                Login(machine, workdir, own_host.guard(self._context))
+            )
         return self._accesses[login, workdir]
 
 
 def _site(node: NodeRef) -> Site:
     return Site.model_validate_json(node.site or "")
+
+
+def _as_found(member: Member, files: Files) -> Site:
+    """A job can write a record, so it must not choose our host, key or SSH config."""
+    return Site(
+        login=member.login,
+        user=Site.model_validate_json(files.record.site).user,
+        workdir=member.policy.workdir,
+        allocation=files.folder.rpartition("/")[2],
+        size=len(files.record.nodes),
+        rank=files.rank,
+        account=member.account,
+    )
 
 
 def _at_rank(site: Site, rank: int) -> str:

@@ -2,10 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from skybus_provisioner.providers.owners import Owners, own_workdir
 from skybus_provisioner.providers.protocol import ProviderContext
 from skybus_provisioner.providers.remote.python import SendsPython
 from skybus_provisioner.providers.remote.ssh_target import HostName, PlaceName, Target, Workdir
@@ -33,20 +34,30 @@ class Policy(BaseModel):
     accept_new_host_keys: bool = False
 
 
-class ClusterSettings(Policy):
+class ClusterSettings(Policy, Owners):
     login: HostName | None = None
     ssh_config: str | None = None
+
+    @model_validator(mode="after")
+    def _can_sign_in(self) -> Self:
+        if self.maps_users and not (self.login or self.ssh_config):
+            raise ValueError("`users` needs a `login` host, on which to sign in as each of them")
+        return self
 
 
 class SlurmSettings(Policy, SendsPython):
     enabled: bool = True
     clusters: dict[PlaceName, ClusterSettings | None] = {}
 
+    def owners(self) -> list[Owners]:
+        return [cluster or Owners() for cluster in self.clusters.values()]
+
 
 class Member(NamedTuple):
     name: str
     login: Target | None  # None if Slurm's commands run on the server itself.
     policy: Policy
+    account: str | None  # The tenant's own, if the cluster maps users.
 
 
 class Clusters:
@@ -57,21 +68,29 @@ class Clusters:
 
     def members(self) -> list[Member]:
         settings: SlurmSettings = self._context.settings
-        theirs, members = self._skypilot_names.last_good(), []
+        theirs, members, tenant = self._skypilot_names.last_good(), [], self._context.tenant
         for name in dict.fromkeys([*settings.clusters, *theirs]) if settings.enabled else ():
             own = settings.clusters.get(name) or ClusterSettings()
+            if not own.admits(tenant, is_shared=self._context.is_shared):
+                continue
             given = set(Policy.model_fields)
             values = settings.model_dump(include=given)
             values |= own.model_dump(include=given & own.model_fields_set)
             values["sbatch_options"] = settings.sbatch_options | own.sbatch_options
+            values["workdir"] = own_workdir(values["workdir"], own.account_of(tenant))
             policy = Policy.model_validate(values)
             config = own.ssh_config and str(self._context.path(own.ssh_config))
             if not (own.login or config) and name in theirs:
                 config = str(self._path)
             target = Target(host=name, config=config, accept_new_key=policy.accept_new_host_keys)
             login = target.named(own.login or name) if own.login or config else None
-            members.append(Member(name, login, policy))
+            login = login and own.signed_in(login, tenant, self._context.path)
+            members.append(Member(name, login, policy, own.account_of(tenant)))
         return members
+
+    def exist(self) -> bool:
+        """For any tenant."""
+        return bool(self._context.settings.clusters or self._skypilot_names.last_good())
 
 
 def _names_in(ssh_config: bytes) -> list[str]:

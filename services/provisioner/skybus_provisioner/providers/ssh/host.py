@@ -5,21 +5,27 @@ WORKDIR/KEY/stopped   the claim holds nothing now
 WORKDIR/KEY/ending    no more links, as its processes are being ended
 WORKDIR/KEY/home      the node's home
 WORKDIR/KEY/python    only if the host has none
+
+Where several accounts use the host, each node also has a folder that all of them can read:
+
+BOOKINGS/skybus-booking-KEY/record and stopped
 """
 
 import asyncio
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from skybus_provisioner.providers import gpus
 from skybus_provisioner.providers.protocol import ByteStream, Command, Instance, ProviderError
-from skybus_provisioner.providers.remote import python, shell
+from skybus_provisioner.providers.remote import own_host, python, shell
 from skybus_provisioner.providers.remote.python import Pythons
 from skybus_provisioner.providers.remote.shell import ScriptFailed, Shell, Unreachable
-from skybus_provisioner.providers.ssh.sharing import Claim, Hardware
+from skybus_provisioner.providers.ssh.sharing import Booking, Claim, Hardware
 from skybus_shared.link import bundle
 from skybus_shared.link.protocol import HOST_HOME
 from skybus_shared.link.relay import STATE_FOLDER
+
+Record = TypeVar("Record", bound=Booking)
 
 _OVERTAKEN = 96
 _LEDGER = """
@@ -31,11 +37,18 @@ entries() {
     if [ -e "${each%record}stopped" ]; then printf 'stopped '; else printf 'running '; fi
     cat "$each" 2>/dev/null || [ ! -e "$each" ] || exit
   done
+  [ -n "$board" ] || return 0
+  for each in "$board"*/record; do
+    theirs=${each#"$board"}
+    [ -f "$each" ] && [ ! -e "${each%record}stopped" ] && [ ! -f "$root/$theirs" ] || continue
+    printf 'booked %s\\n' "$(head -c 65536 "$each" 2>/dev/null | head -n 1)"
+  done
 }
-digest() { printf '%s\\n' "$1" | grep '^running ' | grep -F "$ours" | cksum; }
+digest() { printf '%s\\n' "$1" | grep -E '^(running|booked) ' | grep -F "$ours" | cksum; }
 tell() {
   [ ! -e "$root" ] || ls "$root" >/dev/null || exit
   all=$(entries) || exit
+  printf 'board %s\\n' "$board"
   printf 'identity %s\\nroot %s\\ndigest %s\\n%s\\n' "$identity" "$root" "$(digest "$all")" "$all"
 }
 """
@@ -59,14 +72,28 @@ fi
 each=$root
 until [ -e "$each" ]; do each=$(dirname "$each"); done
 [ -d "$each" ] && [ -w "$each" ] || echo "unwritable $each"
+[ -z "$board" ] || [ -w "${{board%/*}}/" ] || echo "unbookable ${{board%/*}}"
+"""
+# The folder must be our own: in one that a stranger has made, a link could lead anywhere.
+_BOOKING = """
+is_booked() { [ -n "$board" ] && [ ! -L "$board$key" ] && [ -O "$board$key" ]; }
+book() {
+  [ -n "$board" ] || return 0
+  [ -e "$board$key" ] || mkdir -m 755 "$board$key"
+  is_booked && (umask 022; cd "$board$key" && printf '%s\\n' "$1" >draft && mv -f draft record &&
+    rm -f stopped)
+}
+unbook() { ! is_booked || rm -rf "$board$key"; }
+halt() { touch "$node/stopped" && { ! is_booked || touch "$board$key/stopped"; }; }
 """
 # With no lock to go stale: each writes first and looks second, so of two at once, at least one
 # sees the other and steps back.
 _CLAIM = f"""
 (umask 077; mkdir -p "$node/home") || exit
 printf '%s\\n' "$record" >"$node/draft" || exit
-[ -f "$node/record" ] && undo='touch "$node/stopped"' || undo='rm -rf "$node"'
+[ -f "$node/record" ] && undo=halt || undo='unbook; rm -rf "$node"'
 mv -f "$node/draft" "$node/record" && rm -f "$node/stopped" "$node/ending" || exit
+book "$booking" || {{ eval "$undo"; echo "$board$key cannot be written"; exit 1; }}
 [ "$(digest "$(entries "$node")")" = "$expected" ] || {{ eval "$undo"; exit {_OVERTAKEN}; }}
 """
 _IS_RUNNING = """
@@ -78,7 +105,7 @@ export {HOST_HOME}="$HOME" HOME="$node/home" CUDA_DEVICE_ORDER=PCI_BUS_ID
 unset SSH_CLIENT SSH_CONNECTION SSH_AUTH_SOCK
 mkdir -p "$HOME" && cd && exec """
 _CLEAR = f"""
-[ -d "$node" ] || exit 0
+[ -d "$node" ] || {{ unbook; exit; }}
 true >"$node/ending"
 if [ -d "$node/home/{STATE_FOLDER}" ]; then
   {python.REQUIRE}
@@ -92,7 +119,7 @@ fi
 """
 _REMOVE = """
 chmod -R u+rwX "$node/home" 2>/dev/null
-rm -rf "$node/home" && rm -rf "$node" || exit
+rm -rf "$node/home" && unbook && rm -rf "$node" || exit
 rmdir "$root" 2>/dev/null || true
 """
 
@@ -103,6 +130,8 @@ class Ledger(NamedTuple):
     digest: str  # Of the running claims on this host.
     running: list[Claim]
     stopped: list[Claim]
+    others: list[Booking]  # Of other accounts and workdirs.
+    board: str
 
     def instances(self) -> dict[str, tuple[Claim, Instance]]:
         return {
@@ -112,28 +141,39 @@ class Ledger(NamedTuple):
         }
 
     def _instance(self, claim: Claim, *, running: bool) -> Instance:
+        folders = [f"{self.root}/", *[self.board] * bool(self.board)]
         return Instance(
             id=f"{claim.hostname}/{claim.node.key}",
             running=running,
             address=claim.address,
             gpus=claim.gpus,
             shared_host=True,
-            halt_command=["touch", f"{self.root}/{claim.node.key}/stopped"],
+            halt_command=["touch", *(f"{each}{claim.node.key}/stopped" for each in folders)],
             remark=f"on {claim.hostname}",
             engines=["docker", "podman"],
         )
 
 
 class SshHost:
-    def __init__(self, machine: Shell, workdir: str, pythons: Pythons) -> None:
-        self._shell, self._pythons = machine, pythons
-        self._root = f"root={shell.folder(workdir)}\n"
+    def __init__(
+        self, machine: Shell, workdir: str, bookings: str | None, pythons: Pythons, guard: str
+    ) -> None:
+        self._shell, self._pythons, self._guard = machine, pythons, guard
+        board = f"{bookings.rstrip('/')}/skybus-booking-" if bookings else ""
+        self._root = f"root={shell.folder(workdir)}\n{shell.variables(board=board)}"
 
     async def ledger(self) -> Ledger:
         return _ledger_in(_fields(await self._run("tell")))
 
     async def discover(self) -> tuple[Hardware, Ledger]:
-        said = _fields(await self._run(f"{_DISCOVER}tell"))
+        try:
+            said = _fields(await self._run(f"{self._guard}{_DISCOVER}tell"))
+        except ScriptFailed as failure:
+            own_host.raise_if_guarded(failure)
+            raise
+        if unbookable := said.get("unbookable"):
+            hint = "Set the pool's `bookings` to a folder like /var/tmp, which all can write to."
+            raise Unreachable(f"{unbookable[0]} is not writable", hint)
         if unwritable := said.get("unwritable"):
             hint = "Set the pool's workdir to a folder that this user can write to."
             raise Unreachable(f"{unwritable[0]} is not writable", hint)
@@ -141,7 +181,10 @@ class SshHost:
 
     async def claim(self, claim: Claim, seen: Ledger) -> Ledger | None:
         """None if the ledger is no longer as it was seen."""
-        given = shell.variables(record=claim.model_dump_json(), expected=seen.digest)
+        booking = claim.model_dump_json(include=set(Booking.model_fields))
+        given = shell.variables(
+            record=claim.model_dump_json(), booking=booking, expected=seen.digest
+        )
         try:
             return _ledger_in(_fields(await self._run(f"{given}{_CLAIM}tell", claim.node.key)))
         except ScriptFailed as failure:
@@ -150,13 +193,13 @@ class SshHost:
             raise
 
     async def stop(self, key: str) -> None:
-        await self._clear(key, "stop", 'touch "$node/stopped"')
+        await self._clear(key, "stop", "halt")
 
     async def remove(self, key: str) -> None:
         await self._clear(key, "remove", _REMOVE)
 
     def open_stream(self, key: str, command: Command) -> AbstractAsyncContextManager[ByteStream]:
-        checks = self._paths(key) + _IS_RUNNING
+        checks = self._guard + self._paths(key) + _IS_RUNNING
         return self._pythons.stream(self._shell, checks, _ENTER + python.words_of(command))
 
     async def _clear(self, key: str, verb: str, then: str) -> None:
@@ -172,7 +215,7 @@ class SshHost:
 
     async def _run(self, script: str, key: str | None = None, data: bytes = b"") -> str:
         paths = self._paths(key) if key else self._root
-        return await shell.run(self._shell, paths + _LEDGER + script, data)
+        return await shell.run(self._shell, paths + _LEDGER + _BOOKING + script, data)
 
 
 def _fields(output: str) -> dict[str, list[str]]:
@@ -184,15 +227,16 @@ def _fields(output: str) -> dict[str, list[str]]:
 
 
 def _ledger_in(said: dict[str, list[str]]) -> Ledger:
-    def claims(state: str) -> list[Claim]:
+    def records(state: str, model: type[Record]) -> list[Record]:
         found = []
         for line in said.get(state, ()):
             with suppress(ValueError):  # A workdir may also hold what is not ours.
-                found.append(Claim.model_validate_json(line))
+                found.append(model.model_validate_json(line))
         return found
 
-    identity, root, digest = (said[name][0] for name in ("identity", "root", "digest"))
-    return Ledger(identity, root, digest, claims("running"), claims("stopped"))
+    identity, root, digest, board = (said[k][0] for k in ("identity", "root", "digest", "board"))
+    running, stopped = records("running", Claim), records("stopped", Claim)
+    return Ledger(identity, root, digest, running, stopped, records("booked", Booking), board)
 
 
 def _hardware_in(said: dict[str, list[str]]) -> Hardware:

@@ -2,10 +2,11 @@
 
 import asyncio
 import random
+import re
 import time
 from collections import defaultdict
-from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import NamedTuple, Self
 
 from skybus_provisioner.providers import gpus
 from skybus_provisioner.providers.protocol import (
@@ -22,7 +23,7 @@ from skybus_provisioner.providers.protocol import (
     Rejected,
     Throttled,
 )
-from skybus_provisioner.providers.remote import survey
+from skybus_provisioner.providers.remote import own_host, survey
 from skybus_provisioner.providers.remote.python import Pythons
 from skybus_provisioner.providers.remote.shell import Unreachable
 from skybus_provisioner.providers.remote.ssh_lines import SshLines
@@ -33,7 +34,14 @@ from skybus_provisioner.providers.ssh.host import Ledger, SshHost
 from skybus_provisioner.providers.ssh.settings import SKYPILOT_POOLS, Member, Pools, SshSettings
 from skybus_provisioner.providers.ssh.sharing import Claim, Hardware, Room
 from skybus_shared.contracts.base import Model, Refusal
-from skybus_shared.contracts.placement import Abilities, Host, Machine, Part, ProviderStatus
+from skybus_shared.contracts.placement import (
+    OWN_ACCOUNT,
+    Abilities,
+    Host,
+    Machine,
+    Part,
+    ProviderStatus,
+)
 
 _FRESH_SECONDS = 2
 _HARDWARE_SECONDS = 300
@@ -48,6 +56,13 @@ class Site(Model):
     target: Target
     workdir: str
     identity: str
+    account: str | None = None
+    bookings: str | None = None
+
+    @classmethod
+    def on(cls, member: Member, identity: str) -> Self:
+        kept = {key: getattr(member, key) for key in cls.model_fields.keys() - {"identity"}}
+        return cls(**kept, identity=identity)
 
 
 class Facts(NamedTuple):
@@ -95,7 +110,7 @@ class SshProvider:
 
     def __init__(self, context: ProviderContext) -> None:
         self._settings: SshSettings = context.settings
-        self._pools = Pools(context)
+        self._pools, self._guard = Pools(context), own_host.guard(context)
         self._lines = SshLines(context)
         self._pythons = Pythons(context)
         self._known: dict[tuple[str, str], Watched] = {}
@@ -119,6 +134,8 @@ class SshProvider:
         except Refusal as refusal:
             detail, hint = refusal.problem.detail, refusal.problem.hint
             parts.append(Part(region=SKYPILOT_POOLS, works=False, detail=detail, hint=hint))
+        if not parts and self._pools.exist():
+            return survey.all_are_others("ssh", "pool")
         if not parts:
             mend = "Add `ssh: {pools: {lab: {hosts: [host1, host2]}}}` to config.yaml."
             return ProviderStatus(name="ssh", enabled=False, detail="no pools", hint=mend)
@@ -154,10 +171,7 @@ class SshProvider:
             identity, member = facts.hardware.identity, each.member
             until = time.monotonic() + _PROMISE_SECONDS
             self._promises[request.key] = Promise(identity, machine, until)
-            site = Site(
-                name=member.name, target=member.target, workdir=member.workdir, identity=identity
-            )
-            sites.append(site.model_dump_json())
+            sites.append(Site.on(member, identity).model_dump_json())
         return sites
 
     async def launch(self, request: NodeRequest) -> Instance:
@@ -171,7 +185,8 @@ class SshProvider:
     async def start(self, request: NodeRequest) -> Instance:
         site, watched = _site(request), self._watched(request)
         if watched is None:
-            raise Rejected(f"{site.name} is no longer in pool {request.region}", scope="zone")
+            why = f"{site.name} is no longer in pool {request.region}, for this workspace and user"
+            raise Rejected(why, scope="zone")
         async with self._claiming[site.identity]:
             try:
                 for tries in range(_CLAIM_TRIES):
@@ -201,20 +216,35 @@ class SshProvider:
         self._outdate(node)
 
     async def list_owned(self, installation: str) -> list[Listed]:
-        async def on(host: SshHost) -> list[Listed]:
+        async def on(each: Watched) -> list[Listed]:
+            ledger = await each.host.ledger()
             return [
-                Listed(node=claim.node, tags=claim.tags, instance=instance)
-                for claim, instance in (await host.ledger()).instances().values()
+                Listed(node=node, tags=claim.tags, instance=instance)
+                for claim, instance in ledger.instances().values()
                 if claim.tags.get(INSTALLATION_TAG) == installation
+                if (node := self._as_found(each.member, ledger, claim))
             ]
 
-        hosts = {f"{each.member.pool}/{each.member.name}": each.host for each in self._all()}
-        return await survey.list_all({name: on(host) for name, host in hosts.items()})
+        return await survey.list_all(
+            {f"{e.member.pool}/{e.member.name}": on(e) for e in self._all()}
+        )
 
     def open_stream(
         self, node: NodeRef, command: Command
     ) -> AbstractAsyncContextManager[ByteStream]:
         return self._host(node).open_stream(node.key, command)
+
+    def _as_found(self, member: Member, ledger: Ledger, claim: Claim) -> NodeRef | None:
+        """A job can write a record, so it must not choose our host, key or SSH config."""
+        if not re.fullmatch(r"[\w-]{1,64}", claim.node.key):
+            return None
+        identity = f"{ledger.identity.rpartition('@')[0]}@{claim.hostname}"
+        if identity != ledger.identity:  # Hosts that share a home list each other's nodes.
+            with suppress(ValueError):
+                named = self._known.get((member.pool, _site(claim.node).name))
+                member = named.member if named else member
+        site = Site.on(member, identity).model_dump_json()
+        return NodeRef(key=claim.node.key, region=member.pool, site=site)
 
     async def _claim(self, watched: Watched, request: NodeRequest) -> Instance | None:
         """None if what we knew of the host was out of date."""
@@ -255,20 +285,23 @@ class SshProvider:
         for member in self._pools.members() if self._settings.enabled else ():
             watched = known.get((member.pool, member.name))
             if watched is None or watched.member != member:
-                watched = Watched(member, self._reach(member.target, member.workdir))
+                watched = Watched(member, self._reach(member.target, member))
             self._known[member.pool, member.name] = watched
         return list(self._known.values())
 
     def _watched(self, node: NodeRef) -> Watched | None:
         self._all()
-        return self._known.get((node.region or "", _site(node).name))
+        site = _site(node)
+        watched = self._known.get((node.region or "", site.name))
+        return watched if watched and watched.member.account == site.account else None
 
     def _host(self, node: NodeRef) -> SshHost:
         site, watched = _site(node), self._watched(node)
-        return self._reach(watched.member.target if watched else site.target, site.workdir)
+        return self._reach(watched.member.target if watched else site.target, site)
 
-    def _reach(self, target: Target, workdir: str) -> SshHost:
-        return SshHost(self._lines.shell(target), workdir, self._pythons)
+    def _reach(self, target: Target, at: Member | Site) -> SshHost:
+        machine = self._lines.shell(target)
+        return SshHost(machine, at.workdir, at.bookings, self._pythons, self._guard)
 
     def _outdate(self, node: NodeRef) -> None:
         identity = _site(node).identity
@@ -299,7 +332,7 @@ def _site(node: NodeRef) -> Site:
 
 
 def _room(facts: Facts) -> Room:
-    return sharing.room_on(facts.hardware, facts.ledger.running)
+    return sharing.room_on(facts.hardware, [*facts.ledger.running, *facts.ledger.others])
 
 
 def _same_devices(facts: Facts, key: str) -> list[str]:
@@ -330,7 +363,7 @@ def _as_hosts(member: Member, hardware: Hardware, room: Room) -> list[Host]:
         memory=hardware.memory,
         free_cpus=room.cpus,
         free_memory=room.memory,
-        features=["ports", *containers],
+        features=["ports", *containers, *[OWN_ACCOUNT] * bool(member.account)],
     )
     return gpus.one_for_each_model(host, hardware.gpus, room.gpus)
 

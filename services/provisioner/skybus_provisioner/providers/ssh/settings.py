@@ -5,9 +5,16 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel
 
+from skybus_provisioner.providers.owners import Owners, own_workdir
 from skybus_provisioner.providers.protocol import ProviderContext
 from skybus_provisioner.providers.remote.python import SendsPython
-from skybus_provisioner.providers.remote.ssh_target import HostName, PlaceName, Target, Workdir
+from skybus_provisioner.providers.remote.ssh_target import (
+    HostName,
+    PlaceName,
+    Target,
+    Workdir,
+    shaped,
+)
 from skybus_shared.runtime.config import LiveFile
 from skybus_shared.spec import load_settings
 
@@ -38,19 +45,24 @@ class HostSettings(_Account):
     gpus: dict[str, Annotated[int, Field(ge=0, le=1024)]] | None = None
 
 
-class Pool(_Account):
+class Pool(_Account, Owners):
     hosts: list[Annotated[HostSettings, _short_for("host")]] = Field(
         min_length=1, max_length=MAX_HOSTS
     )
     ssh_config: str | None = None
     accept_new_host_keys: bool | None = None
     workdir: Workdir = "~/.skybus-nodes"
+    # Where all of a host's accounts note what they have taken, if several may use it.
+    bookings: Annotated[str, shaped(r"/[^\n]*", "an absolute path")] = "/var/tmp"
 
 
 class SshSettings(SendsPython):
     enabled: bool = True
     pools: dict[PlaceName, Pool] = {}
     accept_new_host_keys: bool = False
+
+    def owners(self) -> list[Owners]:
+        return list(self.pools.values())
 
 
 class _SkyAccount(_Account):
@@ -74,6 +86,8 @@ class Member(NamedTuple):
     settings: HostSettings
     target: Target
     workdir: str
+    account: str | None  # The tenant's own, if the pool maps users.
+    bookings: str | None
 
     @property
     def name(self) -> str:
@@ -90,9 +104,16 @@ class Pools:
         """A pool in config.yaml takes the place of SkyPilot's with the same name."""
         pools = self.skypilot_file.last_good() | self._settings.pools
         everyone = (
-            self._member(name, pool, host) for name, pool in pools.items() for host in pool.hosts
+            self._member(name, pool, host)
+            for name, pool in pools.items()
+            if pool.admits(self._context.tenant, is_shared=self._context.is_shared)
+            for host in pool.hosts
         )
         return list({(member.pool, member.name): member for member in everyone}.values())
+
+    def exist(self) -> bool:
+        """For any tenant."""
+        return bool(self._settings.pools or self.skypilot_file.last_good())
 
     def _member(self, name: str, pool: Pool, host: HostSettings) -> Member:
         key, accepts = host.identity_file or pool.identity_file, pool.accept_new_host_keys
@@ -103,7 +124,16 @@ class Pools:
             config=pool.ssh_config and str(self._context.path(pool.ssh_config)),
             accept_new_key=self._settings.accept_new_host_keys if accepts is None else accepts,
         )
-        return Member(name, host, target.named(host.host), pool.workdir)
+        tenant, account = self._context.tenant, pool.account_of(self._context.tenant)
+        has_neighbours = self._context.is_shared or pool.maps_users or pool.workspace
+        return Member(
+            name,
+            host,
+            pool.signed_in(target.named(host.host), tenant, self._context.path),
+            own_workdir(pool.workdir, account),
+            account,
+            pool.bookings if has_neighbours else None,
+        )
 
 
 def _parse_skypilot(content: bytes) -> dict[str, Pool]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pydantic import Field
+
 from skybus_provisioner.providers.gpus import Gpu
 from skybus_provisioner.providers.protocol import NodeRef
 from skybus_shared.contracts.base import Model
@@ -26,16 +28,21 @@ class Hardware(NamedTuple):
         return self.identity.rpartition("@")[2]
 
 
-class Claim(Model):
+class Booking(Model):
+    """What a node has taken. It is all that other accounts are told, and are believed."""
+
+    hostname: str  # Hosts may share a home, and so the records.
+    cpus: float = Field(ge=0, allow_inf_nan=False)
+    memory: float = Field(ge=0, allow_inf_nan=False)
+    gpus: list[str]
+
+
+class Claim(Booking):
     """A node's record on its host."""
 
     node: NodeRef
     tags: dict[str, str]
-    hostname: str  # Hosts may share a home, and so the records.
     address: str
-    cpus: float
-    memory: float
-    gpus: list[str]
 
 
 class Room(NamedTuple):
@@ -56,7 +63,7 @@ class Room(NamedTuple):
         return Room(self.cpus - machine.cpus, self.memory - machine.memory, gpus)
 
 
-def room_on(hardware: Hardware, running: Sequence[Claim]) -> Room:
+def room_on(hardware: Hardware, running: Sequence[Booking]) -> Room:
     claims = [claim for claim in running if claim.hostname == hardware.hostname]
     taken = {device for claim in claims for device in claim.gpus}
     return Room(

@@ -1,0 +1,33 @@
+"""The settings of config.yaml that say what a shared server's tasks and workspaces may use."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from skybus_shared.spec import split_infra
+from skybus_shared.spec.values import ONE_OR_MANY
+
+
+def _place(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must be CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE")
+    split_infra(text)
+    return text
+
+
+def _setting(text: str) -> str:
+    if not text.startswith(("config.", "resources.")):
+        raise ValueError("must start with `config.` or `resources.`, as in the refusal's hint")
+    return text
+
+
+Places = Annotated[list[Annotated[str, AfterValidator(_place)]], ONE_OR_MANY]
+
+
+class Isolation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    # Each is SETTING, with all that is under it, or SETTING=VALUE. `*` stands for any text.
+    allow: Annotated[list[Annotated[str, AfterValidator(_setting)]], ONE_OR_MANY] = Field(
+        default=[], max_length=1000
+    )
