@@ -11,6 +11,7 @@ class Home:
         self.config_file = self.root / "config.yaml"
         self.token_file = self.root / "token"
         self.secret_key_file = self.root / "secret.key"
+        self.old_secret_keys_file = self.root / "secret.key.old"  # One a line.
         self.environment_file = self.root / "environment.json"
         self.server_log = self.root / "server.log"
         self.objects = self.root / "objects"

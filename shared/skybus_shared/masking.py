@@ -169,12 +169,13 @@ class Scrubber:
     @classmethod
     def for_installation(cls, home: Home, environ: Mapping[str, str]) -> Self:
         secrets = list(_secrets_in(dict(environ)))
-        files = [home.token_file, home.secret_key_file]
+        secrets += map(str.strip, re.split("[,\n]", environ.get("SKYBUS_OLD_SECRET_KEYS", "")))
+        files = [home.token_file, home.secret_key_file, home.old_secret_keys_file]
         with suppress(OSError):
             files += [*home.postgres.glob("password"), *home.nats.glob("*password")]
         for path in files:
             with suppress(OSError, ValueError):
-                secrets.append(path.read_text("utf-8-sig").strip())
+                secrets += map(str.strip, path.read_text("utf-8-sig").splitlines())
         with suppress(OSError, ValueError):
             secrets += _secrets_in(json.loads(home.environment_file.read_bytes()))
         try:

@@ -14,7 +14,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from skybus_agent import blobs, containers, forks, lookout
+from skybus_agent import api_access, blobs, containers, forks, lookout
 from skybus_agent.attempts import Attempts
 from skybus_agent.idle import Standing
 from skybus_agent.node import Node
@@ -35,6 +35,7 @@ class Agent:
         self._standing = Standing(*(leftovers.read_json(self._standing_path) or ()))
         self._session: Session | None = None
         self._linked = asyncio.Event()
+        self._doors = api_access.Doors(self._link)
         # The relay that started us gets time to attach before an inherited idle rule can act.
         self._away_since: float | None = time.time() + relay.PATIENCE_SECONDS
         self._timer: asyncio.TimerHandle | None = None
@@ -89,14 +90,17 @@ class Agent:
         with closing(writer), suppress(ConnectionError, LinkError):
             purpose, _, detail = (await reader.readline()).decode().strip().partition(" ")
             if purpose in ("blobs", "restore"):
-                while self._session is None:
-                    await self._linked.wait()
-                await blobs.forward(self._session.link, purpose, json.loads(detail), writer)
+                await blobs.forward(await self._link(), purpose, json.loads(detail), writer)
             elif purpose == "save" and self._session:  # With no link, a newer one may come first.
                 await blobs.carry_save(self._session.link, json.loads(detail), reader, writer)
             elif (purpose, detail) == ("link", self._digest) and not self._stop_reason.done():
                 writer.write(b"+")
                 await self._serve(Link(reader, writer, on_node=True))
+
+    async def _link(self) -> Link:
+        while self._session is None:
+            await self._linked.wait()
+        return self._session.link
 
     async def _serve(self, link: Link) -> None:
         if self._session:
@@ -130,6 +134,7 @@ class Agent:
     def _on_change(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._doors.arrange(self._attempts.api_listeners())
         # The next agent would not know what has run, so the outcomes are delivered first.
         if self._attempts.erased and not (self._session and self._attempts.by_id):
             self._stop(None)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Callable
 
-from skybus_agent import containers, forks, peers, task_folder
+from skybus_agent import api_access, containers, forks, peers, secret_files, task_folder
 from skybus_agent.journal import Identity, Journal, State, claim_epoch, highest_epochs
 from skybus_agent.node import Node
 from skybus_agent.runner import Ending, Runner
@@ -34,6 +34,7 @@ class Attempt:
         self.news = asyncio.Event()  # For whoever ships its output.
         self.watcher: asyncio.Future[None] | None = None
         self.peers = peers.Peers(node, journal.folder)
+        self.api_listener: socket.socket | None = None  # Its runner's, with api_server_access.
         self._node = node
         self._runner: socket.socket | None = None
         self._orders: dict[str, object] = {}
@@ -150,10 +151,11 @@ class Attempt:
         """Returns once it has an outcome."""
         if self._runner:
             with self._runner, suppress(ConnectionError):
-                while await asyncio.get_running_loop().sock_recv(self._runner, 2**16):
+                while (news := await api_access.hear(self._runner))[0]:
+                    self.api_listener = news[1] or self.api_listener
                     self.refresh()
                     changed()
-            self._runner = None
+            self._runner = self.api_listener = None
         self.refresh()
         if self.state.outcome is None:
             family = leftovers.Family(self._node.home, self.journal.folder.name)
@@ -163,6 +165,7 @@ class Attempt:
             # Nothing announces the death of a process that is not our child.
             while not processes.kill_all(lambda: leftovers.members([family]), 0.1):  # noqa: ASYNC110
                 await asyncio.sleep(1)
+            secret_files.release(self._node, family.name)
             self.refresh()
             if self._resume(family):
                 return await self.watch(changed)
@@ -247,6 +250,9 @@ class Attempts:
         await asyncio.gather(*(attempt.watcher for attempt in ending if attempt.watcher))
         if len(ending) < len(self.by_id):
             os.sync()
+
+    def api_listeners(self) -> dict[socket.socket, str]:
+        return {each.api_listener: key for key, each in self.by_id.items() if each.api_listener}
 
     def is_owing(self) -> bool:
         """An attempt is forgotten only once the provisioner has its outcome and its output."""

@@ -15,7 +15,17 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from skybus_agent import artifacts, containers, forks, omens, saving, steps, task_folder
+from skybus_agent import (
+    api_access,
+    artifacts,
+    containers,
+    forks,
+    omens,
+    saving,
+    secret_files,
+    steps,
+    task_folder,
+)
 from skybus_agent.journal import Journal, State, claim_epoch
 from skybus_agent.keeper import Keeper
 from skybus_agent.node import StepFailed
@@ -51,7 +61,8 @@ class Runner:
         self._allowed_steps = 0
         self._cancel_reason: str | None = None
         self._state = State(started_at=time.time(), begun=False)
-        self._output = Output(journal, self._spec["secrets"].values(), self._notify)
+        hidden = [*self._spec["secrets"].values(), *self._spec["secret_files"].values()]
+        self._output = Output(journal, hidden, self._notify)
         self._in_container = containers.is_wanted(self._node)
         self._container_use = containers.use(self._node) if self._in_container else None
         self._notice: Notice | None = None
@@ -61,12 +72,17 @@ class Runner:
         self._seconds_left = self._spec["max_seconds"] or float("inf")
         self._saving: Saving | None = None
         self._berth: Berth | None = None
+        self._api: socket.socket | None = None
 
     def run(self, allowed_steps: int) -> int:
         self._allowed_steps = allowed_steps
         self._update()
         claim_epoch(self._node.state, self._work.identity)
-        ending = self._find_port() or self._take_steps()
+        ending = self._find_port() or self._open_api() or self._take_steps()
+        self._remove_secret_files()  # Before the last save, which must not take them.
+        if self._api:
+            self._api.close()
+            self._api = None
         if self._berth:
             self._berth.close()
             self._berth = None
@@ -123,6 +139,20 @@ class Runner:
             self._output.note(f"port {declared} is taken, so SKYBUS_SERVE_PORT is {berth.port}")
         self._update(ports=[berth.port], proof_port=berth.proof_port)
         return None
+
+    def _open_api(self) -> Ending | None:
+        if self._spec["api_access"]:
+            try:
+                self._api = api_access.listen()
+            except OSError as error:
+                return Ending("failed", None, f"no port could be had for its endpoint: {error}")
+            self._spec["env"]["SKYBUS_ENDPOINT"] = f"http://127.0.0.1:{self._api.getsockname()[1]}"
+        return None
+
+    def _remove_secret_files(self) -> None:
+        if self._spec["secret_files"]:
+            copies = secret_files.release(self._node, self._family.name)
+            secret_files.wipe_copies(self._node, copies)
 
     def _take_steps(self) -> Ending:
         steps, keeping = self._spec["steps"], self._spec["keeping"]
@@ -302,6 +332,7 @@ class Runner:
     def _set_down(self, keeping: Keeping, ending: Ending, finish: Finish) -> None:
         """All that `resume` needs, and no secret."""
         spec: AttemptSpec = {**self._spec, "steps": [], "env": {}, "secrets": {}}
+        spec["secret_files"] = {}
         spec["keeping"] = {**keeping, "inputs": {}}
         hidden = ending._replace(reason=ending.reason and self._output.hide(ending.reason))
         with suppress(OSError):
@@ -373,6 +404,8 @@ class Runner:
             self._hang_up()
             self._agent = self._listener.accept()[0]
             self._agent.setblocking(False)
+            if self._api:
+                api_access.hand_over(self._api, self._agent)
             self._notify()
 
     def _read_orders(self, agent: socket.socket) -> None:

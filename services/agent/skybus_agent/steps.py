@@ -16,6 +16,7 @@ from skybus_agent import (
     peers,
     python_env,
     restoring,
+    secret_files,
     shell,
     task_folder,
 )
@@ -69,6 +70,7 @@ def take(step: Step, work: Work) -> None:
 
 def _become_script(step: Step, work: Work, variables: dict[str, str]) -> None:
     node, is_run = work.node, step["kind"] == "run"
+    secret_files.place(node, work.journal_folder.name, work.spec["secret_files"], work.shared_host)
     group = peers.Peers(node, work.journal_folder) if peers.is_grouped(work.spec) else None
     if containers.is_wanted(node):
         family, binds = work.journal_folder.name, group.enter_container() if group else {}

@@ -65,9 +65,15 @@ async def _serve_session(
 
 
 async def _join(channel: Channel, connection: socket.socket, peer: str) -> None:
+    with connection:
+        await channel.send_json({"ready": True})
+        await splice(channel, connection, peer)
+
+
+async def splice(channel: Channel, connection: socket.socket, peer: str) -> None:
     async def pass_up() -> None:
         try:
-            while data := await _read(connection.fileno()):
+            while data := await read(connection.fileno()):
                 await channel.send(data)
             channel.end()
         except OSError as error:
@@ -79,12 +85,10 @@ async def _join(channel: Channel, connection: socket.socket, peer: str) -> None:
                 await _write(connection.fileno(), data)
             connection.shutdown(socket.SHUT_WR)
 
-    with connection:
-        await channel.send_json({"ready": True})
-        async with _running(pass_up(), pass_down(), channel.wait_closed()) as (up, down, closed):
-            await asyncio.wait([up, closed], return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([down, closed], return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([down], timeout=FLUSH_SECONDS)
+    async with _running(pass_up(), pass_down(), channel.wait_closed()) as (up, down, closed):
+        await asyncio.wait([up, closed], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([down, closed], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([down], timeout=FLUSH_SECONDS)
 
 
 async def _connect(port: int) -> socket.socket:
@@ -180,14 +184,14 @@ async def _deliver(channel: Channel, output: int, lifeline: socket.socket) -> No
     # Once the command has exited, one more read is the last: a daemon may hold the pipe for ever.
     status = None
     while status is None:
-        await _ready(readers=[output, lifeline.fileno()])
+        await ready(readers=[output, lifeline.fileno()])
         with suppress(BlockingIOError):
             status = lifeline.recv(16).decode() or "unknown"
         with suppress(BlockingIOError):
             data = os.read(output, 2**20)
             await channel.send(data)
             if not data and status is None:
-                await _ready(readers=[lifeline.fileno()])
+                await ready(readers=[lifeline.fileno()])
     if status == "0":
         channel.end()
     else:
@@ -206,9 +210,9 @@ async def _running(*pumps: Awaitable[None]) -> AsyncIterator[list[asyncio.Future
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _read(descriptor: int) -> bytes:
+async def read(descriptor: int) -> bytes:
     while True:
-        await _ready(readers=[descriptor])
+        await ready(readers=[descriptor])
         with suppress(BlockingIOError):
             return os.read(descriptor, 2**18)
 
@@ -219,10 +223,10 @@ async def _write(descriptor: int, data: bytes) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
-            await _ready(writers=[descriptor])
+            await ready(writers=[descriptor])
 
 
-async def _ready(readers: Sequence[int] = (), writers: Sequence[int] = ()) -> None:
+async def ready(readers: Sequence[int] = (), writers: Sequence[int] = ()) -> None:
     loop, event = asyncio.get_running_loop(), asyncio.Event()
     with ExitStack() as watching:
         for descriptor in readers:

@@ -26,6 +26,7 @@ from skybus_gateway.api import (
     problems,
     requests,
     saves,
+    secrets,
     server,
     serving,
     ssh,
@@ -37,6 +38,7 @@ from skybus_gateway.api import (
     workspaces,
 )
 from skybus_gateway.api.context import Gateway
+from skybus_gateway.api.job_access import JobAccess, revoke_tokens
 from skybus_gateway.api.observing import Measured
 from skybus_gateway.api.visits import RECHECK_SECONDS, Visits
 from skybus_gateway.diagnostics import streams
@@ -44,7 +46,8 @@ from skybus_gateway.events import subscribers
 from skybus_gateway.identity import upkeep
 from skybus_gateway.identity.gate import Identity
 from skybus_gateway.uploads import Uploads
-from skybus_gateway.vault import Vault
+from skybus_gateway.vault import Vault, rotation
+from skybus_shared.contracts.api_access import IssueJobToken, OpenApiLine, RevokeJobTokens
 from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets, RevealSecrets
 from skybus_shared.runtime.config import Config, live_config
@@ -55,10 +58,12 @@ from skybus_shared.runtime.settings import Settings
 def build_app(settings: Settings) -> Service:
     service = Service("gateway", settings, migrations=Path(__file__).parent / "migrations")
     vault = Vault(settings)
+    service.on_start(partial(rotation.start, service, vault))
 
     service.handle(AnswerRequest, handlers.answer_request)
     service.handle(JobEvent, handlers.note_job)
     service.handle(ForgetSecrets, handlers.forget_secrets)
+    service.handle(RevokeJobTokens, revoke_tokens)
 
     service.answer_from_database(RevealSecrets, vault.reveal)
 
@@ -104,6 +109,9 @@ def _build_api(gateway: Gateway) -> FastAPI:
     gateway.service.every(RECHECK_SECONDS, "check of open calls' rights", visits.recheck)
     api.add_middleware(visits.around)
     api.add_middleware(Measured)
+    job_access = JobAccess(gateway.service, gateway.identity, visits, api)
+    gateway.service.answer(IssueJobToken, job_access.issue_token)
+    gateway.service.answer(OpenApiLine, job_access.open_line)
     for module in (
         clusters,
         jobs,
@@ -124,6 +132,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
         budgets,
         diagnostics,
         uploads,
+        secrets,
         tunnels,
         ssh,
         users,

@@ -1,5 +1,7 @@
 """The gateway's tables."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
@@ -65,14 +67,32 @@ commands = sa.Table(
     sa.Index("ix_commands_line", "workspace", "cluster_name", "service", "sequence"),
 )
 
-# The secrets of one job, under its uid, or of a revision of a pool or a service, until it is over.
-secrets = sa.Table(
-    "secrets",
+
+def _encrypted_columns() -> list[sa.Column[Any]]:
+    return [
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("key_id", sa.Text, nullable=False),
+        sa.Column("ciphertext", sa.LargeBinary, nullable=False),
+    ]
+
+
+# One row, whose key is the one in use.
+keyring = sa.Table("keyring", metadata, *_encrypted_columns())
+
+stored_secrets = sa.Table(
+    "stored_secrets",
     metadata,
-    sa.Column("id", sa.Text, primary_key=True),
-    *owner_columns(),
-    sa.Column("ciphertext", sa.LargeBinary, nullable=False),
+    *_encrypted_columns(),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("holder", sa.Text, nullable=False),  # A user, a workspace, or nothing if global.
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("set_by", sa.Text, nullable=False),
+    sa.Column("updated_at", TIME, nullable=False),
+    sa.Index("ix_stored_secrets_held", "scope", "holder", "name"),
 )
+
+# The secrets of one job, under its uid, or of a revision of a pool or a service, until it is over.
+secrets = sa.Table("secrets", metadata, *_encrypted_columns(), *owner_columns())
 
 uploads = sa.Table(
     "uploads",

@@ -5,6 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_provisioner.records import LINK, Assignment, NodeRecord, NodeState, Role, Script
 from skybus_provisioner.tables import assignments, clusters, nodes
+from skybus_shared.contracts.api_access import RevokeJobTokens, token_subject
 from skybus_shared.contracts.attempts import AssignAttempt, Progress, RecordProgress, Share
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import ClusterStatus
@@ -90,6 +91,10 @@ async def finish(
         return
     if is_news:
         _report(tx, assignment, progress)
+    if assignment.script and assignment.script.api_access:
+        subject = token_subject(assignment.attempt_id, assignment.rank)
+        revoking = RevokeJobTokens(**assignment.ownership(), subject=subject)
+        tx.send(revoking, traceparent=assignment.traceparent)
     closing = CloseLog(
         **assignment.ownership(),
         job_uid=assignment.job_uid,
@@ -167,6 +172,7 @@ def _new(
         keeping=None if share.run_env is None else program.keeping,
         # Nodes that may share a host with the head must leave the declared port to it.
         port=0 if program.port and share.rank and shared_host else program.port,
+        api_access=program.api_access,
         tags=attempt.tags,
     )
     return Assignment(

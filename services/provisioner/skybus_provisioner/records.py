@@ -202,6 +202,7 @@ class Script(Model):
     max_seconds: float | None = None
     keeping: Keeping | None = None
     port: int | None = None
+    api_access: bool = False
     tags: LogTags = LogTags()
 
 

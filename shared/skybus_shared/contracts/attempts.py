@@ -10,6 +10,15 @@ from skybus_shared.link.protocol import Outcome
 _ENDED = 2**31 - 1
 
 
+def secret_file_name(name: str, path: str) -> str:
+    """Among a job's secrets, one that is a file is named for its path, as no variable can be."""
+    return f"{name}:{path}"
+
+
+def path_of_secret(name: str) -> str | None:
+    return name.partition(":")[2] or None
+
+
 class Upload(Model):
     manifest: str
     destination: str
@@ -49,6 +58,7 @@ class Program(Model):
     max_seconds: float | None = None  # The node ends it after this long.
     keeping: Keeping | None = None
     port: int | None = None  # It is a replica, whose server declares this one; or 0.
+    api_access: bool = False  # It gets a token, and a way to the gateway.
 
     @property
     def prepares(self) -> bool:

@@ -10,6 +10,7 @@ A link carries channels. Each opens with a JSON header whose `kind` is one of th
 | restore | agent       |                   | the same, for one `RestoreRequest`                   |
 | save    | agent       | `SaveHeader`      | a manifest up, a `SaveReply` line down; the files    |
 |         |             |                   | that it lacks up, joined, and a second line down     |
+| api     | agent       | attempt           | a ready message down, then a job's HTTP connection   |
 | port    | provisioner | port              | a TCP connection to that port on the node            |
 | exec    | provisioner | command           | the input and output of a shell command              |
 | shell   | provisioner | command,          | an SSH session, as `session_frames`                  |
@@ -79,6 +80,8 @@ class AttemptSpec(TypedDict):
     steps: list[Step]
     env: dict[str, str]
     secrets: dict[str, str]  # Held in memory only, and masked in the output.
+    secret_files: dict[str, str]  # By path. Masked too, and on the disk while its scripts run.
+    api_access: bool  # It gets a port that leads to the gateway, as SKYBUS_ENDPOINT.
     own_python: bool  # Activate the node's own virtual environment.
     grace_seconds: float  # Between SIGTERM and SIGKILL.
     max_seconds: float | None  # In its steps, and not while it waits to be allowed one.

@@ -84,8 +84,11 @@ RIGHTS = {
         },
         signals="request",
         consumes="skybus.cmd.gateway.* skybus.evt.job.*",
-        publishes=f"{_THROUGH_TUNNELS} {_FOR_SUBSCRIBERS} {_FOR_DIAGNOSTICS} {_FOR_FOLLOWERS}",
-        subscribes="skybus.sig.*.* skybus.tun.gateway.* skybus.subscribers.>",
+        publishes=f"""
+            {_THROUGH_TUNNELS} {_FOR_SUBSCRIBERS} {_FOR_DIAGNOSTICS} {_FOR_FOLLOWERS}
+            skybus.key.*
+        """,
+        subscribes="skybus.sig.*.* skybus.tun.gateway.* skybus.subscribers.> skybus.key.*",
     ),
     "optimizer": Rights(
         commands={"provisioner": "use_plan"},
@@ -94,11 +97,16 @@ RIGHTS = {
     ),
     "provisioner": Rights(
         commands={
+            "gateway": "revoke_job_tokens",
             "optimizer": "place_cluster",
             "job-controller": "record_progress",
             "log-aggregator": "close_log",
         },
-        queries={"gateway": "reveal_secrets", "optimizer": "reprice", "job-controller": "get_job"},
+        queries={
+            "gateway": "reveal_secrets issue_job_token open_api_line",
+            "optimizer": "reprice",
+            "job-controller": "get_job",
+        },
         events="budget capacity cluster gpu stray usage",
         signals="cluster",
         consumes="skybus.cmd.provisioner.* skybus.evt.job.*",

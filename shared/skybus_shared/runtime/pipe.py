@@ -15,7 +15,7 @@ from skybus_shared.runtime.waiting import woken
 _FRAME_BYTES = 128 * 1024
 _WINDOW_FRAMES = 16
 _BEAT_SECONDS = 5
-_SILENCE_SECONDS = 20
+_SILENT_BEATS = 4
 _HEADER = struct.Struct("!BQQ")  # Kind; frames sent before this one; frames taken from the peer.
 
 
@@ -71,12 +71,16 @@ class Pipe:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, bus: Bus, tunnel_id: str, side: Literal["gateway", "node"]
+        cls,
+        bus: Bus,
+        tunnel_id: str,
+        side: Literal["gateway", "node"],
+        beat_seconds: float = _BEAT_SECONDS,  # The same at both ends.
     ) -> AsyncIterator["Pipe"]:
         other = "node" if side == "gateway" else "gateway"
         pipe = cls(bus, f"skybus.tun.{other}.{tunnel_id}")
         async with bus.listening(f"skybus.tun.{side}.{tunnel_id}", pipe._arrive):
-            beating = asyncio.create_task(pipe._beat())
+            beating = asyncio.create_task(pipe._beat(beat_seconds))
             try:
                 yield pipe
             except BaseException:
@@ -107,13 +111,13 @@ class Pipe:
             self._received += 1
             self._frames.put_nowait(data)
 
-    async def _beat(self) -> None:
+    async def _beat(self, seconds: float) -> None:
         silent = 0
-        while silent < _SILENCE_SECONDS:
+        while silent < _SILENT_BEATS:
             self._heard.clear()
-            await asyncio.sleep(_BEAT_SECONDS)
+            await asyncio.sleep(seconds)
             await self._publish(_Kind.BEAT)
-            silent = 0 if self._heard.is_set() else silent + _BEAT_SECONDS
+            silent = 0 if self._heard.is_set() else silent + 1
         self._break("the other end of the tunnel went silent")
 
     def _break(self, error: str) -> None:

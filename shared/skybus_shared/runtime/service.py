@@ -61,6 +61,7 @@ class Service:
             "keeper of spans": partial(self.tracing.keeper.step, lambda: self.bus),
         }
         self._filters: dict[str, list[str]] = {}
+        self._preparations: list[Callable[[], Awaitable[None]]] = []
         settler = Settler(self.inbox, self.tracing, self.transaction)
         self.queries.answerers[SettleDeadLetter.subject_at(name)] = (SettleDeadLetter, settler)
         self.every(_CHECK_SECONDS, "check of itself", self.mend_topology)
@@ -118,6 +119,10 @@ class Service:
     def repeat(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
         """For a chore that does its own waiting."""
         self._loops[name] = step
+
+    def on_start(self, prepare: Callable[[], Awaitable[None]]) -> None:
+        """It has the database and the bus, and runs before any message or call is taken."""
+        self._preparations.append(prepare)
 
     def before_scrape(self, set_gauges: Callable[[], Awaitable[None]]) -> None:
         """For gauges that are read from a database, which then cost nothing unless scraped."""
@@ -185,6 +190,8 @@ class Service:
         for reconciler in self._reconcilers.values():
             await reconciler.give_up_all()
         await self.bus.connect()
+        for prepare in self._preparations:
+            await prepare()
         self._filters = topology.consumer_filters(self.name, self.inbox.handlers)
         await self._ensure_consumers()
         self.health.streams = list(self._filters)

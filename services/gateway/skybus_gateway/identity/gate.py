@@ -13,6 +13,7 @@ from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.config import Config, LiveFile
 from skybus_shared.runtime.service import Service
 
+FROM_JOB = "skybus.job"  # In the state of a connection that came up a link: its token's subject.
 _SIGN_IN = "Run `skybus api login`, set SKYBUS_TOKEN, or send `Authorization: Bearer TOKEN`."
 
 
@@ -32,6 +33,8 @@ class Identity:
 
     async def authenticate(self, connection: HTTPConnection) -> Principal:
         scheme, _, text = connection.headers.get("authorization", "").partition(" ")
+        if job := connection.scope.get("state", {}).get(FROM_JOB):
+            return await self._job(job, text.strip() if scheme.lower() == "bearer" else "")
         if not (text.strip() and scheme.lower() == "bearer"):
             raise Refusal("unauthorized", "This call needs a bearer token.", _SIGN_IN)
         return await self.holder_of(text.strip())
@@ -41,15 +44,28 @@ class Identity:
         expected = self._fixed_token or self._token_file.last_good()
         if expected and hmac.compare_digest(text.encode(), expected.encode()):
             return principal_of(self.users.built_in)
-        invalid = Refusal("unauthorized", "The token is not valid.", _SIGN_IN)
+        return await self._issued(
+            text, Refusal("unauthorized", "The token is not valid.", _SIGN_IN)
+        )
+
+    async def _job(self, subject: str, text: str) -> Principal:
+        """A node is not trusted, so nothing counts there but the token of that very attempt."""
+        hint = "Send `Authorization: Bearer $SKYBUS_TOKEN`."
+        invalid = Refusal("unauthorized", "A job's endpoint takes only that job's token.", hint)
+        return await self._issued(text, invalid, job=subject)
+
+    async def _issued(self, text: str, invalid: Refusal, *, job: str | None = None) -> Principal:
         if not tokens.has_the_form(text):
             raise invalid
         async with self._service.connection() as db:
-            token = await tokens.recognise(db, text)
+            token = await tokens.recognise(db, text, about=job)
             if token is None:
                 raise invalid
             if ended := tokens.why_it_ended(token):
                 raise Refusal("unauthorized", ended, _SIGN_IN)
+            if token.kind == "job" and not job:
+                detail = "A job's token works only at that job's SKYBUS_ENDPOINT."
+                raise Refusal("unauthorized", detail, _SIGN_IN)
             user = await self.users.find(db, token.user)
             if user is None or user.removed_at:
                 raise invalid

@@ -59,9 +59,10 @@ def has_the_form(text: str) -> bool:
     return bool(_FORM.fullmatch(text))
 
 
-async def recognise(db: AsyncConnection, text: str) -> Token | None:
-    """Also one that no longer works."""
-    row = (await db.execute(_BY_DIGEST, {"digest": _digest(text)})).first()
+async def recognise(db: AsyncConnection, text: str, about: str | None = None) -> Token | None:
+    """Also one that no longer works. With `about`, only one of that subject."""
+    chosen = _BY_DIGEST if about is None else _BY_DIGEST.where(tokens.c.subject == about)
+    row = (await db.execute(chosen, {"digest": _digest(text)})).first()
     return Token.model_validate(row._mapping) if row else None
 
 

@@ -11,6 +11,7 @@ from skybus_gateway.identity import tokens
 from skybus_gateway.identity.records import User
 from skybus_gateway.identity.rights import Principal, Role, UserKind
 from skybus_gateway.tables import members, users
+from skybus_gateway.vault import stored
 from skybus_shared.contracts.base import SERVER, Page, Refusal, now
 from skybus_shared.runtime.settings import Settings
 
@@ -102,6 +103,7 @@ class Users:
             await db.execute(sa.update(users).filter_by(name=name).values(removed_at=now()))
             await db.execute(sa.delete(members).filter_by(user=name))
             await tokens.revoke_all_of(db, name)
+            await stored.remove_all(db, "personal", name)
         return await self.get(db, name, removed=True)
 
     async def lock(self, db: AsyncConnection, name: str) -> User:

@@ -8,6 +8,7 @@ from skybus_gateway.identity import tokens
 from skybus_gateway.identity.records import Workspace
 from skybus_gateway.identity.rights import DEFAULT_WORKSPACE
 from skybus_gateway.tables import members, workspaces
+from skybus_gateway.vault import stored
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.config import Config, LiveFile
 
@@ -82,3 +83,4 @@ class Workspaces:
     async def _empty(self, db: AsyncConnection, name: str) -> None:
         await db.execute(sa.delete(members).filter_by(workspace=name))
         await tokens.revoke_all_in(db, name)
+        await stored.remove_all(db, "workspace", name)

@@ -69,8 +69,27 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("owner", sa.Text, nullable=False),
         sa.Column("workspace", sa.Text, nullable=False),
+        sa.Column("key_id", sa.Text, nullable=False),
         sa.Column("ciphertext", sa.LargeBinary, nullable=False),
     )
+    op.create_table(
+        "keyring",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("key_id", sa.Text, nullable=False),
+        sa.Column("ciphertext", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "stored_secrets",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("key_id", sa.Text, nullable=False),
+        sa.Column("ciphertext", sa.LargeBinary, nullable=False),
+        sa.Column("scope", sa.Text, nullable=False),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("set_by", sa.Text, nullable=False),
+        sa.Column("updated_at", TIME, nullable=False),
+    )
+    op.create_index("ix_stored_secrets_held", "stored_secrets", ["scope", "holder", "name"])
     op.create_table(
         "uploads",
         sa.Column("owner", sa.Text, nullable=False),

@@ -10,13 +10,14 @@ from pydantic import ValidationError
 
 from skybus_provisioner import assignments, saves, tables
 from skybus_provisioner.editing import editing
-from skybus_provisioner.links import notices, saving, steps, transfers, translation
+from skybus_provisioner.links import api_lines, notices, saving, steps, transfers, translation
 from skybus_provisioner.links.meters import Meters
 from skybus_provisioner.links.translation import Hello, Report
 from skybus_provisioner.links.tunnels import Tunnels
 from skybus_provisioner.providers.registry import Providers
-from skybus_provisioner.records import CLUSTER, Assignment, NodeRecord, NodeState
-from skybus_shared.contracts.attempts import Keeping, Notice
+from skybus_provisioner.records import CLUSTER, Assignment, NodeRecord, NodeState, Script
+from skybus_shared.contracts import api_access
+from skybus_shared.contracts.attempts import Keeping, Notice, path_of_secret
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.link import protocol
@@ -95,6 +96,7 @@ class Session:
         self._node = node
         self._link = link
         self._receiver = saving.Receiver(service, objects, lease)
+        self._api_lines = api_lines.ApiLines(service.bus)
         self._workspace = ""
         self._open: dict[str, Assignment] = {}
         self._specs_sent: set[str] = set()
@@ -159,6 +161,7 @@ class Session:
             fields["script"] = scripts.get(row.attempt_id, row.script)
             self._open[row.attempt_id] = Assignment(**fields)
         self._specs_sent &= self._open.keys()
+        self._api_lines.follow(self._open, self._config.last_good().cancel_grace_seconds)
         return first
 
     async def _send_wanted_state(self, control: Channel) -> None:
@@ -211,29 +214,30 @@ class Session:
         return attempts, owed
 
     async def _spec(self, assignment: Assignment, config: Config) -> protocol.AttemptSpec | None:
-        script, secrets = assignment.script, {}
+        script = assignment.script
         assert script is not None
-        if script.secrets_id and script.secret_names != []:
-            try:
-                asker = Owned(**assignment.ownership())
-                secrets = await fetch_secrets(self._service.bus, asker, script.secrets_id)
-            except Refusal as refusal:
-                if refusal.problem.code == "conflict":  # Asking again would not help.
-                    async with self._lease.transaction() as tx:
-                        await assignments.fail(tx, assignment, refusal.problem.detail)
-                return None
-        if script.secret_names is not None:
-            secrets = {name: secrets[name] for name in script.secret_names if name in secrets}
         try:
             keeping = await self._keeping(assignment, script.keeping, config)
         except Exception as error:
             if not is_outage(error):
                 raise
             return None
+        try:
+            secrets = await self._secrets(assignment, script)
+        except Refusal as refusal:
+            if refusal.problem.code == "conflict":  # Asking again would not help.
+                async with self._lease.transaction() as tx:
+                    await assignments.fail(tx, assignment, refusal.problem.detail)
+            return None
+        workspace = {api_access.WORKSPACE: assignment.workspace} if script.api_access else {}
         return {
             "steps": translation.steps_of(script),
-            "env": script.envs,
-            "secrets": secrets,
+            "env": script.envs | workspace,
+            "secrets": {name: secrets[name] for name in secrets if not path_of_secret(name)},
+            "secret_files": {
+                path: secrets[name] for name in secrets if (path := path_of_secret(name))
+            },
+            "api_access": script.api_access,
             "own_python": self._node.instance is None or self._node.instance.own_python,
             "grace_seconds": config.cancel_grace_seconds,
             "max_seconds": script.max_seconds,
@@ -242,6 +246,16 @@ class Session:
             "heeds_notices": not assignment.is_hook and script.port is None,
             "port": script.port,
         }
+
+    async def _secrets(self, assignment: Assignment, script: Script) -> dict[str, str]:
+        bus, secrets = self._service.bus, {}
+        if script.secrets_id and script.secret_names != []:
+            asker = Owned(**assignment.ownership())
+            secrets = await fetch_secrets(bus, asker, script.secrets_id, script.secret_names)
+        if not script.api_access:
+            return secrets
+        own = {name: secrets[name] for name in secrets if name not in api_access.VARIABLES}
+        return own | await api_lines.token_for(bus, assignment)
 
     async def _keeping(
         self, assignment: Assignment, keeping: Keeping | None, config: Config
@@ -298,6 +312,7 @@ class Session:
                 elif report.id in changed:
                     await assignments.record(tx, assignment, progress)
         self._open |= {key: value for key, value in changed.items() if key in self._open}
+        self._api_lines.follow(self._open, self._config.last_good().cancel_grace_seconds)
         if any(report.drained for report in reports):
             self._lease.woken.set()  # So that the agent is told to forget them.
 
@@ -315,6 +330,8 @@ class Session:
             await transfers.send_blobs(channel, self._objects, self._workspace)
         elif kind == "restore":
             await transfers.send_saved(channel, self._objects, self._open)
+        elif kind == "api":
+            await self._api_lines.serve(channel, str(channel.header.get("attempt")))
         elif kind == "save":
             save = translation.SaveHeader.model_validate(channel.header)
             limit = translation.max_save_bytes(self._config.last_good())

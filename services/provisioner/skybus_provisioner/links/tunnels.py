@@ -64,10 +64,7 @@ class Tunnels:
     async def _carry(self, channel: Channel, pipe: Pipe, resources: AsyncExitStack) -> None:
         async with resources, asyncio.TaskGroup() as group:
             group.create_task(through_outages(self._record_count))
-            pumps = [group.create_task(pump(channel, pipe)) for pump in (_to_node, _from_node)]
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-            for pump in pumps:
-                pump.cancel()
+            await join(channel, pipe)
         await through_outages(self._record_count)
 
     async def _record_count(self) -> None:
@@ -77,6 +74,15 @@ class Tunnels:
                 node.tunnels = len(self._open)
             if edit.cluster.autostop and edit.cluster.autostop.wait_for == "jobs_and_ssh":
                 edit.mark_active()
+
+
+async def join(channel: Channel, pipe: Pipe) -> None:
+    """Returns when either end has left."""
+    async with asyncio.TaskGroup() as group:
+        pumps = [group.create_task(pump(channel, pipe)) for pump in (_to_node, _from_node)]
+        await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        for pump in pumps:
+            pump.cancel()
 
 
 async def _to_node(channel: Channel, pipe: Pipe) -> None:
