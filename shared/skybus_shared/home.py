@@ -10,6 +10,7 @@ class Home:
         self.root = Path(os.path.abspath(os.path.expanduser(root)))
         self.config_file = self.root / "config.yaml"
         self.token_file = self.root / "token"
+        self.login_file = self.root / "login.json"
         self.secret_key_file = self.root / "secret.key"
         self.old_secret_keys_file = self.root / "secret.key.old"  # One a line.
         self.environment_file = self.root / "environment.json"

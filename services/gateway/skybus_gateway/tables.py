@@ -148,6 +148,25 @@ tokens = sa.Table(
     sa.Column("revoked_at", TIME),
 )
 
+# The account at the identity provider that a user signs in with. Null, while an admin lets whoever
+# next signs in under the name have it.
+bindings = sa.Table(
+    "bindings",
+    metadata,
+    sa.Column("user", sa.Text, sa.ForeignKey("users.name"), primary_key=True),
+    sa.Column("issuer", sa.Text),
+    sa.Column("subject", sa.Text),
+    sa.UniqueConstraint("issuer", "subject"),
+)
+
+login_codes = sa.Table(
+    "login_codes",
+    metadata,
+    sa.Column("digest", sa.LargeBinary, primary_key=True),
+    sa.Column("user", sa.Text, nullable=False),
+    sa.Column("expires_at", TIME, nullable=False, index=True),
+)
+
 audit = sa.Table(
     "audit",
     metadata,

@@ -18,12 +18,14 @@ from starlette.applications import Starlette
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
+from skybus_shared.runtime.limit_config import MAX_FRAME_KIB
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
 from skybus_shared.runtime.tls import Served
 from skybus_shared.runtime.topology import TopologyError
 from skybus_shared.runtime.waiting import woken
 from skybus_standalone import preparing
+from skybus_standalone.http_protocol import BoundedHead
 
 log = logging.getLogger(__name__)
 
@@ -152,11 +154,13 @@ def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, 
 def _http_server(app: Starlette, served: Served | None) -> _Server:
     config = uvicorn.Config(
         app,
+        http=BoundedHead,
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        ws_max_size=MAX_FRAME_KIB * 1024,
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # A pong waits behind data that the client has not read.
         timeout_keep_alive=75,

@@ -138,6 +138,19 @@ def _create_identity() -> None:
         sa.Column("revoked_at", TIME),
     )
     op.create_table(
+        "bindings",
+        sa.Column("user", sa.Text, sa.ForeignKey("users.name"), primary_key=True),
+        sa.Column("issuer", sa.Text),
+        sa.Column("subject", sa.Text),
+        sa.UniqueConstraint("issuer", "subject"),
+    )
+    op.create_table(
+        "login_codes",
+        sa.Column("digest", sa.LargeBinary, primary_key=True),
+        sa.Column("user", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False, index=True),
+    )
+    op.create_table(
         "audit",
         sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
         sa.Column("time", TIME, nullable=False, server_default=sa.func.now(), index=True),
