@@ -8,7 +8,7 @@ from skybus_logs.policy import Policy
 from skybus_logs.store import Log
 from skybus_logs.tables import pieces
 from skybus_shared.runtime.leases import Lease
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import ObjectStore, deleting
 from skybus_shared.runtime.service import Service
 
 
@@ -22,10 +22,9 @@ async def pack(
         runs = await store.read(db, objects, log.id, log.packed, stop)
     if runs:
         log = await _add_segment(objects, lease, log, runs)
-    if log.gaps:
-        await _delete_spent(objects, log)
+    is_tidy = not log.gaps or await _delete_spent(service, objects, log)
     if log.packed == log.size:
-        return None
+        return None if is_tidy else deleting.AGAIN_SECONDS
     is_behind = log.size - log.packed >= segment_bytes or len(runs) >= store.MAX_PIECES
     return 0 if runs and (is_behind or store.is_whole(log)) else PACK_AFTER_SECONDS
 
@@ -53,7 +52,7 @@ async def _add_segment(
         return await store.load(tx.db, log.id)
 
 
-async def _delete_spent(objects: ObjectStore, log: Log) -> None:
+async def _delete_spent(service: Service, objects: ObjectStore, log: Log) -> bool:
     """Goes by their names, and so also finds those that a crash left without a row."""
     folder, ours, spent = _folder(log), f"{log.attempt}-{log.rank}-", []
     holes = [range(gap.start, ordering.past_gaps(gap.start, log.gaps)) for gap in log.gaps]
@@ -62,9 +61,11 @@ async def _delete_spent(objects: ObjectStore, log: Log) -> None:
             start, stop = map(int, name.removeprefix(ours).partition(".")[0].split("-"))
             if any(start in hole and stop <= hole.stop for hole in holes):
                 spent.append(f"{folder}/{name}")
-    await objects.delete_all(spent)
+    if not await deleting.delete_unless_held(service, objects, spent):
+        return False
     if ordering.missing(log.gaps) == log.size:
         await objects.prune(folder)  # Another rank that was putting a segment there tries again.
+    return True
 
 
 def _folder(log: Log) -> str:

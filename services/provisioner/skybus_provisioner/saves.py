@@ -16,7 +16,7 @@ from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.saves import DropCheckpoints, ListSaves, Save, SaveKind, save_key
 from skybus_shared.link import protocol
 from skybus_shared.runtime.leases import Lease
-from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.objects import ObjectStore, deleting
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction
 
@@ -153,7 +153,9 @@ async def sweep(service: Service, objects: ObjectStore, lease: Lease) -> float |
         rows = await db.execute(_OPEN.add_columns(assignments.c.progress), {"tasks": [task]})
     if any(row.progress.outcome is None for row in rows):
         return _SWEEP_AGAIN_SECONDS
-    await objects.delete_all(found.keys() - await keys_in_use(service, objects, workspace, task))
+    spare = found.keys() - await keys_in_use(service, objects, workspace, task)
+    if not await deleting.delete_unless_held(service, objects, spare):
+        return deleting.AGAIN_SECONDS
     await objects.prune(_folder_of(workspace, task))
     return None
 

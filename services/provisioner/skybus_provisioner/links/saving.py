@@ -18,7 +18,7 @@ from skybus_shared.contracts.saves import Save, save_key
 from skybus_shared.link.mux import Channel, ChannelClosed
 from skybus_shared.link.protocol import MAX_SAVE_ENTRIES, SaveReply
 from skybus_shared.runtime.leases import Lease
-from skybus_shared.runtime.objects import PATIENCE_SECONDS, ObjectStore, StoreError
+from skybus_shared.runtime.objects import PATIENCE_SECONDS, ObjectStore, StoreError, deleting
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import through_outages
 
@@ -126,7 +126,7 @@ class Receiver:
         if spare:  # What is left of saves that were given up must not pile up.
             task = assignment.workspace, assignment.job_uid
             in_use = partial(saves.keys_in_use, self._service, self._objects, *task, folder)
-            await self._objects.delete_all(spare - await through_outages(in_use))
+            await self._delete(spare - await through_outages(in_use))
         lacking = {key: size for key, size in contents.sizes.items() if folder + key not in found}
         await reply(channel, {"lacking": list(lacking)})
         await self._store(channel, folder, lacking, {folder + name: listing})
@@ -144,7 +144,11 @@ class Receiver:
         if not await through_outages(partial(self._commit, assignment, save)):
             raise Refused(_OVER)
         if spare:
-            await self._objects.delete_all(spare)
+            await self._delete(spare)
+
+    async def _delete(self, spare: set[str]) -> None:
+        """What a backup holds goes with a later save, or with the task."""
+        await deleting.delete_unless_held(self._service, self._objects, spare)
 
     async def _store(
         self, channel: Channel, folder: str, lacking: dict[str, int], batch: dict[str, bytes]
