@@ -25,6 +25,12 @@ class InvalidRequestError(SkybusError):
     code = "invalid"
 
 
+class IncompatibleError(InvalidRequestError):
+    """This client and the server are too far apart. The hint says which to upgrade."""
+
+    code = "incompatible"
+
+
 class InvalidTaskError(InvalidRequestError):
     """Each of `problems` has `line`, `column`, `key`, `message` and `suggestion`."""
 
@@ -107,6 +113,7 @@ class EventsMissedError(SkybusError):
 _BY_CODE: dict[str, type[SkybusError]] = {
     "invalid": InvalidRequestError,
     "unsupported": InvalidRequestError,
+    "incompatible": IncompatibleError,
     "over-budget": OverBudgetError,
     "too-large": InvalidRequestError,
     "invalid-task": InvalidTaskError,

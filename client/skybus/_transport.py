@@ -19,6 +19,7 @@ from skybus._errors import (
     from_problem,
 )
 from skybus._resources import Json, Progress, Report
+from skybus_shared import versions
 
 Query = Mapping[str, object]
 Result = TypeVar("Result")
@@ -175,7 +176,7 @@ class Transport:
         except IndexError:
             connection = _connection(url, proxy)
         target = f"{url.path}?{url.query}"
-        headers = {"Authorization": f"Bearer {gateway.token}", **headers}
+        headers = {"Authorization": f"Bearer {gateway.token}", **versions.stated(), **headers}
         if proxy and url.scheme == "http":
             target, headers = url.geturl(), headers | _proxy_headers(proxy)
         reusable = False
@@ -192,7 +193,8 @@ class Transport:
             if response.length is None and not response.chunked and not response.peek(1):
                 raise HTTPException("the reply was cut short")  # Within its headers.
             if response.status >= 300:
-                raise self.refusal(response.status, response.read())
+                stated = response.getheader(versions.VERSION_HEADER)
+                raise self.refusal(response.status, response.read(), stated)
             yield Reply(response, sock)
             reusable = response.isclosed() and self._gateway is gateway
         except SkybusError:
@@ -221,7 +223,7 @@ class Transport:
             return UnavailableError(message, "SSL_CERT_FILE can name a private authority's file.")
         return ServerAway(message)
 
-    def refusal(self, status: int, content: bytes) -> ServerAway | SkybusError:
+    def refusal(self, status: int, content: bytes, version: str | None) -> ServerAway | SkybusError:
         try:
             error = from_problem(json.loads(content))
         except (ValueError, KeyError, TypeError):
@@ -229,6 +231,10 @@ class Transport:
         if status in (502, 503, 504) and error.request_id is None:
             self.close()  # Finding the standalone server again also restarts what died.
             return ServerAway(error.message)
+        server = versions.Version.parse(version)
+        if server and versions.Version().is_newer_than(server) and _may_be_new(status, error):
+            older = f"The server is Skybus {server.release}, and this client is {versions.RELEASE}."
+            error.hint = f"{error.hint or ''}\n{older} If this is new, upgrade the server.".strip()
         return error
 
     def _json(self, content: bytes) -> Json:
@@ -243,6 +249,12 @@ class Transport:
             f"{self.gateway.endpoint} answered with {answer}.",
             "Check that this is the address of a Skybus gateway.",
         )
+
+
+def _may_be_new(status: int, error: SkybusError) -> bool:
+    """A route, an option or a key of a task file that an older server would not know."""
+    is_no_route = status == 404 and "/openapi.json" in (error.hint or "")
+    return is_no_route or error.code in ("invalid", "invalid-task", "unsupported")
 
 
 def segment(name: object) -> str:

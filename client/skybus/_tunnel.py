@@ -9,6 +9,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from skybus._errors import SkybusError, UnavailableError, WaitTimeoutError
 from skybus._transport import Query, Transport, find_proxy
+from skybus_shared import versions
 
 END_OF_STREAM = "eof"
 CLEAN_CLOSE = 1000
@@ -69,7 +70,10 @@ def open_tunnel(transport: Transport, path: str, query: Query) -> Iterator[Tunne
             return stack.enter_context(
                 connect(
                     "ws" + url.removeprefix("http"),
-                    additional_headers={"Authorization": f"Bearer {gateway.token}"},
+                    additional_headers={
+                        "Authorization": f"Bearer {gateway.token}",
+                        **versions.stated(),
+                    },
                     proxy=proxy.geturl() if proxy else None,
                     open_timeout=transport.timeout,
                     ping_timeout=None,  # A pong waits behind data that the caller has not read.
@@ -79,7 +83,8 @@ def open_tunnel(transport: Transport, path: str, query: Query) -> Iterator[Tunne
             )
         except InvalidStatus as refused:
             response = refused.response
-            raise transport.refusal(response.status_code, bytes(response.body)) from None
+            stated = response.headers.get(versions.VERSION_HEADER)
+            raise transport.refusal(response.status_code, bytes(response.body), stated) from None
         except (OSError, InvalidHandshake, ConnectionClosed) as error:
             raise transport.broken(gateway, error) from None
 
