@@ -12,7 +12,7 @@ from tests.waiting import until
 
 SCRIPTS = Path(__file__).parent / "testbed"
 ENVIRON = dict(os.environ)  # With the user's own HOME, where installers keep their settings.
-USER = "tester"
+USERS = "tester", "anna", "bert"
 # Those of sshd, and the one that holds a user's namespace for Podman until the next boot.
 _NOT_OURS = ("sshd:", "catatonit -P")
 
@@ -106,8 +106,8 @@ class Bed:
 
     def _left_on(self, hosts):
         files = f"find /home /tmp /var/tmp /dev/shm -path {self.folder.parent} -prune -o"
-        files += f" -user {USER} -iname '*sky*' -print -prune"
-        line = f"ps -u {USER} -o stat=,args= | grep -v ^Z; {files} 2>/dev/null; true"
+        files += f" \\( -user {' -o -user '.join(USERS)} \\) -iname '*sky*' -print -prune"
+        line = f"ps -u {','.join(USERS)} -o stat=,args= | grep -v ^Z; {files} 2>/dev/null; true"
         found = [(host, left) for host in hosts for left in self.on(host, line).splitlines()]
         return [(host, left) for host, left in found if not any(w in left for w in _NOT_OURS)]
 

@@ -70,6 +70,22 @@ def refusal(bus, text, cluster="refused"):
     return str(error.value)
 
 
+def run_as(user, bed, script, cluster, **resources):
+    """The output of a job on a new cluster of that user's."""
+    job = user.client.launch(Task.from_yaml(task(bed, script, resources=resources)), cluster).job
+    return b"".join(user.client.logs(cluster, job.id)).decode()
+
+
+def assert_shut_out(user, bed):
+    cloud, _, place = bed.infra.partition("/")
+    [status] = [each for each in user.client.check(cloud) if each.name == cloud]
+    assert (status.enabled, status.parts, status.hosts) == (False, [], [])
+    assert not user.client.gpus(infra=cloud)
+    with pytest.raises(SkybusError, match="is open to this workspace and user") as refused:
+        run_as(user, bed, "true", "refused")
+    assert place not in str(refused.value).replace("place", "")
+
+
 def begin_launch(bus, cluster, text):
     request = bus.client.launch(Task.from_yaml(text), cluster, wait=False)
     until(lambda: cluster in [each.name for each in bus.client.status()])

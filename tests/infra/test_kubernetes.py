@@ -20,6 +20,7 @@ from tests.waiting import until
 pytestmark = pytest.mark.xdist_group("kubernetes")
 MACHINE = Machine(cloud="kubernetes", region="testbed", cpus=0.1, memory=0.1)
 SAVING = "trap 'echo saved; exit 0' USR1; echo set; while :; do sleep 0.1; done"
+POD = "config.kubernetes.pod_config"
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +128,8 @@ def test_an_image_with_no_root_home_or_python_works(bus, bed, skybus, tmp_path):
 
 
 def test_pods_that_share_a_home_keep_their_agents_apart(bus, bed):
+    allowed = f"{POD}.spec.volumes.hostPath"
+    bus.configure(**bed.settings(), isolation={"allow": [allowed]})
     config = pod_config(
         nodeSelector={"kubernetes.io/hostname": "node1"},
         volumes=[
@@ -196,6 +199,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize(("resources", "config", "cause"), REFUSALS.values(), ids=list(REFUSALS))
 def test_a_refusal_names_its_cause(bus, bed, resources, config, cause):
+    bus.configure(**bed.settings(), isolation={"allow": [POD]})
     assert cause in refusal(bus, task(bed, resources=resources, config=config))
 
 
@@ -227,6 +231,19 @@ def test_a_launch_fails_over_past_a_dead_context_and_a_full_quota(bus, bed, team
         "roomy",
     )
     assert "exceeded quota: none" in first.reason
+
+
+def test_a_workspace_has_its_own_context_and_namespace(bus, bed, team, contexts):
+    contexts(first={}, second={})
+    own = {"providers": ["k8s/second"], "kubernetes": {"namespace": "team"}}
+    bus.configure(**bed.settings(), workspaces={"other": own})
+    ann = bus.user("ann", workspaces=["other"])
+    script = "ls /var/run/secrets 2>/dev/null || echo no token"
+    assert scenarios.run_as(ann, bed, script, "a", infra="k8s") == "no token\n"
+    assert ann.client.cluster("a").machine.region == "second"
+    assert (len(pods(bed, "team")), pods(bed)) == (1, [])
+    bus.configure(**bed.settings())
+    ann.client.down("a")
 
 
 def test_the_role_in_the_manual_is_enough_through_a_plugin(bus, bed, team, contexts, tmp_path):

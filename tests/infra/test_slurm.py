@@ -130,6 +130,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize(("slurm", "cause"), REFUSALS.values(), ids=list(REFUSALS))
 def test_a_refusal_names_its_cause(bus, bed, slurm, cause):
+    bus.configure(**bed.settings(), isolation={"allow": ["config.slurm.sbatch_options"]})
     assert cause in refusal(bus, task(bed, config={"slurm": slurm}))
 
 
@@ -190,6 +191,20 @@ def test_a_node_with_no_python_is_sent_one(bus, bed):
 def test_a_workdir_that_the_nodes_lack_is_named(bus, bed):
     bus.configure(**bed.settings(workdir="/tmp/skybus-unshared"))
     assert "Do its nodes see /tmp/skybus-unshared/" in refusal(bus, task(bed))
+
+
+def test_a_cluster_belongs_to_a_workspace_and_maps_users_to_their_accounts(bus, bed):
+    bus.configure(**bed.settings(workspace="other", users={"ann": "anna", "bob": "bert"}))
+    ann, eve = (bus.user(name, workspaces=["other"]) for name in ("ann", "eve"))
+    for outsider in eve, bus.user("bob"):
+        scenarios.assert_shut_out(outsider, bed)
+    assert scenarios.run_as(ann, bed, "id -un", "a") == "anna\n"
+    assert bed.on("login", "squeue -ho %u") == "anna\n"
+    bus.configure(**bed.settings(workspace="other"))  # Her allocation is still ended as hers.
+    assert scenarios.run_as(eve, bed, "id -un", "b") == "tester\n"
+    ann.client.down("a", wait=False)
+    eve.client.down("b")
+    until(lambda: not ann.client.status())
 
 
 def test_a_cluster_of_skypilots_is_used(bus, bed):

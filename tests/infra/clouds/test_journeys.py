@@ -1,5 +1,6 @@
 """What users do on a cloud, from the command to a job's output on a real sshd host."""
 
+import json
 import socket
 from contextlib import suppress
 from datetime import timedelta
@@ -387,6 +388,40 @@ def test_a_stray_goes_with_its_firewall(cloud, bus, accounts):
     bench.launch()
     configure(bus, accounts, {"sweep_seconds": 1, "stray_grace_seconds": 0})
     until(lambda: not cloud.double.leftovers())
+
+
+def test_workspaces_keep_to_their_accounts_also_when_those_change(bus, aws, accounts, tmp_path):
+    double, theirs = aws.double, aws.double.other_account_environ
+    keys = "".join(f"{name} = {theirs[name]}\n" for name in theirs if "ACCESS_KEY" in name)
+    (tmp_path / "credentials").write_text(f"[lab]\n{keys}")
+    environ = double.environ | {"AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials")}
+    bus.home.environment_file.write_text(json.dumps(environ))
+    sweeping = {"sweep_seconds": 1, "stray_grace_seconds": 0}
+    ann = bus.user("ann", workspaces=["other"])
+
+    def homes():
+        return sorted(double.instances[key].region.account for key in aws.machines())
+
+    try:
+        own = {"providers": ["aws/us-west-2"], "aws": {"profile": "lab"}}
+        configure(bus, accounts, sweeping | {"workspaces": {"other": own}})
+        request = ann.client.launch(Task.from_yaml("resources: {cpus: 2}"), "a", wait=False)
+        bus.launch("a", task(aws, ""))
+        assert ann.client.wait(request).cluster.machine.region == "us-west-2"
+        assert homes() == sorted([double.account, double.other_account])
+
+        configure(bus, accounts, sweeping)  # Now only her cluster's record names that account.
+        bench = Bench(aws.builder(bus.home.providers, theirs), aws.machine)
+        bench.installation = bus.sql("SELECT id FROM provisioner.installation")[0]["id"]
+        stray = bench.request()
+        bench.call(lambda provider: provider.launch(stray))
+        until(lambda: stray.key in [s.key for s in bus.client.strays(removed=True) if s.removed_at])
+        assert homes() == sorted([double.account, double.other_account])
+        assert ann.client.stop("a").cluster.status == "STOPPED"
+        ann.client.down("a")
+        assert homes() == [double.account]
+    finally:
+        bus.home.environment_file.unlink()
 
 
 def test_check_tells_permissions_from_quota(bus, aws, gcp, skybus):

@@ -26,10 +26,10 @@ WORKSPACE_TAG = "skybus-workspace"
 OWNER_TAG = "skybus-owner"
 CLUSTER_TAG = "skybus-cluster"
 
-ON_OWN_HOST = "it would run tasks on the host of this shared server"
-OWN_HOST_HINT = (
-    "If every user may have all that the server has, an admin can set SKYBUS_UNSAFE_HOST_JOBS=true."
+ON_OWN_HOST = (
+    "it would run tasks on the host of this shared server, which takes SKYBUS_UNSAFE_HOST_JOBS=true"
 )
+OWN_HOST_HINT = "An admin should set that only if every user may have all that the server has."
 
 
 class ProviderError(Exception):
