@@ -3,9 +3,9 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from skybus._errors import LocalFileError
-from skybus._resources import Json
 from skybus._task import Task, is_config_file
 from skybus._workspace import KEY, SKYPILOT_PROJECT_FILE, ConfigFile, project_file, user_file
 
@@ -13,7 +13,7 @@ from skybus._workspace import KEY, SKYPILOT_PROJECT_FILE, ConfigFile, project_fi
 _NO_SETTINGS = re.compile(rb"(?:(?:active_workspace: +[-a-z0-9_]+)? *(?:#[^\r\n]*)?(?:\r?\n|\Z))*+")
 
 
-def layers_of(task: Task, *, is_remote: bool) -> tuple[list[Json], list[str]]:
+def layers_of(task: Task, *, is_remote: bool) -> tuple[list[dict[str, Any]], list[str]]:
     """As the API takes them, and warnings. Nothing else in these files leaves this machine."""
     user = user_file()
     # To a standalone server, the home's config.yaml is the server's own.
@@ -35,7 +35,7 @@ def flag_files(task: Task) -> list[ConfigFile]:
     return [ConfigFile("flag", Path(path), "--config") for path in paths]
 
 
-def _read(file: ConfigFile, filename: str) -> tuple[Json, list[str]]:
+def _read(file: ConfigFile, filename: str) -> tuple[dict[str, Any], list[str]]:
     content = file.read()
     if file.kind != "flag" and _NO_SETTINGS.fullmatch(content):
         return {}, []

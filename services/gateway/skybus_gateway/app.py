@@ -13,6 +13,7 @@ from skybus_gateway.api import (
     budgets,
     catalog,
     clusters,
+    configuration,
     costs,
     diagnostics,
     events,
@@ -45,12 +46,13 @@ from skybus_gateway.diagnostics import streams
 from skybus_gateway.events import subscribers
 from skybus_gateway.identity import upkeep
 from skybus_gateway.identity.gate import Identity
+from skybus_gateway.policy.reviewer import Reviewer
+from skybus_gateway.policy.settings import guarded_config
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault, rotation
 from skybus_shared.contracts.api_access import IssueJobToken, OpenApiLine, RevokeJobTokens
 from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets, RevealSecrets
-from skybus_shared.runtime.config import Config, live_config
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import Settings
 
@@ -71,9 +73,11 @@ def build_app(settings: Settings) -> Service:
     service.repeat("subscribers", partial(subscribers.serve, service.bus))
     service.before_scrape(partial(streams.set_gauges, service.bus))
 
-    config = live_config(settings.home.config_file, Config)
+    config = guarded_config(settings.home.config_file)
+    reviewer = Reviewer(settings.home.config_file.parent)
+    service.every(60, "end of the policy's idle processes", reviewer.workers.end_idle)
     service.every(3600, "clean-up of tokens and audit", partial(upkeep.forget_old, service, config))
-    gateway = Gateway(service, Identity(service, config), vault, Uploads(service), config)
+    gateway = Gateway(service, Identity(service, config), vault, Uploads(service), config, reviewer)
     service.api = _build_api(gateway)
     return service
 
@@ -140,6 +144,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
         workspaces,
         audit,
         server,
+        configuration,
     ):
         api.include_router(module.router)
     return api

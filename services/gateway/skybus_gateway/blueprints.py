@@ -135,9 +135,17 @@ def mould_of(
     )
 
 
-def scaling_of(task: Task, workers: int | None) -> Scaling:
+def with_workers(task: Task, workers: int | None) -> Task:
+    """With a fixed size, in place of the file's."""
+    if workers is None:
+        return task
+    grace = task.pool.preemption_grace_seconds if task.pool else None
+    return task.model_copy(update={"pool": Pool(workers=workers, preemption_grace_seconds=grace)})
+
+
+def scaling_of(task: Task) -> Scaling:
     written = (task.pool or Pool()).with_defaults()
-    fewest = written.fewest_workers if workers is None else workers
-    most = fewest if workers is not None or written.max_workers is None else written.max_workers
+    fewest = written.fewest_workers
+    most = fewest if written.max_workers is None else written.max_workers
     settings = written.model_dump(exclude_none=True)
     return Scaling.model_validate(settings | {"min_workers": fewest, "max_workers": most})

@@ -33,6 +33,8 @@ Kind = Literal[
     "serve_scale",
     "serve_down",
 ]
+# As the admin policy knows them. The others leave no request behind.
+RequestName = Kind | Literal["plan", "validate", "request_cancel", "ssh", "tunnel"]
 
 
 class RequestStatus(StrEnum):

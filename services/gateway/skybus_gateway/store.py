@@ -26,8 +26,18 @@ async def add(
     row = dict(request) | {"route": route, "idempotency_key": key, "fingerprint": fingerprint}
     if await db.scalar(_ADD, row):
         return request.id
+    first = await first_with_key(db, request.owner, key, fingerprint)
+    assert first is not None
+    return first
+
+
+async def first_with_key(
+    db: AsyncConnection, owner: str, key: str | None, fingerprint: str
+) -> str | None:
     earlier = sa.select(requests.c.id, requests.c.fingerprint)
-    first = (await db.execute(earlier.filter_by(owner=request.owner, idempotency_key=key))).one()
+    first = (await db.execute(earlier.filter_by(owner=owner, idempotency_key=key))).first()
+    if first is None:
+        return None
     if first.fingerprint != fingerprint:
         detail = "This Idempotency-Key was used for a different call."
         raise Refusal("conflict", detail, "Use a new key for each new call.")

@@ -144,6 +144,14 @@ def autostop_for(
     )
 
 
+def with_autostop(task: Task, rule: AutostopRule) -> Task:
+    """As if the rule had been written in the file."""
+    written = next((r.autostop for r in task.resources if r.autostop is not None), None)
+    autostop = Autostop.model_validate(dict(written or {}) | dict(rule))
+    resources = [wanted.model_copy(update={"autostop": autostop}) for wanted in task.resources]
+    return task.model_copy(update={"resources": resources})
+
+
 def _upload(source: str, destination: str, uploads: Mapping[str, str]) -> Upload:
     if source not in uploads:
         raise Refusal(

@@ -116,8 +116,7 @@ def _skipped(task: Task, use: Use) -> list[str]:
     ]
     if any(wanted.autostop is not None for wanted in task.resources):
         skipped.append("resources.autostop")
-    skipped += task.config.written() if task.config else []
-    skipped += ["config.hooks"] if task.config and task.config.hooks else []
+    skipped += task.config.own() if task.config else []
     if use == "pooled":  # A file with `pool` serves both, so nothing of it is lost.
         why = f"A job in a pool skips {', '.join(skipped)}; put that in the pool's file."
         return [why] if skipped and not task.pool else []

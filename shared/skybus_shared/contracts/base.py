@@ -23,6 +23,8 @@ ProblemCode = Literal[
     "unsupported",
     "unauthorized",
     "forbidden",
+    "policy-refused",
+    "policy-failed",
     "not-found",
     "job-not-found",
     "conflict",

@@ -12,6 +12,7 @@ from skybus_shared.runtime.alert_config import Alerts
 from skybus_shared.runtime.isolation_config import Isolation, Places
 from skybus_shared.runtime.log_config import Logs
 from skybus_shared.runtime.metric_config import Metrics
+from skybus_shared.runtime.policy_config import AdminPolicy, TaskRules
 from skybus_shared.runtime.price_config import Prices, Shortages
 from skybus_shared.spec import SpecError, load_settings
 from skybus_shared.spec.errors import Invalid, did_you_mean
@@ -30,6 +31,7 @@ class Workspace(BaseModel):
 
     providers: Places | None = None  # All of the server's, unless given.
     isolation: Isolation = Isolation()
+    task_config: TaskRules | None = None
 
     @model_validator(mode="after")
     def _others_are_providers(self) -> Self:
@@ -81,6 +83,9 @@ class Config(BaseModel):
 
     workspaces: dict[WorkspaceName, Workspace | None] = {}
     isolation: Isolation = Isolation()
+    admin_policy: AdminPolicy | None = None
+    task_config: TaskRules | None = None
+    active_workspace: str | None = None  # For clients: a standalone server shares its user's file.
     jobs_per_node: int = Field(default=64, ge=1)
     cancel_grace_seconds: float = Field(default=10, ge=0, le=3600)
     autostop_away_seconds: float = Field(default=60, ge=1, le=3600)

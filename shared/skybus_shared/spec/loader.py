@@ -1,7 +1,7 @@
 """From a file's bytes and the flags to a checked workload."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import SecretStr
@@ -39,6 +39,9 @@ class Loaded:
     secrets: dict[str, SecretStr]
     warnings: list[str]
     layers: list[list[Layer]]  # What each task's `config` is made of, the weakest first.
+
+    def with_tasks(self, *tasks: Task) -> "Loaded":
+        return replace(self, workload=self.workload.model_copy(update={"tasks": list(tasks)}))
 
 
 class _FirstDocument(Header):

@@ -2,15 +2,17 @@
 
 import secrets
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
 from skybus_gateway import submissions, support
+from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, ClusterName, Limit, Reading
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
-from skybus_gateway.api.writing import ANSWERS, Writes
+from skybus_gateway.api.writing import ANSWERS, Write, Writes
 from skybus_shared.contracts import clusters
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.clusters import (
@@ -26,35 +28,64 @@ from skybus_shared.spec import Task
 router = APIRouter(prefix="/v1/clusters", tags=["clusters"])
 
 
-class LaunchBody(TaskBody):
-    cluster: ClusterName | None = Field(default=None, description="Made up if left out.")
+class AutostopBody(AutostopRule):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _LaunchFlags(Body):
     no_setup: bool = False
     fast: bool = Field(default=False, description="Skip `setup` if the cluster is up already.")
-    idle_minutes: float | None = Field(default=None, ge=0, le=MAX_IDLE_MINUTES)
-    down: bool = Field(default=False, description="Terminate the cluster once it is idle.")
-    wait_for: WaitFor | None = None
     retry_until_up: bool = Field(default=False, description="Wait for capacity if there is none.")
     resize: bool = Field(default=False, description="Give the cluster the task's `num_nodes`.")
     clone_disk_from: ClusterName | None = Field(
         default=None, description="A stopped cluster, whose disk each new node starts with."
     )
+
+
+class LaunchOptions(_LaunchFlags):
+    autostop: AutostopBody | Literal[False] | None  # None keeps the rule that the cluster has.
+
+
+class LaunchBody(_LaunchFlags, TaskBody):
+    cluster: ClusterName | None = Field(default=None, description="Made up if left out.")
+    idle_minutes: float | None = Field(default=None, ge=0, le=MAX_IDLE_MINUTES)
+    down: bool = Field(default=False, description="Terminate the cluster once it is idle.")
+    wait_for: WaitFor | None = None
     free_only: bool = Field(default=False, description="Switch on nothing that costs money.")
 
-    def check_resize(self, task: Task) -> None:
-        if self.resize and not self.cluster:
+    async def checked(self, call: Call) -> tuple[AdmittedTasks[LaunchOptions], Task, list[str]]:
+        loaded = await self.load(call)
+        asked = support.only_task(loaded.workload)
+        flags = self.model_dump(include={"idle_minutes", "down", "wait_for"})
+        rule = submissions.autostop_for(asked, **flags)
+        # The policy sees one rule, as an option and in the task, and may change it in either.
+        shown = submissions.with_autostop(asked, rule) if rule else asked
+        options = LaunchOptions.model_validate(
+            self.model_dump(include=set(_LaunchFlags.model_fields)) | {"autostop": _plain(rule)}
+        )
+        admitted = await admit_tasks(
+            call, "launch", self.cluster, options, loaded.with_tasks(shown)
+        )
+        task = support.only_task(admitted.loaded.workload)
+        if admitted.options.autostop == options.autostop:
+            rule = submissions.autostop_for(task, idle_minutes=None, down=False, wait_for=None)
+            options = admitted.options.model_copy(update={"autostop": rule})
+            admitted = replace(admitted, options=options)
+        if admitted.options.resize:
+            self._check_resize(task)
+        warnings = support.check(task, call.caller.workspace, "launch")
+        return admitted, task, admitted.loaded.warnings + warnings
+
+    def _check_resize(self, task: Task) -> None:
+        if not self.cluster:
             raise Refusal("invalid", "A resize needs the name of a cluster.", "Add `-c NAME`.")
-        if self.resize and "num_nodes" not in task.model_fields_set:
+        if "num_nodes" not in task.model_fields_set:
             hint = "Give `num_nodes` in the file, or `--num-nodes N`."
             raise Refusal("invalid", "A resize needs a size.", hint)
 
-    def autostop(self, task: Task) -> AutostopRule | Literal[False] | None:
-        return submissions.autostop_for(
-            task, idle_minutes=self.idle_minutes, down=self.down, wait_for=self.wait_for
-        )
 
-
-class AutostopBody(AutostopRule):
-    model_config = ConfigDict(extra="forbid")
+def _plain(rule: AutostopRule | Literal[False] | None) -> object:
+    return rule and rule.model_dump()
 
 
 class StartBody(Body):
@@ -62,18 +93,24 @@ class StartBody(Body):
     retry_until_up: bool = False
 
 
+class AutostopOptions(Body):
+    autostop: AutostopBody | Literal[False]
+
+
+class DownOptions(Body):
+    purge: bool
+
+
 @task_route(router, "", **ANSWERS)
 async def launch(write: Writes, body: LaunchBody) -> Response:
     """Create a cluster, or reuse one, and queue the task on it."""
-    loaded = await body.load()
-    task = support.only_task(loaded.workload)
-    warnings = loaded.warnings + support.check(task, write.caller.workspace, "launch")
+    admitted, task, warnings = await body.checked(write)
+    loaded, options = admitted.loaded, admitted.options
     name = body.cluster or f"skybus-{secrets.token_hex(3)}"
-    body.check_resize(task)
-    known = await cluster_if_known(write, name) if body.fast else None
-    gets_nodes = body.resize and known and submissions.nodes_of(task) > known.num_nodes
+    known = await cluster_if_known(write, name) if options.fast else None
+    gets_nodes = options.resize and known and submissions.nodes_of(task) > known.num_nodes
     is_set_up = known is not None and known.status is ClusterStatus.UP and not gets_nodes
-    skip_setup = body.no_setup or is_set_up
+    skip_setup = options.no_setup or is_set_up
     job = submissions.job_for(
         task, write.caller, name, body.uploads, launching=True, with_setup=not skip_setup
     )
@@ -81,15 +118,16 @@ async def launch(write: Writes, body: LaunchBody) -> Response:
     command = clusters.LaunchCluster(
         **write.caller.ownership(),
         name=name,
-        demand=submissions.demand_of(task, body.autostop(task)),
-        autostop=body.autostop(task),
-        **body.model_dump(include={"retry_until_up", "resize", "free_only", "clone_disk_from"}),
+        demand=submissions.demand_of(task, options.autostop),
+        autostop=options.autostop,
+        **options.model_dump(include={"retry_until_up", "resize", "clone_disk_from"}),
+        free_only=body.free_only,
         registry=submissions.registry_account(task, job.uid if job else None),
         hooks=submissions.hooks_of(task, None),  # A job's secrets are gone once it has ended.
         job_uid=job.uid if job else None,
     )
     return await write.send(
-        "launch", name, command, then=job, secrets=loaded.secrets, warnings=warnings
+        admitted, name, command, then=job, secrets=loaded.secrets, warnings=warnings
     )
 
 
@@ -138,33 +176,39 @@ async def down(
     purge: Annotated[bool, Query(description="Forget nodes that cannot be terminated.")] = False,
 ) -> Response:
     """Cancel its jobs, collect their output, and terminate its machines."""
+    admitted = await admit(write, "down", name, DownOptions(purge=purge))
+    purge = admitted.options.purge
     command = clusters.TerminateCluster(**write.caller.ownership(), name=name, purge=purge)
-    return await write.send("down", name, command)
+    return await write.send(admitted, name, command)
 
 
 @router.post("/{name}/stop", **ANSWERS)
 async def stop(write: Writes, name: ClusterName) -> Response:
     """Cancel its jobs and stop its machines. Their disks are kept."""
-    return await write.send(
-        "stop", name, clusters.StopCluster(**write.caller.ownership(), name=name)
-    )
+    admitted = await admit(write, "stop", name, NoOptions())
+    command = clusters.StopCluster(**write.caller.ownership(), name=name)
+    return await write.send(admitted, name, command)
 
 
 @router.post("/{name}/start", **ANSWERS)
 async def start(write: Writes, name: ClusterName, body: StartBody | None = None) -> Response:
-    command = clusters.StartCluster(
-        **write.caller.ownership(), name=name, **dict(body or StartBody())
-    )
-    return await write.send("start", name, command)
+    admitted = await admit(write, "start", name, body or StartBody())
+    command = clusters.StartCluster(**write.caller.ownership(), name=name, **dict(admitted.options))
+    return await write.send(admitted, name, command)
 
 
 @router.put("/{name}/autostop", **ANSWERS)
 async def set_autostop(write: Writes, name: ClusterName, rule: AutostopBody) -> Response:
-    command = clusters.SetAutostop(**write.caller.ownership(), name=name, autostop=rule)
-    return await write.send("autostop", name, command)
+    return await _change_autostop(write, name, AutostopOptions(autostop=rule))
 
 
 @router.delete("/{name}/autostop", **ANSWERS)
 async def cancel_autostop(write: Writes, name: ClusterName) -> Response:
-    command = clusters.SetAutostop(**write.caller.ownership(), name=name, autostop=None)
-    return await write.send("autostop", name, command)
+    return await _change_autostop(write, name, AutostopOptions(autostop=False))
+
+
+async def _change_autostop(write: Write, name: str, options: AutostopOptions) -> Response:
+    admitted = await admit(write, "autostop", name, options)
+    rule = admitted.options.autostop or None
+    command = clusters.SetAutostop(**write.caller.ownership(), name=name, autostop=rule)
+    return await write.send(admitted, name, command)

@@ -14,6 +14,7 @@ from skybus_gateway.api.visits import Visit
 from skybus_gateway.identity import rights
 from skybus_gateway.identity.gate import Identity
 from skybus_gateway.identity.rights import DEFAULT_WORKSPACE, Action, Principal
+from skybus_gateway.policy.reviewer import Reviewer
 from skybus_gateway.reaching import ReachedNode
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault
@@ -31,6 +32,7 @@ class Gateway:
     vault: Vault
     uploads: Uploads
     config: LiveFile[Config]
+    reviewer: Reviewer
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Path, Response
 from pydantic import Field
 
 from skybus_gateway import submissions, support
+from skybus_gateway.api.admitting import admit, admit_tasks
 from skybus_gateway.api.clusters import cluster_if_known
 from skybus_gateway.api.context import ClusterName, Limit, Reading
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
@@ -36,7 +37,8 @@ class CancelBody(Body):
 @task_route(router, "/jobs", **ANSWERS)
 async def submit_job(write: Writes, name: ClusterName, body: TaskBody) -> Response:
     """Queue the task's `run` on a cluster that is up, with its workdir: `skybus exec`."""
-    loaded = await body.load()
+    admitted = await admit_tasks(write, "exec", name, body, await body.load(write))
+    loaded = admitted.loaded
     task = support.only_task(loaded.workload)
     warnings = loaded.warnings + support.check(task, write.caller.workspace, "exec")
     job = submissions.job_for(
@@ -48,7 +50,7 @@ async def submit_job(write: Writes, name: ClusterName, body: TaskBody) -> Respon
         )
     await check_uploads(write, job.program)
     job = job.model_copy(update={"cluster": await cluster_if_known(write, name)})
-    return await write.send("exec", name, job, secrets=loaded.secrets, warnings=warnings)
+    return await write.send(admitted, name, job, secrets=loaded.secrets, warnings=warnings)
 
 
 @router.get("/jobs")
@@ -85,10 +87,11 @@ async def get_job(call: Reading, name: ClusterName, job_id: JobChoice) -> Job:
 @router.post("/cancel", **ANSWERS)
 async def cancel_jobs(write: Writes, name: ClusterName, body: CancelBody | None = None) -> Response:
     """The request succeeds once the jobs' processes are gone."""
-    body = body or CancelBody()
+    admitted = await admit(write, "cancel", name, body or CancelBody())
+    body = admitted.options
     if body.ids and (body.all or body.all_users):
         raise Refusal("invalid", "Give either job ids or all, not both.")
     if body.all_users:
         write.require("administer")
     command = CancelJobs(**write.caller.ownership(), cluster_name=name, **dict(body))
-    return await write.send("cancel", name, command)
+    return await write.send(admitted, name, command)

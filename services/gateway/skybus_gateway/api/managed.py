@@ -10,6 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from skybus_gateway import blueprints, submissions
 from skybus_gateway.api import plans, streams
+from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading, Wait
 from skybus_gateway.api.jobs import JobId
 from skybus_gateway.api.streams import Accept, Cursor, Index, Stream, Tail
@@ -66,16 +67,17 @@ class ManagedBody(TaskBody):
     )
     free_only: bool = Field(default=False, description="Switch on nothing that costs money.")
 
-    async def checked(self, call: Call) -> tuple[spec.Loaded, list[str]]:
-        loaded = await self.load()
+    async def checked(self, call: Call) -> tuple[AdmittedTasks[Self], list[str]]:
+        admitted = await admit_tasks(call, "jobs_launch", None, self, await self.load(call))
+        loaded = admitted.loaded
         for task in loaded.workload.tasks:
             if not isinstance(task.deadline, int | float | None) and task.deadline <= now():
                 raise Refusal("invalid", f"The deadline, {task.deadline.isoformat()}, has passed.")
-        return loaded, loaded.warnings + blueprints.check(
+        return admitted, loaded.warnings + blueprints.check(
             loaded.workload,
             call.caller.workspace,
-            pool=self.pool,
-            num_jobs=self.num_jobs,
+            pool=admitted.options.pool,
+            num_jobs=admitted.options.num_jobs,
             is_shared=call.gateway.service.settings.is_shared,
         )
 
@@ -108,7 +110,8 @@ class ManagedPlan(Plan):
 @task_route(router, "/jobs", **ANSWERS)
 async def launch_managed_job(write: Writes, body: ManagedBody) -> Response:
     """Run a task, a pipeline, a graph, a group or a sweep, and recover it when it is preempted."""
-    (loaded, warnings), uid = await body.checked(write), new_id()
+    (admitted, warnings), uid = await body.checked(write), new_id()
+    loaded, body = admitted.loaded, admitted.options
     blueprint = blueprints.blueprint_of(
         loaded.workload,
         uid,
@@ -121,7 +124,7 @@ async def launch_managed_job(write: Writes, body: ManagedBody) -> Response:
         **write.caller.ownership(), uid=uid, blueprint=blueprint, job_group=body.job_group
     )
     return await write.send(
-        "jobs_launch",
+        admitted,
         None,
         command,
         secrets=loaded.secrets,
@@ -133,7 +136,8 @@ async def launch_managed_job(write: Writes, body: ManagedBody) -> Response:
 @task_route(router, "/plan/jobs")
 async def plan_managed_job(call: Reading, body: ManagedBody) -> ManagedPlan:
     """Where each task would run. One with a deadline is priced on demand, its worst case."""
-    loaded, warnings = await body.checked(call)
+    admitted, warnings = await body.checked(call)
+    loaded, body = admitted.loaded, admitted.options
     workload, ask = loaded.workload, partial(call.gateway.service.bus.ask, patience=0)
     copies = [task.copies * body.num_jobs for task in workload.tasks]
     if body.pool:
@@ -199,8 +203,9 @@ async def list_managed_jobs(
 @router.post("/jobs/cancel", **ANSWERS)
 async def cancel_managed_jobs(write: Writes, body: ManagedCancelBody) -> Response:
     """Once this has succeeded, the jobs start nothing more, and can only end cancelled."""
-    command = managed.CancelManagedJobs(**write.caller.ownership(), **dict(body))
-    return await write.send("jobs_cancel", None, command)
+    admitted = await admit(write, "jobs_cancel", None, body)
+    command = managed.CancelManagedJobs(**write.caller.ownership(), **dict(admitted.options))
+    return await write.send(admitted, None, command)
 
 
 @router.get("/jobs/{job_id}")
@@ -228,8 +233,10 @@ async def get_managed_job(
 @router.post("/jobs/{job_id}/retry", **ANSWERS)
 async def retry_managed_job(write: Writes, job_id: JobChoice) -> Response:
     """Run again those of an ended job's tasks that have not succeeded."""
-    command = managed.RetryManagedJob(**write.caller.ownership(), id=await _id(write, job_id))
-    return await write.send("jobs_retry", None, command)
+    number = await _id(write, job_id)
+    admitted = await admit(write, "jobs_retry", str(number), NoOptions())
+    command = managed.RetryManagedJob(**write.caller.ownership(), id=number)
+    return await write.send(admitted, None, command)
 
 
 @router.get("/jobs/{job_id}/tasks")

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BeforeValidator, Field
 
-from skybus_gateway import submissions, support
+from skybus_gateway import submissions
+from skybus_gateway.api.admitting import admit_tasks
 from skybus_gateway.api.catalog import CloudName
 from skybus_gateway.api.clusters import LaunchBody
 from skybus_gateway.api.context import Call, Reading
@@ -49,7 +50,8 @@ class PlanBody(TaskBody):
 @task_route(router, "/plan")
 async def plan(call: Reading, body: PlanBody) -> Plan:
     """Where each task of a file would run, and why. A task that fits nowhere has no `choice`."""
-    loaded = await body.load()
+    admitted = await admit_tasks(call, "plan", None, body, await body.load(call))
+    loaded, body = admitted.loaded, admitted.options
     workload = loaded.workload
     tasks = []
     for index, after in enumerate(workload.dependencies()):
@@ -72,17 +74,15 @@ async def plan(call: Reading, body: PlanBody) -> Plan:
 @task_route(router, "/plan/launch")
 async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
     """What a launch with this body would do. It answers 503 at once if a service is away."""
-    loaded = await body.load()
-    task, bus = support.only_task(loaded.workload), call.gateway.service.bus
-    warnings = loaded.warnings + support.check(task, call.caller.workspace, "launch")
-    body.check_resize(task)
-    demand = submissions.demand_of(task, body.autostop(task))
+    admitted, task, warnings = await body.checked(call)
+    options, bus = admitted.options, call.gateway.service.bus
+    demand = submissions.demand_of(task, options.autostop)
     if body.cluster and (cluster := await _reusable(call, body.cluster)):
-        if body.clone_disk_from:
+        if options.clone_disk_from:
             raise cloning.name_is_taken(cluster.name)
-        return _reuse(cluster, task, warnings, resize=body.resize)
-    if body.clone_disk_from:
-        source = GetCluster(**call.caller.ownership(), name=body.clone_disk_from)
+        return _reuse(cluster, task, warnings, resize=options.resize)
+    if options.clone_disk_from:
+        source = GetCluster(**call.caller.ownership(), name=options.clone_disk_from)
         demand = cloning.demand_for(await bus.ask(source, patience=0), demand)
     question = MakePlan(
         **call.caller.ownership(),

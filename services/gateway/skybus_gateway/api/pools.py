@@ -1,13 +1,14 @@
 """Routes for pools of warm workers."""
 
 import secrets
-from typing import Annotated
+from typing import Annotated, Self
 
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from skybus_gateway import blueprints, support
 from skybus_gateway.api import plans, streams
+from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading
 from skybus_gateway.api.managed import journal_of
 from skybus_gateway.api.streams import Stream, Tail
@@ -28,15 +29,21 @@ FreeOnly = Annotated[bool, Field(description="Switch on nothing that costs money
 
 
 class PoolBody(TaskBody):
+    withheld = TaskBody.withheld | {"pool", "workers"}
+
     pool: PoolName | None = Field(default=None, description="Its name. Made up if left out.")
     workers: Workers | None = None
     mode: UpdateMode = "rolling"
     free_only: FreeOnly = False
 
-    async def checked(self, call: Call) -> tuple[spec.Loaded, spec.Task, list[str]]:
-        loaded = await self.load()
-        task = support.only_task(loaded.workload)
-        return loaded, task, loaded.warnings + support.check(task, call.caller.workspace, "worker")
+    async def checked(self, call: Call) -> tuple[AdmittedTasks[Self], spec.Task, list[str]]:
+        loaded = await self.load(call)
+        # So that the policy finds the size in one place.
+        sized = blueprints.with_workers(support.only_task(loaded.workload), self.workers)
+        admitted = await admit_tasks(call, "pool_apply", self.pool, self, loaded.with_tasks(sized))
+        task = support.only_task(admitted.loaded.workload)
+        warnings = support.check(task, call.caller.workspace, "worker")
+        return admitted, task, admitted.loaded.warnings + warnings
 
 
 class ResizeBody(Body):
@@ -53,7 +60,8 @@ class PoolPlan(LaunchPlan):
 @task_route(router, "/pools", **ANSWERS)
 async def apply_pool(write: Writes, body: PoolBody) -> Response:
     """Create a pool, or change one. Its workers are replaced only if what they are made of has."""
-    (loaded, task, warnings), secrets_id = await body.checked(write), new_id()
+    (admitted, task, warnings), secrets_id = await body.checked(write), new_id()
+    loaded, body = admitted.loaded, admitted.options
     digest = write.gateway.vault.digest(loaded.secrets)
     mould = blueprints.mould_of(task, secrets_id, body.uploads, digest)
     await check_uploads(write, mould.program)
@@ -61,13 +69,13 @@ async def apply_pool(write: Writes, body: PoolBody) -> Response:
         **write.caller.ownership(),
         name=body.pool or f"pool-{secrets.token_hex(3)}",
         mould=mould,
-        scaling=blueprints.scaling_of(task, body.workers),
+        scaling=blueprints.scaling_of(task),
         workers=None,
         mode=body.mode,
         free_only=body.free_only,
     )
     return await write.send(
-        "pool_apply",
+        admitted,
         None,
         command,
         secrets=loaded.secrets,
@@ -80,21 +88,22 @@ async def apply_pool(write: Writes, body: PoolBody) -> Response:
 async def plan_pool(call: Reading, body: PoolBody) -> PoolPlan:
     _, task, warnings = await body.checked(call)
     made = await plans.for_one_of_many(call, task, warnings)
-    return PoolPlan(**dict(made), workers=blueprints.scaling_of(task, body.workers).max_workers)
+    return PoolPlan(**dict(made), workers=blueprints.scaling_of(task).max_workers)
 
 
 @router.post("/pools/{name}/resize", **ANSWERS)
 async def resize_pool(write: Writes, name: PoolName, body: ResizeBody) -> Response:
     """A busy worker is removed only once its jobs have ended."""
+    admitted = await admit(write, "pool_apply", name, body)
     command = pools.ApplyPool(
         **write.caller.ownership(),
-        **dict(body),
+        **dict(admitted.options),
         name=name,
         mould=None,
         scaling=None,
         mode="rolling",
     )
-    return await write.send("pool_apply", None, command)
+    return await write.send(admitted, None, command)
 
 
 @router.get("/pools")
@@ -115,8 +124,9 @@ async def get_pool(call: Reading, name: PoolName) -> Pool:
 @router.delete("/pools/{name}", **ANSWERS)
 async def remove_pool(write: Writes, name: PoolName) -> Response:
     """Cancel its jobs, and terminate its workers."""
+    admitted = await admit(write, "pool_down", name, NoOptions())
     command = pools.RemovePool(**write.caller.ownership(), name=name)
-    return await write.send("pool_down", None, command)
+    return await write.send(admitted, None, command)
 
 
 @router.get("/pools/{name}/logs", **streams.TEXT)

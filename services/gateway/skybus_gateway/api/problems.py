@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from fastapi.requests import HTTPConnection
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -24,6 +24,7 @@ _STATUSES: dict[ProblemCode, int] = {
     "invalid": 400,
     "unauthorized": 401,
     "forbidden": 403,
+    "policy-refused": 403,
     "not-found": 404,
     "job-not-found": 404,
     "conflict": 409,
@@ -33,6 +34,7 @@ _STATUSES: dict[ProblemCode, int] = {
     "invalid-task": 422,
     "unsupported": 422,
     "internal": 500,
+    "policy-failed": 500,  # Not 503, which clients would try again.
     "provider-failed": 502,
     "unavailable": 503,
 }
@@ -76,6 +78,17 @@ def respond(problem: Problem, *, status: int | None = None, **more: Any) -> JSON
     )
 
 
+class Answered(Exception):
+    """Ends a call before its route runs."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
+async def _answered(_: HTTPConnection, answered: Answered) -> Response:
+    return answered.response
+
+
 async def _refusal(_: HTTPConnection, refusal: Refusal) -> JSONResponse:
     return respond(refusal.problem)
 
@@ -110,6 +123,7 @@ async def _http_error(_: HTTPConnection, error: HTTPException) -> JSONResponse:
 
 
 HANDLERS: dict[Any, Any] = {
+    Answered: _answered,
     Refusal: _refusal,
     spec.SpecError: _bad_task,
     RequestValidationError: _bad_call,

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from skybus_gateway import handlers, store
+from skybus_gateway.api.admitting import NoOptions, admit
 from skybus_gateway.api.context import Limit, Reading, Wait, Writing
 from skybus_gateway.api.writing import watch
 from skybus_gateway.records import Request
@@ -44,8 +45,10 @@ async def get_request(
 @router.post("/{request_id}/cancel")
 async def cancel_request(call: Writing, request_id: str) -> Request:
     """Take back a launch, exec or start that has not ended. What it began is undone."""
+    async with call.gateway.service.connection() as db:
+        request_id = await store.resolve(db, call.caller, request_id)
+    await admit(call, "request_cancel", request_id, NoOptions())
     async with call.gateway.service.transaction() as tx:
-        request_id = await store.resolve(tx.db, call.caller, request_id)
         call.require("write", owner=(await store.get(tx.db, request_id)).owner)
         await handlers.cancel_request(tx, request_id)
         return await store.get(tx.db, request_id)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
+from skybus_gateway.api.admitting import admit_tasks
 from skybus_gateway.api.context import Reading, SignedIn
 from skybus_gateway.api.tasks import TaskBody, task_route
 from skybus_gateway.identity.rights import Role
@@ -66,9 +67,9 @@ async def check_providers(
 
 
 @task_route(router, "/validate")
-async def validate(_: Reading, body: TaskBody) -> Validation:
+async def validate(call: Reading, body: TaskBody) -> Validation:
     """Read a task file, and say what it holds."""
-    loaded = await body.load()
+    loaded = (await admit_tasks(call, "validate", None, body, await body.load(call))).loaded
     tasks = loaded.workload.tasks
     paths = list(dict.fromkeys(path for task in tasks for path in task.local_paths()))
     workdirs = [path for path in paths if any(path == task.workdir for task in tasks)]

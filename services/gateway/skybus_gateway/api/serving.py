@@ -3,13 +3,15 @@
 import asyncio
 import secrets
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field, SecretStr, model_validator
 
 from skybus_gateway import revisions, support
 from skybus_gateway.api import plans, streams
+from skybus_gateway.api.admitting import AdmittedTasks, admit, admit_tasks
+from skybus_gateway.api.clusters import DownOptions
 from skybus_gateway.api.context import Call, Limit, Reading, ServiceName, Wait
 from skybus_gateway.api.pools import FreeOnly
 from skybus_gateway.api.streams import Stream, Tail
@@ -30,28 +32,36 @@ router = APIRouter(prefix="/v1", tags=["services"])
 
 Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
 Number = Annotated[int, Field(ge=1, le=2**31 - 1)]
+RevisionKind = Literal["serve_up", "serve_update"]
 _LOOK_AGAIN_SECONDS = 2  # In case a signal was lost.
 
 
 @dataclass(frozen=True)
 class _Prepared:
+    admitted: AdmittedTasks[Any]
     revision: serving.Revision
     secrets: dict[str, SecretStr]
     warnings: list[str]
 
 
 class RevisionBody(TaskBody):
+    withheld = TaskBody.withheld | {"tls_key", "tls_certificate", "service"}
+
     tls_key: SecretStr | None = Field(default=None, description="What `tls.keyfile` holds.")
     tls_certificate: str | None = Field(default=None, description="What `tls.certfile` holds.")
     free_only: FreeOnly = False
 
-    async def checked(self, call: Call) -> tuple[spec.Loaded, spec.Task, list[str]]:
-        loaded = await self.load()
-        task = support.only_task(loaded.workload)
-        return loaded, task, loaded.warnings + revisions.check(task, call.caller.workspace)
+    async def checked(
+        self, call: Call, kind: RevisionKind, name: str | None
+    ) -> tuple[AdmittedTasks[Self], spec.Task, list[str]]:
+        admitted = await admit_tasks(call, kind, name, self, await self.load(call))
+        task = support.only_task(admitted.loaded.workload)
+        warnings = revisions.check(task, call.caller.workspace)
+        return admitted, task, admitted.loaded.warnings + warnings
 
-    async def prepared(self, call: Call) -> _Prepared:
-        loaded, task, warnings = await self.checked(call)
+    async def prepared(self, call: Call, kind: RevisionKind, name: str | None) -> _Prepared:
+        admitted, task, warnings = await self.checked(call, kind, name)
+        loaded = admitted.loaded
         values = {name: loaded.secrets[name] for name in task.secrets}
         every = values | await asyncio.to_thread(
             revisions.balancer_secrets, task, loaded.secrets, self.tls_key, self.tls_certificate
@@ -64,7 +74,7 @@ class RevisionBody(TaskBody):
             free_only=self.free_only,
         )
         await check_uploads(call, revision.mould.program)
-        return _Prepared(revision, every, warnings)
+        return _Prepared(admitted, revision, every, warnings)
 
 
 class CreateBody(RevisionBody):
@@ -93,6 +103,10 @@ class ScaleBody(Body):
         return self
 
 
+class RemoveOptions(DownOptions):
+    replica: Number | None
+
+
 class ServicePlan(LaunchPlan):
     """For one replica."""
 
@@ -102,29 +116,30 @@ class ServicePlan(LaunchPlan):
 @task_route(router, "/services", **ANSWERS)
 async def create_service(write: Writes, body: CreateBody) -> Response:
     """It succeeds once the endpoint listens. The replicas come after that."""
-    name, made = body.service or f"service-{secrets.token_hex(3)}", await body.prepared(write)
+    made = await body.prepared(write, "serve_up", body.service)
+    name = body.service or f"service-{secrets.token_hex(3)}"
     command = serving.CreateService(**write.caller.ownership(), name=name, revision=made.revision)
-    return await _send(write, "serve_up", command, made)
+    return await _send(write, command, made)
 
 
 @task_route(router, "/services/{name}/update", **ANSWERS)
 async def update_service(write: Writes, name: ServiceName, body: UpdateBody) -> Response:
     """It succeeds once the revision is recorded. The service's `update` says how it goes."""
-    made = await body.prepared(write)
+    made = await body.prepared(write, "serve_update", name)
+    body = made.admitted.options
     command = serving.UpdateService(
         **write.caller.ownership(), name=name, revision=made.revision, mode=body.mode
     )
-    return await _send(write, "serve_update", command, made)
+    return await _send(write, command, made)
 
 
 async def _send(
     write: Writes,
-    kind: Literal["serve_up", "serve_update"],
     command: serving.CreateService | serving.UpdateService,
     made: _Prepared,
 ) -> Response:
     return await write.send(
-        kind,
+        made.admitted,
         None,
         command,
         secrets=made.secrets,
@@ -135,7 +150,7 @@ async def _send(
 
 @task_route(router, "/plan/services")
 async def plan_service(call: Reading, body: CreateBody) -> ServicePlan:
-    _, task, warnings = await body.checked(call)
+    _, task, warnings = await body.checked(call, "serve_up", body.service)
     scaling = revisions.scaling_of(task)
     if scaling.base_ondemand_fallback_replicas or scaling.dynamic_ondemand_fallback:
         warnings.append("The replicas that run on demand cost more than the spot price shown.")
@@ -145,15 +160,19 @@ async def plan_service(call: Reading, body: CreateBody) -> ServicePlan:
 
 @router.post("/services/{name}/rollback", **ANSWERS)
 async def roll_back_service(write: Writes, name: ServiceName, body: RollbackBody) -> Response:
+    admitted = await admit(write, "serve_rollback", name, body)
+    body = admitted.options
     command = serving.RollBackService(**write.caller.ownership(), **dict(body), name=name)
-    return await write.send("serve_rollback", None, command)
+    return await write.send(admitted, None, command)
 
 
 @router.post("/services/{name}/scale", **ANSWERS)
 async def scale_service(write: Writes, name: ServiceName, body: ScaleBody) -> Response:
     """Change its limits. For a fixed size, give both."""
+    admitted = await admit(write, "serve_scale", name, body)
+    body = admitted.options
     command = serving.ScaleService(**write.caller.ownership(), **dict(body), name=name)
-    return await write.send("serve_scale", None, command)
+    return await write.send(admitted, None, command)
 
 
 @router.get("/services")
@@ -187,9 +206,7 @@ async def get_service(
 @router.delete("/services/{name}", **ANSWERS)
 async def remove_service(write: Writes, name: ServiceName, purge: bool = False) -> Response:
     """Close its endpoint, and terminate its replicas. `purge` forgets those that cannot be."""
-    asker = write.caller.ownership()
-    command = serving.RemoveService(**asker, name=name, replica=None, purge=purge)
-    return await write.send("serve_down", None, command)
+    return await _remove(write, name, RemoveOptions(purge=purge, replica=None))
 
 
 @router.delete("/services/{name}/replicas/{replica}", **ANSWERS)
@@ -200,9 +217,13 @@ async def remove_replica(
     purge: bool = False,
 ) -> Response:
     """It finishes its requests first, and another takes its place."""
-    asker = write.caller.ownership()
-    command = serving.RemoveService(**asker, name=name, replica=replica, purge=purge)
-    return await write.send("serve_down", None, command)
+    return await _remove(write, name, RemoveOptions(purge=purge, replica=replica))
+
+
+async def _remove(write: Writes, name: str, options: RemoveOptions) -> Response:
+    admitted = await admit(write, "serve_down", name, options)
+    command = serving.RemoveService(**write.caller.ownership(), name=name, **dict(admitted.options))
+    return await write.send(admitted, None, command)
 
 
 @router.get("/services/{name}/logs", **streams.TEXT)

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from fastapi import APIRouter, Query, WebSocket
 from pydantic import BaseModel, Field
 
+from skybus_gateway.api.admitting import NoOptions, admit
 from skybus_gateway.api.context import ClusterName, Reading, Writing
 from skybus_shared.contracts.tunnels import Hold
 
@@ -34,6 +35,7 @@ async def get_ssh_host_key(call: Reading) -> HostKey:
 async def ssh(
     call: Writing, socket: WebSocket, name: ClusterName, node: Annotated[int, Query(ge=0)] = 0
 ) -> None:
+    await admit(call, "ssh", name, NoOptions())
     reached = await call.reach(name, node)
     async with reached.tunnel(Hold()) as hold:
         server = await asyncio.to_thread(_server, call.gateway.vault)

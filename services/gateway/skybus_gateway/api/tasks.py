@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
@@ -13,6 +13,7 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
 
 from skybus_gateway.api.context import Call
 from skybus_gateway.credentials import protect
+from skybus_gateway.policy.fixing import with_servers_layers
 from skybus_shared import spec
 from skybus_shared.contracts.attempts import Program, Upload
 from skybus_shared.contracts.base import Refusal
@@ -33,13 +34,26 @@ _ALSO_YAML: dict[str, Any] = {
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    # The admin policy neither sees nor changes these. `free_only` is the user's consent to pay.
+    withheld: ClassVar[frozenset[str]] = frozenset(["free_only"])
+
+    def as_options(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(self.withheld))
+
 
 class TaskBody(Body):
+    withheld = Body.withheld | {
+        *("task", "task_base64", "command", "filename", "overrides", "layers", "uploads")
+    }
+
     task: str | None = Field(default=None, description="A task file's text.")
     task_base64: Base64Bytes | None = Field(default=None, description="Or its bytes, as saved.")
     command: str | None = Field(default=None, description="Or just a shell command.")
     filename: str | None = Field(default=None, max_length=4096, description="For messages.")
     overrides: spec.Overrides = spec.Overrides()
+    layers: list[spec.FileLayer] = Field(
+        default=[], max_length=20, description="Files of settings, for each task's `config`."
+    )
     uploads: dict[str, Digest] = Field(
         default={}, description="The digest of a manifest, for each local path as it is written."
     )
@@ -50,12 +64,21 @@ class TaskBody(Body):
             raise ValueError("give exactly one of task, task_base64 and command")
         return self
 
-    async def load(self) -> spec.Loaded:
+    async def load(self, call: Call) -> spec.Loaded:
+        """With every layer of its `config`, and yet to be put to the admin policy."""
+        config = call.gateway.config.current()
+
+        def load() -> spec.Loaded:
+            theirs = protect(self._parse())  # All that the client has asked for, and no more.
+            return with_servers_layers(theirs, config, call.caller.workspace)
+
+        return await asyncio.to_thread(load)
+
+    def _parse(self) -> spec.Loaded:
         if self.command is not None:
-            return protect(spec.load_command(self.command, self.overrides))
+            return spec.load_command(self.command, self.overrides, layers=self.layers)
         source = self.task or self.task_base64 or ""
-        loaded = await asyncio.to_thread(spec.load, source, self.overrides, filename=self.filename)
-        return protect(loaded)
+        return spec.load(source, self.overrides, filename=self.filename, layers=self.layers)
 
 
 async def check_uploads(call: Call, *programs: Program) -> None:

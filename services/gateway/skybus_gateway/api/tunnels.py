@@ -4,8 +4,11 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
+from pydantic import Field
 
+from skybus_gateway.api.admitting import admit
 from skybus_gateway.api.context import ClusterName, Writing
+from skybus_gateway.api.tasks import Body
 from skybus_gateway.racing import until_one_ends
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.tunnels import Exec, Port
@@ -17,6 +20,11 @@ END_OF_BYTES = "eof"
 _LONGEST_REASON = 123  # What a close frame holds.
 
 
+class TunnelOptions(Body):
+    port: int | None = Field(ge=1, le=65535)
+    command: str | None
+
+
 @router.websocket("/tunnel")
 async def tunnel(
     call: Writing,
@@ -26,6 +34,8 @@ async def tunnel(
     port: Annotated[int | None, Query(ge=1, le=65535)] = None,
     command: Annotated[str | None, Query(min_length=1)] = None,
 ) -> None:
+    admitted = await admit(call, "tunnel", name, TunnelOptions(port=port, command=command))
+    port, command = admitted.options.port, admitted.options.command
     target: Port | Exec
     if port and not command:
         target = Port(port=port)

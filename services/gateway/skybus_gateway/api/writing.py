@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, TypeVar, cast
 
 import fastapi
 from fastapi import Depends, Header, Response
@@ -14,12 +14,15 @@ from skybus_gateway import store
 from skybus_gateway.api import problems
 from skybus_gateway.api.context import Call, Wait, Writing
 from skybus_gateway.handlers import begin_request, waiting_for
-from skybus_gateway.records import REQUEST_SIGNAL, Kind, Request, RequestStatus, Route
+from skybus_gateway.policy.settings import has_a_say
+from skybus_gateway.records import REQUEST_SIGNAL, Kind, Request, RequestName, RequestStatus, Route
 from skybus_shared.contracts.base import Command, new_id, now
 from skybus_shared.contracts.jobs import SubmitJob
 from skybus_shared.runtime import spans, telemetry, wire
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import woken
+
+Options = TypeVar("Options")
 
 _LOOK_AGAIN_SECONDS = 1  # In case a signal was lost.
 # For a route's decorator.
@@ -31,6 +34,15 @@ ANSWERS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
+class Admitted(Generic[Options]):
+    """A request as the admin policy has left it. Only `admitting` makes one."""
+
+    name: RequestName
+    options: Options
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Write(Call):
     key: str | None
     fingerprint: str
@@ -38,7 +50,7 @@ class Write(Call):
 
     async def send(
         self,
-        kind: Kind,
+        admitted: Admitted[Any],
         cluster_name: str | None,
         command: Command,
         *,
@@ -53,13 +65,13 @@ class Write(Call):
         request = Request(
             **self.caller.ownership(),
             id=new_id(),
-            kind=kind,
+            kind=cast(Kind, admitted.name),
             status=RequestStatus.PENDING,
             version=1,
             cluster_name=cluster_name,
             reason=waiting_for(command.service),
             progress=[],
-            warnings=warnings or [],
+            warnings=list(dict.fromkeys([*admitted.notes, *(warnings or [])])),
             cluster=None,
             jobs=[],
             error=None,
@@ -120,6 +132,14 @@ async def _write(
 ) -> Write:
     what = f"{http.method} {http.url.path} {call.caller.workspace}\n".encode() + await http.body()
     fingerprint = call.gateway.vault.fingerprint(what)
+    if idempotency_key and has_a_say(call.gateway.config):
+        # A repeat gets the first call's answer, whatever the policy would say by now.
+        service = call.gateway.service
+        async with service.connection() as db:
+            first = await store.first_with_key(db, call.caller.owner, idempotency_key, fingerprint)
+        if first:
+            call.note(request_id=first)
+            raise problems.Answered(_respond(await watch(service, first, wait)))
     return Write(**vars(call), key=idempotency_key or None, fingerprint=fingerprint, wait=wait)
 
 

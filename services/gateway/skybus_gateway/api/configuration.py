@@ -1,0 +1,57 @@
+"""The route that shows what a task's `config` comes to, and why."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field, JsonValue
+
+from skybus_gateway.api.context import Reading
+from skybus_gateway.api.tasks import TaskBody, task_route
+from skybus_gateway.policy.fixing import locked_in
+from skybus_shared.spec import Layer
+from skybus_shared.spec.layers import LayerKind, Settings, leaves, merged, origins
+
+router = APIRouter(prefix="/v1", tags=["server"])
+
+
+class Source(BaseModel):
+    layer: LayerKind
+    filename: str | None
+
+
+class Setting(BaseModel):
+    task: int = Field(description="Its index in the file.")
+    key: str
+    value: JsonValue
+    sources: list[Source] = Field(description="Several, if it is a list that they add to.")
+
+
+class Configuration(BaseModel):
+    settings: list[Setting]
+    locked: list[str] = Field(description="Settings that no client may give.")
+    has_policy: bool = Field(description="Whether an admin policy may yet change the task.")
+
+
+@task_route(router, "/config")
+async def explain_config(call: Reading, body: TaskBody) -> Configuration:
+    """Each setting once all the layers are merged, and the layer that it comes from."""
+    loaded, config = await body.load(call), call.gateway.config.current()
+    return Configuration(
+        settings=[each for pair in enumerate(loaded.layers) for each in _settings(*pair)],
+        locked=locked_in(config, call.caller.workspace),
+        has_policy=config.admin_policy is not None,
+    )
+
+
+def _settings(task: int, layers: list[Layer]) -> list[Setting]:
+    whole: Settings = {}
+    for layer in layers:
+        whole = merged(whole, layer.settings)
+    givers = origins(layers)
+    return [
+        Setting(
+            task=task,
+            key=".".join(path),
+            value=value,
+            sources=[Source(layer=each.kind, filename=each.filename) for each in givers[path]],
+        )
+        for path, value in sorted(leaves(whole), key=lambda leaf: leaf[0])
+    ]

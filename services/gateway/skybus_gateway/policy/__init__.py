@@ -1,0 +1,1 @@
+"""What the admin decides for every request: fixed settings, and the admin policy."""
