@@ -29,6 +29,7 @@ COMMANDS = {
     "budgets": "budgets",
     "users": "users",
     "tokens": "tokens",
+    "workspace": "workspaces",
     "audit": "audit",
     "events": "events",
     "alerts": "alerts",
