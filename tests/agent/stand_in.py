@@ -40,6 +40,7 @@ class StandIn:
         self.environment = {"PATH": "/usr/bin:/bin", "HOME": str(home)}
         self.bundle = bundle.build()
         self.shared_host = False
+        self.restored, self.unknown_jobs = False, None
         self.idle_rule = None
         self.container = None
         self.attempts = {}
@@ -117,6 +118,7 @@ class StandIn:
         self.version += 1
         desired = {
             "shared_host": self.shared_host,
+            "restored": self.restored,
             "idle_rule": self.idle_rule and {"delete_command": None, **self.idle_rule},
             "notice_probe": None,
             "container": self.container,
@@ -232,6 +234,9 @@ class StandIn:
 
     async def _take_reports(self, control):
         while report := await control.receive_json():
+            if "unknown_jobs" in report:
+                self.unknown_jobs = report["unknown_jobs"]
+                continue
             self.reports[report["id"]] = report
             self.history.append(report)
             await self._announce()

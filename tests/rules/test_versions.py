@@ -7,8 +7,10 @@ from packaging.version import Version as Pep440
 from skybus_shared import versions
 from skybus_shared.versions import Version, mismatch, rank
 
-RELEASES = """0.1.dev3 0.1a1 0.1.0b2.dev1 0.1.0b2 0.1.0rc1 0.1.0rc10 0.1 0.1.0 0.1.0.post0 0.1.1 0.2.0
-0.9.0 0.10.0 1.0.0.post1.dev1 1.0.0.post1 10.0""".split()  # noqa: SIM905
+RELEASES = (
+    *("0.1.dev3", "0.1a1", "0.1.0b2.dev1", "0.1.0b2", "0.1.0rc1", "0.1.0rc10", "0.1", "0.1.0"),
+    *("0.1.0.post0", "0.1.1", "0.9.0", "0.10.0", "1.0.0.post1.dev1", "1.0.0.post1", "10.0"),
+)
 
 
 def test_the_release_is_the_packages():

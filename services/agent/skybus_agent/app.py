@@ -23,6 +23,7 @@ from skybus_shared.link import leftovers, relay
 from skybus_shared.link.leftovers import RECORD_CHECK_SECONDS
 from skybus_shared.link.mux import Link, LinkError
 from skybus_shared.link.protocol import Desired
+from skybus_shared.versions import RELEASE, rank
 
 _LONGEST_PAUSE_SECONDS = 300
 
@@ -90,10 +91,17 @@ class Agent:
         with closing(writer), suppress(ConnectionError, LinkError):
             purpose, _, detail = (await reader.readline()).decode().strip().partition(" ")
             if purpose in ("blobs", "restore"):
-                await blobs.forward(await self._link(), purpose, json.loads(detail), writer)
+                await blobs.forward(
+                    await self._link(),
+                    purpose,
+                    self._attempts.addressed(json.loads(detail)),
+                    writer,
+                )
             elif purpose == "save" and self._session:  # With no link, a newer one may come first.
-                await blobs.carry_save(self._session.link, json.loads(detail), reader, writer)
-            elif (purpose, detail) == ("link", self._digest) and not self._stop_reason.done():
+                await blobs.carry_save(
+                    self._session.link, self._attempts.addressed(json.loads(detail)), reader, writer
+                )
+            elif purpose == "link" and self._suits(*detail.split()):
                 writer.write(b"+")
                 await self._serve(Link(reader, writer, on_node=True))
 
@@ -101,6 +109,11 @@ class Agent:
         while self._session is None:
             await self._linked.wait()
         return self._session.link
+
+    def _suits(self, digest: str, release: str = relay.ONLY_THIS, *_: str) -> bool:
+        """An older provisioner takes us as we are, or a rolling upgrade would go back and forth."""
+        is_later = release != relay.ONLY_THIS and rank(RELEASE) > rank(release)
+        return (digest == self._digest or is_later) and not self._stop_reason.done()
 
     async def _serve(self, link: Link) -> None:
         if self._session:
@@ -128,7 +141,9 @@ class Agent:
             if desired["notice_probe"]:
                 lookout.post(self._node, desired["notice_probe"])
         self._check_record()
-        self._attempts.apply(desired["attempts"], desired["shared_host"])
+        self._attempts.apply(
+            desired["attempts"], desired["shared_host"], restored=desired["restored"]
+        )
         return True
 
     def _on_change(self) -> None:

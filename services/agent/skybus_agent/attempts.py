@@ -9,10 +9,18 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 from skybus_agent import api_access, containers, forks, peers, secret_files, task_folder
-from skybus_agent.journal import Identity, Journal, State, claim_epoch, highest_epochs
+from skybus_agent.journal import (
+    Identity,
+    Journal,
+    State,
+    claim_epoch,
+    highest_epochs,
+    keep_ending,
+    last_ending,
+)
 from skybus_agent.node import Node
 from skybus_agent.runner import Ending, Runner
 from skybus_agent.steps import Work
@@ -203,6 +211,7 @@ class Attempts:
         self._node, self._changed = node, changed
         self._highest = highest_epochs(node.state)
         self._last_busy = 0.0
+        self._new_ids: dict[str, str] = {}  # By those that their runners know.
 
     def recover(self) -> None:
         for folder in self._node.state.glob("attempts/*"):
@@ -213,6 +222,8 @@ class Attempts:
                 attempt.acknowledged = journal.acknowledged()
                 attempt.refresh()
                 self._track(attempt)
+                if renamed := journal.renamed():
+                    self._rename(attempt, renamed)
             else:
                 journal.remove()
         in_use = {attempt.journal.folder.name for attempt in self.by_id.values()}
@@ -220,20 +231,32 @@ class Attempts:
             if family.name not in {*in_use, "agent"} and not leftovers.members([family]):
                 family.forget()
 
-    def apply(self, desired: list[DesiredAttempt], shared_host: bool) -> None:
+    def apply(self, desired: list[DesiredAttempt], shared_host: bool, *, restored: bool) -> None:
         wanted = {item["id"] for item in desired}
+        if restored:
+            self._recognise(desired, wanted)
         for attempt in list(self.by_id.values()):
             attempt.wanted = attempt.identity.id in wanted
             if not attempt.wanted:
-                attempt.order("cancel", "")
+                if not restored:
+                    attempt.order("cancel", "")
                 self._forget_if_done(attempt)
         for item in desired:
             on_hold = not (item["spec"] or item["allowed_steps"] or item["cancel"])
             if (on_hold or self.erased) and item["id"] not in self.by_id:
                 continue
-            attempt = self.by_id.get(item["id"]) or self._admit(item, shared_host)
+            attempt = self.by_id.get(item["id"]) or self._admit(item, shared_host, restored)
             attempt.follow(item)
         self._changed()
+
+    def count_unknown(self) -> int:
+        return sum(each.state.is_working and not each.wanted for each in self.by_id.values())
+
+    def addressed(self, request: Any) -> Any:
+        """A runner's request, under the id by which the server knows its attempt."""
+        if isinstance(request, dict) and request.get("attempt") in self._new_ids:
+            return {**request, "attempt": self._new_ids[request["attempt"]]}
+        return request
 
     def erase(self) -> None:
         """The state folder is gone. Runners end themselves, and new work is for the next agent."""
@@ -265,14 +288,33 @@ class Attempts:
             return None
         return max([self._last_busy, *(state.changed_at for state in states)])
 
-    def _admit(self, item: DesiredAttempt, shared_host: bool) -> Attempt:
+    def _recognise(self, desired: list[DesiredAttempt], wanted: set[str]) -> None:
+        """A job that has started since the backup is asked for again, under another id."""
+        others = {a.identity.job: a for a in self.by_id.values() if a.identity.id not in wanted}
+        for item in (item for item in desired if item["id"] not in self.by_id):
+            twin = others.pop(item["job"], None)
+            if twin and twin.identity.epoch >= item["epoch"]:
+                self._rename(twin, item["id"])
+                with suppress(OSError):
+                    twin.journal.rename(item["id"])
+
+    def _rename(self, attempt: Attempt, new_id: str) -> None:
+        self._new_ids[(attempt.journal.identity() or attempt.identity).id] = new_id
+        self.by_id[new_id] = self.by_id.pop(attempt.identity.id)
+        attempt.identity = attempt.identity._replace(id=new_id)
+
+    def _admit(self, item: DesiredAttempt, shared_host: bool, restored: bool) -> Attempt:
         identity = Identity(item["id"], item["job"], item["epoch"])
         journal = Journal(self._node.state / "attempts" / os.urandom(8).hex())
         attempt = Attempt(self._node, journal, identity)
         highest = self._highest.get(identity.job)
         try:
             journal.create(identity)
-            if item["cancel"]:
+            if restored and highest and (ending := last_ending(self._node.state, identity)):
+                attempt.state, attempt.size = ending
+                journal.save(attempt.state)
+                attempt.acknowledged = attempt.size
+            elif item["cancel"]:
                 attempt.conclude("cancelled", None)
             elif highest is not None and identity.epoch <= highest:
                 reason = f"epoch {identity.epoch} is refused: this node has had epoch {highest}"
@@ -306,5 +348,8 @@ class Attempts:
             job = attempt.identity.job
             if all(other.identity.job != job for other in self.by_id.values()):
                 task_folder.discard(self._node.task_folder(job))
+            if attempt.state.begun:
+                with suppress(OSError):
+                    keep_ending(self._node.state, attempt.identity, attempt.state, attempt.size)
             attempt.peers.remove()
             attempt.journal.remove()

@@ -81,6 +81,13 @@ class Journal:
         fields = read_json(self.folder / "identity")
         return Identity(*fields) if fields else None
 
+    def rename(self, attempt_id: str) -> None:
+        write_json(self.folder / "renamed", attempt_id)
+
+    def renamed(self) -> str | None:
+        name: str | None = read_json(self.folder / "renamed")
+        return name
+
     def created_ns(self) -> int:
         """By the file system's clock, which lags the system's."""
         return (self.folder / "identity").stat().st_mtime_ns
@@ -88,7 +95,7 @@ class Journal:
     def state(self) -> State | None:
         """None until a runner has taken the attempt on."""
         fields = _read_slot(self.folder / "state")
-        return State(*fields) if fields else None
+        return State(*fields[: len(State._fields)]) if fields else None
 
     def save(self, state: State) -> None:
         reason = state.reason and state.reason[:MAX_REASON]
@@ -179,6 +186,25 @@ def highest_epochs(state_folder: Path) -> dict[str, int]:
                 job, epoch = json.loads(line)
                 highest[job] = max(epoch, highest.get(job, epoch))
     return highest
+
+
+def keep_ending(state_folder: Path, identity: Identity, state: State, size: int) -> None:
+    """For a server that is restored from a backup in which the job had not ended."""
+    with (state_folder / "endings").open("a") as file:
+        file.write("\n" + json.dumps([identity.job, identity.epoch, size, state]))
+
+
+def last_ending(state_folder: Path, identity: Identity) -> tuple[State, int] | None:
+    """How this epoch of the job or a later one ended, and the size of this epoch's output."""
+    found, start = None, json.dumps([identity.job])[:-1].encode()
+    with suppress(FileNotFoundError), (state_folder / "endings").open("rb") as file:
+        for line in filter(lambda line: line.startswith(start), file):
+            with suppress(ValueError):
+                _, epoch, size, fields = json.loads(line)
+                if epoch >= identity.epoch:
+                    state = State(*fields[: len(State._fields)])
+                    found = state, size if epoch == identity.epoch else 0
+    return found
 
 
 def _write_slot(path: Path, value: object, *, create: bool = True) -> None:

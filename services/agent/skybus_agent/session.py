@@ -14,7 +14,8 @@ from skybus_agent.attempts import Attempt, Attempts
 from skybus_agent.node import Node
 from skybus_shared.link import protocol
 from skybus_shared.link.mux import Channel, Link, LinkError
-from skybus_shared.link.protocol import AttemptSpec, Desired, Hello, Report
+from skybus_shared.link.protocol import AttemptSpec, Desired, Hello, Report, Unknown
+from skybus_shared.versions import RELEASE
 
 RESEND_SECONDS = 1
 _CHUNK = 2**18
@@ -33,6 +34,7 @@ class Session:
         self.changed = asyncio.Event()
         self._node, self._digest, self._attempts, self._apply = node, digest, attempts, apply
         self._control: Channel | None = None
+        self._is_restored = False
         self._tasks: set[asyncio.Future[None]] = set()
         self._shippers: dict[Attempt, asyncio.Future[None]] = {}
         self._specs: dict[str, AttemptSpec] = {}  # Those that came with a state too old to use.
@@ -92,6 +94,8 @@ class Session:
         self._control = channel
         hello = Hello(
             protocol=protocol.VERSION,
+            oldest_protocol=protocol.OLDEST_VERSION,
+            release=RELEASE,
             bundle=self._digest,
             pid=os.getpid(),
             hostname=os.uname().nodename,
@@ -111,11 +115,13 @@ class Session:
             item["spec"] = item["spec"] or self._specs.get(item["id"])
         if self._apply(desired):
             self._specs.clear()
+            self._is_restored = desired["restored"]
         else:
             self._specs.update({a["id"]: a["spec"] for a in desired["attempts"] if a["spec"]})
 
     async def _report(self, channel: Channel) -> None:
         sent: dict[Attempt, Report] = {}
+        told = None
         while True:
             self.changed.clear()
             wanted = [attempt for attempt in self._attempts.by_id.values() if attempt.wanted]
@@ -124,6 +130,8 @@ class Session:
             for attempt, report in sent.items():
                 if report != previous.get(attempt):
                     await channel.send_json(report)
+            if self._is_restored and told != (unknown := self._attempts.count_unknown()):
+                await channel.send_json(Unknown(unknown_jobs=(told := unknown)))
             await self.changed.wait()
 
     def _arrange_shippers(self, wanted: list[Attempt]) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from skybus_shared.link.bundle import Bundle
 from skybus_shared.link.frames import LinkError, printable
 from skybus_shared.link.mux import Link
-from skybus_shared.link.relay import MARKER
+from skybus_shared.link.relay import MARKER, ONLY_THIS
+from skybus_shared.versions import RELEASE
 
 CONNECT_SECONDS = 60
 MAX_BANNER_BYTES = 256 * 1024
@@ -29,12 +30,20 @@ def command(python: str) -> list[str]:
 
 
 async def connect(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, bundle: Bundle
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    bundle: Bundle,
+    *,
+    downgrade: bool = False,
 ) -> Link:
-    """Returns a link to an agent with this digest. On any failure the stream is closed."""
+    """Returns a link to this agent, or to one of a later release that runs there already.
+
+    On any failure the stream is closed.
+    """
+    request = f"{bundle.digest} {len(bundle.data)} {ONLY_THIS if downgrade else RELEASE}\n".encode()
     try:
         try:
-            await asyncio.wait_for(_start(reader, writer, bundle), CONNECT_SECONDS)
+            await asyncio.wait_for(_start(reader, writer, request, bundle), CONNECT_SECONDS)
         except asyncio.TimeoutError:
             raise LinkError(f"the agent did not start in {CONNECT_SECONDS} seconds") from None
         except (OSError, ValueError) as error:  # ValueError: a line over the reader's limit.
@@ -46,10 +55,9 @@ async def connect(
 
 
 async def _start(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, bundle: Bundle
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: bytes, bundle: Bundle
 ) -> None:
     source = _relay_source()
-    request = f"{bundle.digest} {len(bundle.data)}\n".encode()
     if not writer.is_closing():  # If the command has failed already, its last words say why.
         writer.write(b"%d\n" % len(source) + source + request)
     answer = await _answer(reader)

@@ -15,7 +15,7 @@ _LINK_MODULES = (
     *("__init__", "frames", "images", "leftovers", "mux", "processes", "protocol", "relay"),
     "session_frames",
 )
-_SHARED_FILES = ("manifest.py", *(f"link/{name}.py" for name in _LINK_MODULES))
+_SHARED_FILES = ("manifest.py", "versions.py", *(f"link/{name}.py" for name in _LINK_MODULES))
 # Without ssl, asyncio loads faster and the agent is megabytes smaller.
 _MAIN = b"""import sys
 sys.modules["ssl"] = None

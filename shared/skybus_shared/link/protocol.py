@@ -25,7 +25,8 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-VERSION = 1
+VERSION = 1  # Grows when a provisioner needs something of its agent that the last one lacked.
+OLDEST_VERSION = 1  # Of a provisioner that this agent can still work for.
 # In the state folder. Whoever learns that the node will end writes why, and then the Unix time.
 NOTICE_FILE = "notice"
 HOST_HOME = "SKYBUS_HOST_HOME"  # The variable that has the user's own home, on a shared host.
@@ -39,6 +40,8 @@ SaveKind = Literal["checkpoint", "artifacts"]
 
 class Hello(TypedDict):
     protocol: int
+    oldest_protocol: int
+    release: str
     bundle: str  # Digest of the agent that is running.
     pid: int
     hostname: str
@@ -136,6 +139,15 @@ class Desired(TypedDict):
     idle_rule: IdleRule | None
     notice_probe: str | None  # A shell line, repeated until it prints when the node is preempted.
     container: Container | None
+    # The server has gone back to a backup, and so may not know all that has run here. Attempts that
+    # are left out then run on, and a job that has been here is reported on, and not started.
+    restored: bool
+
+
+class Unknown(TypedDict):
+    """Sent among the reports, to a server that has been restored."""
+
+    unknown_jobs: int  # How many attempts are at work that it has not asked for.
 
 
 class Report(TypedDict):

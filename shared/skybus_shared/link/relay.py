@@ -20,6 +20,7 @@ AGENT_LOCK = "agent.lock"  # Locked by the agent while it lives. Holds its pid a
 START_LOCK = "start.lock"
 AGENT_LOG = "agent.log"
 PATIENCE_SECONDS = 10
+ONLY_THIS = "-"  # In place of our release: no other agent will do, not even a later one.
 
 
 def original_environment() -> dict[bytes, bytes]:
@@ -37,12 +38,13 @@ def _say(words: str) -> None:
     os.write(1, b"\n" + MARKER + line + b"\n")
 
 
-def _attach(digest: str) -> socket.socket | None:
+def _attach(digest: str, release: str) -> socket.socket | None:
+    """Relays and agents of all releases meet here, so this line may only gain words at its end."""
     agent = socket.socket(socket.AF_UNIX)
     agent.settimeout(PATIENCE_SECONDS)
     try:
         agent.connect(AGENT_SOCKET)
-        agent.sendall(f"link {digest}\n".encode())
+        agent.sendall(f"link {digest} {release}\n".encode())
         if agent.recv(1) == b"+":
             agent.settimeout(None)
             return agent
@@ -70,7 +72,7 @@ def _install(name: str, digest: str, size: int) -> None:
 
 
 def _evict() -> None:
-    """Ends an agent that is of another version, or stuck. Its jobs run on."""
+    """Ends an agent that is older, another build, or stuck. Its jobs run on."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     with open(AGENT_LOCK, "a+") as lock:
         while True:
@@ -116,7 +118,7 @@ def _launch(name: str, digest: str, start_lock: int) -> None:
 
 
 def _find_agent() -> socket.socket:
-    digest, size = sys.stdin.buffer.readline().decode().split()
+    digest, size, release = sys.stdin.buffer.readline().decode().split()
     home = os.environ.get("HOME", "")
     if not os.path.isabs(home):
         raise OSError(f"HOME must be an absolute path, not {home!r}")
@@ -128,11 +130,11 @@ def _find_agent() -> socket.socket:
     _install(name, digest, int(size))  # Before the lock, which a dead stream must not hold.
     with open(START_LOCK, "a") as start_lock:
         fcntl.flock(start_lock, fcntl.LOCK_EX)
-        agent = _attach(digest)
+        agent = _attach(digest, release)
         if agent is None:
             _evict()
             _launch(name, digest, start_lock.fileno())
-            agent = _attach(digest)
+            agent = _attach(digest, release)
     if agent is None:
         with open(AGENT_LOG, errors="replace") as log:
             raise OSError(log.read()[-600:] or "it exited without a word")

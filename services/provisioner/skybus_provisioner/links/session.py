@@ -16,6 +16,7 @@ from skybus_provisioner.links.translation import Hello, Report
 from skybus_provisioner.links.tunnels import Tunnels
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import CLUSTER, Assignment, NodeRecord, NodeState, Script
+from skybus_shared import eras
 from skybus_shared.contracts import api_access
 from skybus_shared.contracts.attempts import Keeping, Notice, path_of_secret
 from skybus_shared.contracts.base import Owned, Refusal, now
@@ -178,6 +179,7 @@ class Session:
             )
             desired: protocol.Desired = {
                 "version": cluster.desired_version,
+                "restored": eras.era_of(cluster.desired_version) > 0,
                 "shared_host": instance.shared_host,
                 "attempts": attempts,
                 "idle_rule": translation.idle_rule(
