@@ -13,7 +13,13 @@ from skybus_shared.environment import CREDENTIAL_VARIABLES, HOST_VARIABLES, sele
 from skybus_shared.home import Home, open_private, read_or_create_secret
 from skybus_shared.server_record import Options
 
-_PATH_SETTINGS = ("SKYBUS_POSTGRES_BIN", "SKYBUS_NATS_BIN", "SKYBUS_OBJECT_STORE")
+_PATH_SETTINGS = (
+    "SKYBUS_POSTGRES_BIN",
+    "SKYBUS_NATS_BIN",
+    "SKYBUS_OBJECT_STORE",
+    "SKYBUS_OBJECT_STORE_CA_FILE",
+    "SKYBUS_OBJECT_STORE_CREDENTIALS_FILE",
+)
 
 
 class StartError(Exception):

@@ -22,6 +22,11 @@ def main() -> int:
     supervise.add_argument("--host")
     supervise.add_argument("--port", type=int)
     supervise.add_argument("--detach", action="store_true", help="close output once it answers")
+    for name, flags in ("backup", "--no-keys --no-objects"), ("restore", "--replace --check"):
+        command = commands.add_parser(name, help=f"as `skybus admin {name}`")
+        command.add_argument("file")
+        for flag in flags.split():
+            command.add_argument(flag, action="store_true")
     given = parser.parse_args()
     home = Home.current()
     if given.command == "run":
@@ -29,6 +34,8 @@ def main() -> int:
     if given.command == "nats-accounts":
         print(nats_accounts.render(), end="")
         return 0
+    if given.command in ("backup", "restore"):
+        return _keep(home, given)
     if given.command == "stop":
         return _stop(home)
     return _supervise(home, Options(given.separate, given.host, given.port), given.detach)
@@ -48,6 +55,16 @@ def _run(home: Home, names: list[str]) -> int:
     from skybus_standalone import run
 
     return run.main(names)
+
+
+def _keep(home: Home, given: argparse.Namespace) -> int:
+    from skybus_standalone.backups import command
+
+    if given.command == "backup":
+        return command.backup(
+            home, given.file, objects=not given.no_objects, keys=not given.no_keys
+        )
+    return command.restore(home, given.file, replace=given.replace, check=given.check)
 
 
 def _stop(home: Home) -> int:

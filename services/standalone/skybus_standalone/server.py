@@ -1,11 +1,13 @@
 """Starts and stops the standalone server of one home."""
 
 import fcntl
+import json
 import os
 import signal
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import psutil
@@ -31,7 +33,7 @@ from skybus_standalone.services import ROLES, Services, database_urls, database_
 from skybus_standalone.supervisor import START_SECONDS, Supervisor
 
 SERVICE_VARIABLES = (
-    *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE"),
+    *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE*"),
     *("SKYBUS_SHARED", "SKYBUS_UNSAFE_HOST_JOBS"),
     *("SKYBUS_NATS_URL", "SKYBUS_*_NATS_URL", "SKYBUS_NATS_*_FILE", "SKYBUS_NATS_REPLICAS"),
     *("SKYBUS_DATABASE_URL", "SKYBUS_*_DATABASE_URL"),
@@ -106,11 +108,27 @@ def stop(home: Home) -> bool:
         return _clear_remains(home) or stopped
 
 
-def _programs(
-    home: Home, asked: Options, host: str, stack: ExitStack
-) -> tuple[list[Services], Services, list[Program]]:
-    """The service processes, with the gateway's first; the load balancer; and Postgres and NATS."""
-    gateway = stack.enter_context(listeners.listen_for_gateway(home, host, asked.port))
+@contextmanager
+def holding(home: Home) -> Iterator[None]:
+    """Keeps a stopped server from starting."""
+    home.create()
+    with _open_lock(home) as lock:
+        _wait_for_turn(home, lock)
+        _clear_remains(home)
+        yield
+
+
+def has_run(home: Home) -> bool:
+    return home.server_log.exists() or (home.postgres / "data").exists()
+
+
+def settings_file(home: Home) -> Path:
+    """What the running services were given, for a backup to reach the same."""
+    return home.run / "settings.json"
+
+
+def backends_for(home: Home, stack: ExitStack) -> tuple[dict[str, str], list[Program]]:
+    """The services' settings, and the embedded servers that those lead to, not yet started."""
     environ = select(os.environ, (*HOST_VARIABLES, *SERVICE_VARIABLES))
     backend_environ = select(os.environ, (*HOST_VARIABLES, "HOME", "SKYBUS_*_BIN"))
     backends: list[Program] = []
@@ -125,6 +143,17 @@ def _programs(
         postgres = stack.enter_context(closing(Postgres(home.postgres, backend_environ)))
         backends.append(postgres)
         environ |= database_urls(postgres)
+    return environ, backends
+
+
+def _programs(
+    home: Home, asked: Options, host: str, stack: ExitStack
+) -> tuple[list[Services], Services, list[Program]]:
+    """The service processes, with the gateway's first; the load balancer; and Postgres and NATS."""
+    gateway = stack.enter_context(listeners.listen_for_gateway(home, host, asked.port))
+    environ, backends = backends_for(home, stack)
+    with suppress(OSError), open(settings_file(home), "w", opener=open_private) as file:
+        json.dump(environ, file)
     groups = {name: [name] for name in ROLES} if asked.separate else {"services": list(ROLES)}
     bell = stack.enter_context(listeners.listen_for_balancer())
     environ["SKYBUS_SERVE_BELL"] = "{}:{}".format(*listeners.address_of(bell))
@@ -140,6 +169,7 @@ def _programs(
 
 def _clear_remains(home: Home) -> bool:
     server_record.remove(home)
+    settings_file(home).unlink(missing_ok=True)
     ended = [
         end_tagged(home.root, Services.stop_signal),
         end_tagged(home.nats, Nats.stop_signal),

@@ -64,10 +64,6 @@ class Settings:
         return self.environ.get("SKYBUS_SUBSCRIBER_NATS_URL")
 
     @property
-    def object_store(self) -> Path:
-        return Path(self.environ.get("SKYBUS_OBJECT_STORE") or self.home.objects)
-
-    @property
     def is_shared(self) -> bool:
         """Whether others than the account that it runs under may send it work."""
         return self.environ.get("SKYBUS_SHARED", "").lower() not in ("0", "false", "no")

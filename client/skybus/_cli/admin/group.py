@@ -2,12 +2,14 @@
 
 import click
 
-from skybus._cli.admin import nats_accounts
+from skybus._cli.admin import backups, nats_accounts
 
 
 @click.group(
     "admin",
     commands=[
+        backups.backup_command,
+        backups.restore_command,
         nats_accounts.nats_accounts_command,
     ],
 )

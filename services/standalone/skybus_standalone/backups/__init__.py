@@ -1,0 +1,1 @@
+"""`skybus admin backup` and `skybus admin restore`."""
