@@ -45,6 +45,10 @@ class LocalServer:
         with self._explained():
             _standalone.run_in_foreground(self._home, separate=separate, host=host, port=port)
 
+    def set_shared(self, shared: bool) -> None:
+        with self._explained():
+            _standalone.set_shared(self._home, shared)
+
     def stop(self) -> bool:
         with self._explained():
             return _standalone.stop(self._home)

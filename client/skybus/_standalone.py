@@ -85,6 +85,17 @@ def run_in_foreground(
     os.execve(command[0], command, environ)
 
 
+def set_shared(home: Home, shared: bool) -> None:
+    """The home remembers, since any command may be the one that starts the server."""
+    if home.shared_file.exists() == shared:
+        return
+    if running(home):
+        kind = "personal" if shared else "shared"
+        raise StartError(f"The server is running as a {kind} one. Run `skybus api stop` first.")
+    home.create()
+    home.shared_file.touch() if shared else home.shared_file.unlink()
+
+
 def stop(home: Home) -> bool:
     """Return once all the server's processes are gone, and say whether there were any."""
     with suppress(OSError):  # A full disk must not prevent a stop.
@@ -169,4 +180,6 @@ def _environment(home: Home) -> dict[str, str]:
     for name in _PATH_SETTINGS:
         if environ.get(name) and "://" not in environ[name]:
             environ[name] = os.path.abspath(os.path.expanduser(environ[name]))
+    if home.shared_file.exists():
+        environ["SKYBUS_SHARED"] = "true"
     return {**environ, "SKYBUS_HOME": str(home.root)}

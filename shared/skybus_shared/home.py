@@ -14,6 +14,7 @@ class Home:
         self.secret_key_file = self.root / "secret.key"
         self.old_secret_keys_file = self.root / "secret.key.old"  # One a line.
         self.environment_file = self.root / "environment.json"
+        self.shared_file = self.root / "shared"  # Since `api start --shared`.
         self.server_log = self.root / "server.log"
         self.objects = self.root / "objects"
         self.cache = self.root / "cache"

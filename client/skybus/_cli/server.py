@@ -53,10 +53,19 @@ def _require_standalone() -> None:
 @click.option("--host", help="Address to listen on (default: 127.0.0.1).")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="Port to listen on.")
 @click.option("--foreground", is_flag=True, help="Stay attached; Ctrl-C stops the server.")
-def api_start(separate: bool, host: str | None, port: int | None, foreground: bool) -> None:
+@click.option(
+    "--shared/--no-shared",
+    default=None,
+    help="Admit other users, and run no job on this machine. It is remembered.",
+)
+def api_start(
+    separate: bool, host: str | None, port: int | None, foreground: bool, shared: bool | None
+) -> None:
     """Start the standalone server. Other commands do so too."""
     _require_standalone()
     server = LocalServer(console.progress)
+    if shared is not None:
+        server.set_shared(shared)
     if foreground:
         server.run_in_foreground(separate=separate or None, host=host, port=port)
     server.hand_over_environment()

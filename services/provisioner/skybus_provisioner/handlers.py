@@ -7,7 +7,7 @@ from skybus_provisioner.editing import Edit, editing
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.records import ClusterRecord, Effort, NodeState, Role
 from skybus_shared import cloning, fit
-from skybus_shared.contracts.base import Problem, Refusal, new_id, now
+from skybus_shared.contracts.base import Command, Problem, Refusal, new_id, now
 from skybus_shared.contracts.clusters import (
     AutostopRule,
     ExpectJob,
@@ -33,6 +33,7 @@ async def launch_cluster(providers: Providers, tx: Transaction, command: LaunchC
     await store.lock_name(tx.db, command.workspace, command.name)
     found = await store.latest_named(tx.db, command.workspace, command.name)
     if found and found.wanted is not Status.TERMINATED:
+        command.require_right_to(f"Cluster {found.name}", found.owner)
         managed.refuse_users(found)
         if command.clone_disk_from:
             raise cloning.name_is_taken(command.name)
@@ -43,7 +44,7 @@ async def launch_cluster(providers: Providers, tx: Transaction, command: LaunchC
         edit = Edit(tx, _new_cluster(command), [])
         cluster_id = edit.cluster.id
         if command.clone_disk_from:
-            await _clone_disk(edit, command.clone_disk_from)
+            await _clone_disk(edit, command, command.clone_disk_from)
         edit.note(f"Finding a place for {command.name}")
         edit.answer_at(Status.UP, command)
         edit.wake()
@@ -67,8 +68,14 @@ def _new_cluster(command: LaunchCluster) -> ClusterRecord:
     )
 
 
-async def _clone_disk(edit: Edit, name: str) -> None:
-    source = await store.existing(edit.tx.db, edit.cluster.workspace, name)
+async def _theirs_to_use(tx: Transaction, command: Command, name: str) -> ClusterRecord:
+    found = await store.existing(tx.db, command.workspace, name)
+    command.require_right_to(f"Cluster {name}", found.owner)
+    return found
+
+
+async def _clone_disk(edit: Edit, command: LaunchCluster, name: str) -> None:
+    source = await _theirs_to_use(edit.tx, command, name)
     edit.cluster.demand = cloning.demand_for(source, edit.cluster.demand)
     _, nodes = await store.load(edit.tx.db, source.id)
     assert source.machine is not None
@@ -183,7 +190,7 @@ async def use_plan(providers: Providers, tx: Transaction, plan: UsePlan) -> None
 
 
 async def start_cluster(tx: Transaction, command: StartCluster) -> None:
-    found = await store.existing(tx.db, command.workspace, command.name)
+    found = await _theirs_to_use(tx, command, command.name)
     managed.refuse_users(found)
     async with editing(tx, found.id) as edit:
         _require_whole(edit)
@@ -198,7 +205,7 @@ async def start_cluster(tx: Transaction, command: StartCluster) -> None:
 
 
 async def stop_cluster(tx: Transaction, command: StopCluster) -> None:
-    found = await store.existing(tx.db, command.workspace, command.name)
+    found = await _theirs_to_use(tx, command, command.name)
     managed.refuse_users(found)
     async with editing(tx, found.id) as edit:
         _require_stoppable(edit.cluster, f"Use `skybus down {found.name}`.")
@@ -207,7 +214,7 @@ async def stop_cluster(tx: Transaction, command: StopCluster) -> None:
 
 
 async def terminate_cluster(tx: Transaction, command: TerminateCluster) -> None:
-    found = await store.existing(tx.db, command.workspace, command.name)
+    found = await _theirs_to_use(tx, command, command.name)
     async with editing(tx, found.id) as edit:
         edit.want(Status.TERMINATED)
         if command.purge:
@@ -217,7 +224,7 @@ async def terminate_cluster(tx: Transaction, command: TerminateCluster) -> None:
 
 
 async def set_autostop(tx: Transaction, command: SetAutostop) -> None:
-    found = await store.existing(tx.db, command.workspace, command.name)
+    found = await _theirs_to_use(tx, command, command.name)
     managed.refuse_users(found)
     async with editing(tx, found.id) as edit:
         _set_autostop(edit, command.autostop)
