@@ -85,7 +85,9 @@ def test_a_dead_replica_is_replaced_and_a_broken_update_stops(serve, port):
     assert get(url).json()["replica"] == "2"
 
 
-def test_what_cannot_be_served_is_refused_with_its_cause(serve):
+def test_what_cannot_be_served_is_refused_with_its_cause(serve, bus):
+    bus.configure(sim={"enabled": True}, isolation={"allow": ["service.load_balancer.port"]})
+
     def refusal(**keys):
         return serve.refusal("/services", task=task(**keys), service="taken")
 

@@ -16,8 +16,8 @@ def _place(text: str) -> str:
 
 
 def _setting(text: str) -> str:
-    if not text.startswith(("config.", "resources.")):
-        raise ValueError("must start with `config.` or `resources.`, as in the refusal's hint")
+    if not text.startswith(("config.", "resources.", "service.")):
+        raise ValueError("must start with `config.`, `resources.` or `service.`")
     return text
 
 

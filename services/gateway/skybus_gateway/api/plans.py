@@ -14,7 +14,7 @@ from skybus_gateway.api.catalog import CloudName
 from skybus_gateway.api.clusters import LaunchBody
 from skybus_gateway.api.context import Call, Reading
 from skybus_gateway.api.tasks import TaskBody, task_route
-from skybus_shared import cloning, fit, spec
+from skybus_shared import cloning, fit, places, spec
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus, GetCluster
 from skybus_shared.contracts.placement import CheckProviders, Concern, ProviderStatus
@@ -183,7 +183,11 @@ async def list_gpus(
         call.ask(question), call.ask(ListClusterGpus(**call.caller.ownership()))
     )
     clusters = [row for row in in_use.items if _is_asked_for(row, wanted, model)]
-    return Page[GpuRow](items=sorted([*offered.items, *clusters], key=lambda row: row.free is None))
+    own = call.gateway.config.last_good().workspaces.get(call.caller.workspace)
+    rows = offered.items
+    if own and own.providers is not None:  # Otherwise, clouds that are only priced are shown too.
+        rows = [row for row in rows if places.on_cloud(own.providers, row.cloud)]
+    return Page[GpuRow](items=sorted([*rows, *clusters], key=lambda row: row.free is None))
 
 
 def _is_asked_for(row: GpuRow, wanted: Resources, model: str | None) -> bool:

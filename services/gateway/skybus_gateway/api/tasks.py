@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
 
+from skybus_gateway import isolation
 from skybus_gateway.api.context import Call
 from skybus_gateway.credentials import protect
 from skybus_gateway.policy.fixing import with_servers_layers
@@ -70,6 +71,8 @@ class TaskBody(Body):
 
         def load() -> spec.Loaded:
             theirs = protect(self._parse())  # All that the client has asked for, and no more.
+            if call.gateway.service.settings.is_shared:
+                isolation.check(theirs.workload, config, call.caller.workspace)
             return with_servers_layers(theirs, config, call.caller.workspace)
 
         return await asyncio.to_thread(load)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from skybus_shared.spec import Resources, Task, TaskConfig
 
 POD = "config.kubernetes.pod_config"
+PORT = "service.load_balancer.port"
 _OUR_CONTAINER = "skybus", "ray-node"
 _OUR_VOLUMES = ("dshm",)
 _LONG_FLAGS = {"-e": "env", "-m": "memory", "-v": "volume", "-w": "workdir", "-u": "user"}
@@ -21,6 +22,8 @@ class Ask(NamedTuple):
 def asks_of(task: Task) -> Iterator[Ask]:
     for wanted in task.resources:
         yield from _of_resources(wanted)
+    if task.service and (balancer := task.service.load_balancer) and balancer.port:
+        yield Ask(PORT, str(balancer.port))
     if task.config:
         yield from _of_config(task.config)
 

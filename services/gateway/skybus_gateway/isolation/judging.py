@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from skybus_gateway.isolation import harmless
-from skybus_gateway.isolation.asking import Ask, asks_of
+from skybus_gateway.isolation.asking import PORT, Ask, asks_of
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.config import Config
 from skybus_shared.spec import Workload
 
+_PORTS = 1000  # Another might be one of the server's own, which is free while that restarts.
 _NAMED = 5
 _LONGEST_SHOWN = 200
 
@@ -17,7 +18,13 @@ def check(workload: Workload, config: Config, workspace: str) -> None:
     """For the tasks as the caller wrote them: what the admin's config or policy adds is trusted."""
     own = config.workspaces.get(workspace)
     rules = [*harmless.SETTINGS, *config.isolation.allow, *(own.isolation.allow if own else ())]
-    asks = (ask for task in workload.tasks for ask in asks_of(task))
+    usual_ports = range(config.serve.first_port, config.serve.first_port + _PORTS)
+    asks = (
+        ask
+        for task in workload.tasks
+        for ask in asks_of(task)
+        if not (ask.setting == PORT and int(ask.value) in usual_ports)
+    )
     if not (refused := refused_of(asks, rules)):
         return
     # No value is shown: one may be a password.
