@@ -92,6 +92,12 @@ class UnavailableError(SkybusError):
     code = "unavailable"
 
 
+class RateLimitedError(UnavailableError):
+    """The caller stayed past the server's limit on rate or on open streams."""
+
+    code = "rate-limited"
+
+
 class WaitTimeoutError(SkybusError, TimeoutError):
     """The caller's `timeout` passed. The request or job goes on."""
 
@@ -127,6 +133,7 @@ _BY_CODE: dict[str, type[SkybusError]] = {
     "no-capacity": ProvisionError,
     "provider-failed": ProvisionError,
     "unavailable": UnavailableError,
+    "rate-limited": RateLimitedError,
 }
 
 

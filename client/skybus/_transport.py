@@ -14,6 +14,7 @@ from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 from skybus._errors import (
     AccessError,
     InvalidRequestError,
+    RateLimitedError,
     SkybusError,
     UnavailableError,
     from_problem,
@@ -42,6 +43,15 @@ class ServerAway(Exception):
     """The connection broke or the server is not ready, so the same call may work later."""
 
 
+class ServerBusy(ServerAway):
+    """The server did nothing, and asks for a pause."""
+
+    def __init__(self, error: SkybusError, retry_after: str | None) -> None:
+        super().__init__(error.message)
+        self.hint = error.hint
+        self.seconds = float(retry_after) if retry_after and retry_after.isdecimal() else 1.0
+
+
 class Patience:
     """Paces the retries of one outage, and gives up when it has lasted too long."""
 
@@ -58,6 +68,9 @@ class Patience:
             self._pace(ServerAway("The server was stopped."))
 
     def _pace(self, cause: ServerAway) -> None:
+        if isinstance(cause, ServerBusy):
+            self._hold_off(cause)
+            return
         if self._gives_up_at is None:
             # The first retry is free: the server may only have closed an idle connection.
             self._gives_up_at = time.monotonic() + self._seconds
@@ -65,11 +78,21 @@ class Patience:
         if time.monotonic() >= self._gives_up_at:
             raise UnavailableError(
                 str(cause),
-                "Work that it accepted goes on. Check SKYBUS_ENDPOINT if you set it, "
+                "Work that it accepted goes on. Check the address if it is remote, "
                 "else see `skybus api logs --server-logs`.",
             ) from None
         self._report(Progress("waiting", f"{cause} Trying again"))
         self._pause = min(2 * self._pause + 0.05, LONGEST_PAUSE)
+        time.sleep(self._pause)
+
+    def _hold_off(self, cause: ServerBusy) -> None:
+        from random import uniform
+
+        self._gives_up_at = self._gives_up_at or time.monotonic() + self._seconds
+        if time.monotonic() + cause.seconds >= self._gives_up_at:
+            raise RateLimitedError(str(cause), cause.hint) from None
+        self._report(Progress("waiting", f"{cause} Waiting"))
+        self._pause = cause.seconds + uniform(0.01, 0.25)  # So that threads do not return as one.
         time.sleep(self._pause)
 
     def recovered(self) -> None:
@@ -88,7 +111,9 @@ class Transport:
         retry_for: float,
         report: Report,
         was_stopped_since: Callable[[float], bool],
+        root: str = "/v1",
     ) -> None:
+        self._root = root
         self._was_stopped_since = was_stopped_since
         self.timeout = timeout
         self._locate = locate
@@ -176,7 +201,8 @@ class Transport:
         except IndexError:
             connection = _connection(url, proxy)
         target = f"{url.path}?{url.query}"
-        headers = {"Authorization": f"Bearer {gateway.token}", **versions.stated(), **headers}
+        bearer = {"Authorization": f"Bearer {gateway.token}"} if gateway.token else {}
+        headers = {**bearer, **versions.stated(), **headers}
         if proxy and url.scheme == "http":
             target, headers = url.geturl(), headers | _proxy_headers(proxy)
         reusable = False
@@ -193,8 +219,8 @@ class Transport:
             if response.length is None and not response.chunked and not response.peek(1):
                 raise HTTPException("the reply was cut short")  # Within its headers.
             if response.status >= 300:
-                stated = response.getheader(versions.VERSION_HEADER)
-                raise self.refusal(response.status, response.read(), stated)
+                answered = {name.lower(): value for name, value in response.getheaders()}
+                raise self.refusal(response.status, response.read(), answered)
             yield Reply(response, sock)
             reusable = response.isclosed() and self._gateway is gateway
         except SkybusError:
@@ -213,7 +239,8 @@ class Transport:
             for key, value in {**query, "workspace": self._workspace}.items()
             if value is not None
         }
-        return f"{self.gateway.endpoint}/v1{path}?{urlencode(values, doseq=True, errors='replace')}"
+        options = urlencode(values, doseq=True, errors="replace")
+        return f"{self.gateway.endpoint}{self._root}{path}?{options}"
 
     def broken(self, gateway: Gateway, error: Exception) -> ServerAway | SkybusError:
         self.close()
@@ -223,15 +250,21 @@ class Transport:
             return UnavailableError(message, "SSL_CERT_FILE can name a private authority's file.")
         return ServerAway(message)
 
-    def refusal(self, status: int, content: bytes, version: str | None) -> ServerAway | SkybusError:
+    def refusal(
+        self, status: int, content: bytes, headers: Mapping[str, str]
+    ) -> ServerAway | SkybusError:
         try:
             error = from_problem(json.loads(content))
         except (ValueError, KeyError, TypeError):
             error = self._stranger(f"HTTP status {status}")
+            if status in (302, 303, 307, 401, 403):
+                error.hint = f"{error.hint} A proxy that signs users in must let the CLI pass."
+        if status == 429:
+            return ServerBusy(error, headers.get("retry-after"))
         if status in (502, 503, 504) and error.request_id is None:
             self.close()  # Finding the standalone server again also restarts what died.
             return ServerAway(error.message)
-        server = versions.Version.parse(version)
+        server = versions.Version.parse(headers.get(versions.VERSION_HEADER.lower()))
         if server and versions.Version().is_newer_than(server) and _may_be_new(status, error):
             older = f"The server is Skybus {server.release}, and this client is {versions.RELEASE}."
             error.hint = f"{error.hint or ''}\n{older} If this is new, upgrade the server.".strip()
@@ -265,8 +298,7 @@ def segment(name: object) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def remote_gateway(endpoint: str, token: str | None) -> Gateway:
-    endpoint, token = endpoint.strip().rstrip("/"), (token or "").strip()
+def checked_endpoint(endpoint: str) -> str:
     try:
         url = urlsplit(endpoint)
         valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -275,20 +307,29 @@ def remote_gateway(endpoint: str, token: str | None) -> Gateway:
     if not valid or not endpoint.isascii() or any(mark in endpoint for mark in " @?#"):
         raise InvalidRequestError(
             "The endpoint is not a plain http:// or https:// address.",
-            "Set SKYBUS_ENDPOINT to one like https://skybus.example.com, or unset it.",
+            "SKYBUS_ENDPOINT and `api login -e` take one like https://skybus.example.com.",
         )
+    return endpoint
+
+
+def remote_gateway(endpoint: str, token: str | None) -> Gateway:
+    endpoint, token = checked_endpoint(endpoint), (token or "").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise AccessError(
             f"There is no usable token for {endpoint}.",
-            "Set SKYBUS_TOKEN to what `skybus api token` prints on the server.",
+            f"Run `skybus api login -e {endpoint}`, or set SKYBUS_TOKEN.",
         )
     return Gateway(endpoint, token)
 
 
-def find_proxy(url: SplitResult) -> SplitResult | None:
+def is_loopback(url: SplitResult) -> bool:
     host = url.hostname or ""
-    is_loopback = host.startswith("127.") and host.replace(".", "").isdigit()
-    if is_loopback or host in ("localhost", "::1", "0.0.0.0"):
+    is_numbered = host.startswith("127.") and host.replace(".", "").isdigit()
+    return is_numbered or host in ("localhost", "::1", "0.0.0.0")
+
+
+def find_proxy(url: SplitResult) -> SplitResult | None:
+    if is_loopback(url):
         return None
     from urllib.request import getproxies, proxy_bypass
 

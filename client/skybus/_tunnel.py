@@ -83,8 +83,8 @@ def open_tunnel(transport: Transport, path: str, query: Query) -> Iterator[Tunne
             )
         except InvalidStatus as refused:
             response = refused.response
-            stated = response.headers.get(versions.VERSION_HEADER)
-            raise transport.refusal(response.status_code, bytes(response.body), stated) from None
+            headers = {name.lower(): value for name, value in response.headers.raw_items()}
+            raise transport.refusal(response.status_code, bytes(response.body), headers) from None
         except (OSError, InvalidHandshake, ConnectionClosed) as error:
             raise transport.broken(gateway, error) from None
 

@@ -18,6 +18,7 @@ def test_the_public_names():
         *("Endpoint", "ProviderPart"),
         *("LogStream", "LogChunk", "Tunnel", "SkybusError", "AccessError", "ConflictError"),
         *("InvalidRequestError", "InvalidTaskError", "LocalFileError", "NotFoundError"),
+        "RateLimitedError",
         *("JobNotFoundError", "ProvisionError", "RequestCancelledError", "UnavailableError"),
         *("WaitTimeoutError", "Host", "Plan", "LaunchPlan", "TaskPlan", "Candidate", "PassedOver"),
         *("Gpus", "Catalog", "PriceList", "PriceSource", "PriceReport", "BadRow"),

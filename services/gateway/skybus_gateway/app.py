@@ -30,6 +30,7 @@ from skybus_gateway.api import (
     secrets,
     server,
     serving,
+    sign_in,
     ssh,
     tokens,
     tunnels,
@@ -46,6 +47,8 @@ from skybus_gateway.diagnostics import streams
 from skybus_gateway.events import subscribers
 from skybus_gateway.identity import upkeep
 from skybus_gateway.identity.gate import Identity
+from skybus_gateway.limits.admission import Admission
+from skybus_gateway.limits.sizes import Sized
 from skybus_gateway.policy.reviewer import Reviewer
 from skybus_gateway.policy.settings import guarded_config
 from skybus_gateway.uploads import Uploads
@@ -108,7 +111,9 @@ def _build_api(gateway: Gateway) -> FastAPI:
         },
     )
     api.state.gateway = gateway
+    api.add_middleware(Admission(gateway.identity, gateway.config.last_good).around)
     api.add_middleware(problems.Guarded)
+    api.add_middleware(Sized, lambda: gateway.config.last_good().limits)
     visits = Visits(gateway.service)
     gateway.service.every(RECHECK_SECONDS, "check of open calls' rights", visits.recheck)
     api.add_middleware(visits.around)
@@ -139,6 +144,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
         secrets,
         tunnels,
         ssh,
+        sign_in,
         users,
         tokens,
         workspaces,

@@ -16,7 +16,6 @@ from skybus_shared.contracts.base import Owned, Refusal
 from skybus_shared.runtime.objects import open_store, upload_key
 from skybus_shared.runtime.service import Service
 
-MAX_FILE_BYTES = 256 * 2**30
 MAX_FILES_A_CALL = 100_000
 _FILES_AT_ONCE = 500
 _SMALL_FILE_BYTES = 32 * 1024
@@ -37,7 +36,9 @@ class Uploads:
         stored = await self._stored(caller, digests)
         return [digest for digest in dict.fromkeys(digests) if digest not in stored]
 
-    async def receive(self, caller: Owned, body: AsyncIterator[bytes]) -> list[str]:
+    async def receive(
+        self, caller: Owned, body: AsyncIterator[bytes], file_gib: float
+    ) -> list[str]:
         """Stores each file in the stream. Those that came before a break are kept."""
         stream = _Stream(body)
         digests: list[str] = []
@@ -46,10 +47,8 @@ class Uploads:
         try:
             while header := await stream.header():
                 digest, size = header
-                if size > MAX_FILE_BYTES or len(digests) >= MAX_FILES_A_CALL:
-                    limits = (
-                        f"{MAX_FILE_BYTES >> 30} GiB a file and {MAX_FILES_A_CALL} files a call"
-                    )
+                if size > file_gib * 2**30 or len(digests) >= MAX_FILES_A_CALL:
+                    limits = f"{file_gib:g} GiB a file and {MAX_FILES_A_CALL} files a call"
                     raise Refusal("too-large", f"Uploads are limited to {limits}.")
                 key, content = upload_key(caller.workspace, digest), stream.file(digest, size)
                 if size <= _SMALL_FILE_BYTES:

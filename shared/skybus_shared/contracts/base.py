@@ -29,6 +29,7 @@ ProblemCode = Literal[
     "job-not-found",
     "conflict",
     "too-large",
+    "rate-limited",
     "no-capacity",
     "over-budget",
     "provider-failed",

@@ -9,7 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, StringConstrai
 
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.alert_config import Alerts
+from skybus_shared.runtime.auth_config import Auth
 from skybus_shared.runtime.isolation_config import Isolation, Places
+from skybus_shared.runtime.limit_config import Limits
 from skybus_shared.runtime.log_config import Logs
 from skybus_shared.runtime.metric_config import Metrics
 from skybus_shared.runtime.policy_config import AdminPolicy, TaskRules
@@ -98,6 +100,8 @@ class Config(BaseModel):
     tokens: Tokens = Tokens()
     audit: Audit = Audit()
     alerts: Alerts = Alerts()
+    auth: Auth = Auth()
+    limits: Limits = Limits()
     logs: Logs = Logs()
     metrics: Metrics = Metrics()
     prices: Prices = Prices()

@@ -14,6 +14,7 @@ from skybus_gateway.api.visits import Visit
 from skybus_gateway.identity import rights
 from skybus_gateway.identity.gate import Identity
 from skybus_gateway.identity.rights import DEFAULT_WORKSPACE, Action, Principal
+from skybus_gateway.limits.admission import caller_of
 from skybus_gateway.policy.reviewer import Reviewer
 from skybus_gateway.reaching import ReachedNode
 from skybus_gateway.uploads import Uploads
@@ -86,13 +87,13 @@ async def _admit(connection: HTTPConnection, action: Action, workspace: str | No
     gateway: Gateway = connection.app.state.gateway
     visit = Visit.of(connection)
 
-    async def check() -> Principal:
-        visit.principal = principal = await gateway.identity.authenticate(connection)
+    async def check(known: Principal | None = None) -> Principal:
+        visit.principal = principal = known or await gateway.identity.authenticate(connection)
         await gateway.identity.admit(principal, action, workspace)
         return principal
 
     visit.workspace = workspace
-    principal, visit.recheck = await check(), check
+    principal, visit.recheck = await check(await caller_of(connection)), check
     options.refuse_unknown(connection)
     return Session(gateway, principal, visit)
 

@@ -1,6 +1,6 @@
 """Every error, as RFC 9457 problem details."""
 
-import re
+import math
 from http import HTTPStatus
 from typing import Any
 
@@ -17,9 +17,6 @@ from skybus_shared.contracts.base import Problem, ProblemCode, Refusal
 from skybus_shared.runtime.queries import problem_of
 
 MEDIA_TYPE = "application/problem+json"
-MAX_BODY_BYTES = 4 * 1024 * 1024
-# Streamed, with limits of their own.
-_UNLIMITED = re.compile(r"POST /v1/uploads|PUT /v1/catalog/[^/]+")
 _STATUSES: dict[ProblemCode, int] = {
     "invalid": 400,
     "unauthorized": 401,
@@ -33,11 +30,18 @@ _STATUSES: dict[ProblemCode, int] = {
     "too-large": 413,
     "invalid-task": 422,
     "unsupported": 422,
+    "rate-limited": 429,
     "internal": 500,
     "policy-failed": 500,  # Not 503, which clients would try again.
     "provider-failed": 502,
     "unavailable": 503,
 }
+
+
+class TooMany(Refusal):
+    def __init__(self, detail: str, hint: str | None, seconds: float) -> None:
+        super().__init__("rate-limited", detail, hint)
+        self.retry_after = math.ceil(seconds)
 
 
 class ProblemDetails(Problem):
@@ -89,8 +93,15 @@ async def _answered(_: HTTPConnection, answered: Answered) -> Response:
     return answered.response
 
 
+def respond_to(refusal: Refusal) -> JSONResponse:
+    response = respond(refusal.problem)
+    if isinstance(refusal, TooMany):
+        response.headers["Retry-After"] = str(refusal.retry_after)
+    return response
+
+
 async def _refusal(_: HTTPConnection, refusal: Refusal) -> JSONResponse:
-    return respond(refusal.problem)
+    return respond_to(refusal)
 
 
 async def _bad_task(_: HTTPConnection, error: spec.SpecError) -> JSONResponse:
@@ -114,7 +125,7 @@ async def _bad_call(http: HTTPConnection, error: RequestValidationError) -> JSON
 
 async def _http_error(_: HTTPConnection, error: HTTPException) -> JSONResponse:
     if isinstance(error.__cause__, Refusal):  # FastAPI wraps whatever stops it reading a body.
-        return respond(error.__cause__.problem)
+        return respond_to(error.__cause__)
     code: ProblemCode = "not-found" if error.status_code == 404 else "invalid"
     problem = Problem(code=code, detail=f"{error.detail}.", hint="/openapi.json lists the routes.")
     response = respond(problem, status=error.status_code)
@@ -133,7 +144,7 @@ HANDLERS: dict[Any, Any] = {
 
 
 class Guarded:
-    """Limits the size of bodies, and turns what no handler expects into a problem."""
+    """Turns what no handler expects into a problem."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -141,20 +152,7 @@ class Guarded:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received, started = 0, False
-
-        async def receive_limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES and not _UNLIMITED.fullmatch(
-                f"{scope['method']} {scope['path']}"
-            ):
-                limits = (
-                    f"{MAX_BODY_BYTES >> 20} MiB, and a task file to {spec.MAX_FILE_BYTES >> 20}"
-                )
-                raise Refusal("too-large", f"A body is limited to {limits} MiB.")
-            return message
+        started = False
 
         async def send_noted(message: Message) -> None:
             nonlocal started
@@ -162,7 +160,7 @@ class Guarded:
             await send(message)
 
         try:
-            await self._app(scope, receive_limited, send_noted)
+            await self._app(scope, receive, send_noted)
         except ClientDisconnect:
             pass
         except Exception as error:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from skybus_gateway.api.context import Limit, Session, SignedIn
 from skybus_gateway.api.tasks import Body
-from skybus_gateway.identity import rights, tokens
+from skybus_gateway.identity import people, rights, tokens
 from skybus_gateway.identity.records import Token, UserName
 from skybus_gateway.identity.rights import Role
 from skybus_gateway.identity.users import principal_of
@@ -61,6 +61,7 @@ async def create_token(call: SignedIn, body: NewToken, response: Response) -> Is
             raise Refusal("invalid", detail) from None
         if body.workspace:
             await identity.workspaces.require(tx.db, body.workspace)
+        await people.end_invitation(tx.db, user.name)
         token, text = await tokens.issue(
             tx.db,
             user.name,

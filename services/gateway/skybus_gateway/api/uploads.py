@@ -28,4 +28,6 @@ async def find_missing(call: Writing, body: Offered) -> Digests:
 @router.post("", openapi_extra={"requestBody": {"content": _BYTES}})
 async def upload(call: Writing, request: Request) -> Digests:
     """Any number of files, each as the line `<sha256> <size>` followed by its bytes."""
-    return Digests(digests=await call.gateway.uploads.receive(call.caller, request.stream()))
+    file_gib = call.gateway.config.last_good().limits.upload_file_gib
+    digests = await call.gateway.uploads.receive(call.caller, request.stream(), file_gib)
+    return Digests(digests=digests)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from skybus_gateway.api.context import Limit, Managing, SignedIn
 from skybus_gateway.api.tasks import Body
+from skybus_gateway.identity import people
 from skybus_gateway.identity.records import User, UserName
 from skybus_gateway.identity.rights import DEFAULT_WORKSPACE, Role
 from skybus_shared.contracts.base import Page, Refusal
@@ -49,7 +50,9 @@ async def add_user(call: Managing, body: NewUser) -> User:
     async with call.gateway.service.transaction() as tx:
         for workspace in body.workspaces:
             await identity.workspaces.require(tx.db, workspace)
-        return await identity.users.add(tx.db, **dict(body), bring_back=True)
+        user = await identity.users.add(tx.db, **dict(body), bring_back=True)
+        await people.invite(tx.db, user)
+        return user
 
 
 @router.get("/{name}")
@@ -74,3 +77,10 @@ async def remove_user(call: Managing, name: UserName) -> User:
     """Revoke their tokens, and keep them from signing in. Their work runs on."""
     async with call.gateway.service.transaction() as tx:
         return await call.gateway.identity.users.remove(tx.db, name)
+
+
+@router.post("/{name}/link")
+async def link_user(call: Managing, name: UserName) -> User:
+    """Whoever next signs in under this name is this user. Their earlier sign-ins end."""
+    async with call.gateway.service.transaction() as tx:
+        return await call.gateway.identity.people.link(tx.db, name)

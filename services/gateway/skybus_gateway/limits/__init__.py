@@ -1,0 +1,1 @@
+"""How much a caller may send, how often, and how much it may hold open."""
