@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from skybus._managed_jobs import ManagedJobs
     from skybus._plans import Gpus, LaunchPlan, Plan
     from skybus._pools import Pools
+    from skybus._secrets import Secrets
     from skybus._serve import Services
     from skybus._tunnel import Tunnel
     from skybus._users import Tokens, Users
@@ -217,6 +218,12 @@ class Client:
         from skybus._budgets import Budgets
 
         return Budgets(self._calls)
+
+    @property
+    def secrets(self) -> Secrets:
+        from skybus._secrets import Secrets
+
+        return Secrets(self._calls)
 
     @property
     def users(self) -> Users:

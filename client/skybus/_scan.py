@@ -39,13 +39,19 @@ def scan_for(task: Task, description: Mapping[str, Any], path: str) -> Scan:
     tasks, secret_files = description["tasks"], list(task.secret_files)
     given_apart = {*task.overrides.get("secrets", ()), *task.overrides.get("env", ())}
     services = [each["service"] for each in tasks if each.get("service")]
-    has_secret = any(set(each["secrets"]) - given_apart for each in tasks)
+    has_secret = any(_written_secrets(each) - given_apart for each in tasks)
     has_token = any(not (each.get("bearer_token") or "$").startswith("$") for each in services)
     if task.filename and (has_secret or has_token):
         secret_files.append(task.filename)
     secret_files += [each["tls"]["keyfile"] for each in services if each["tls"]]
     is_workdir = any(each["workdir"] == path for each in tasks)
     return scan(path, is_workdir=is_workdir, secret_files=secret_files)
+
+
+def _written_secrets(task: Mapping[str, Any]) -> set[str]:
+    """A file that only names a stored secret does not hold it."""
+    stored = {each["name"] for each in task["managed_secrets"] if not each["mount_path"]}
+    return set(task["secrets"]) - stored
 
 
 def scan(path: str, *, is_workdir: bool = False, secret_files: Collection[str] = ()) -> Scan:

@@ -30,7 +30,7 @@ EVERYTHING = """
     ---
     name: train
     workdir: ~/code
-    api_server_access: false
+    api_server_access: true
     event_callback: echo $JOB_STATUS
     inputs: {'s3://in': 1.5}
     resources:
@@ -86,7 +86,7 @@ def test_the_description_fills_in_defaults(read):
     described = json.loads(json.dumps(describe(read(EVERYTHING).workload)))
     train, serve, workers = described["tasks"]
     assert (described["primary_tasks"], described["inter_connection"]) == (["train"], True)
-    assert (train["api_server_access"], serve["api_server_access"]) == (False, True)
+    assert (train["api_server_access"], serve["api_server_access"]) == (True, False)
     assert [train["file_mounts"][path]["persistent"] for path in ("/c", "/disk")] == [True, False]
     assert serve["service"]["readiness_probe"]["timeout_seconds"] == 15
     assert (workers["pool"]["min_workers"], workers["pool"]["queue_length_threshold"]) == (0, 1)

@@ -27,6 +27,7 @@ COMMANDS = {
     **dict.fromkeys(("history", "strays", "sim"), "inventory"),
     "cost-report": "costs",
     "budgets": "budgets",
+    "secrets": "secrets",
     "users": "users",
     "tokens": "tokens",
     "workspace": "workspaces",

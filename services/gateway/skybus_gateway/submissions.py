@@ -71,6 +71,7 @@ def program_for(
         secrets_id=secrets_id if task.secrets else None,
         secret_names=task.secrets,
         max_seconds=task.max_duration,
+        api_access=bool(task.api_server_access),
     )
 
 

@@ -6,6 +6,7 @@ Which `resources` and `config` take effect depends on the machine: `skybus_share
 from collections.abc import Iterator
 from typing import Literal
 
+from skybus_shared.contracts import api_access
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.spec import Task, Workload, is_url
 
@@ -17,7 +18,6 @@ _MANAGED = "it is for `skybus jobs launch`", ("managed", "pooled")
 _WITHOUT_EFFECT: dict[str, tuple[str, tuple[str, ...]]] = {
     "service": ("it is for `skybus serve up`", ("replica",)),
     "pool": ("it is for `skybus jobs pool apply`", ("worker", "pooled")),
-    "api_server_access": ("jobs are given no token", ()),
     "file_mounts_mapping": ("write file_mounts instead", ()),
     "run": ("a pool's jobs bring their own", ("launch", "exec", "managed", "pooled", "replica")),
     "deadline": ("it is for a managed job with its own cluster", ("managed",)),
@@ -65,10 +65,6 @@ def check(task: Task, workspace: str, use: Use) -> list[str]:
     if missing := list(_missing(task, launching=launching)):
         detail = f"This server cannot provide {'; '.join(missing)}."
         raise Refusal("unsupported", detail, "Remove that, or fetch the data in `setup`.")
-    if task.managed_secrets:
-        names = [secret.name for secret in task.managed_secrets]
-        detail = f"secrets: {', '.join(names)} needs a value, and this server stores none."
-        raise Refusal("unsupported", detail, f"Pass it with `--secret {names[0]}`.")
     named = task.config and task.config.active_workspace
     if named and named != workspace:
         detail = f"config.active_workspace is {named}, but this request is in {workspace}."
@@ -104,6 +100,7 @@ def _ignored(task: Task, use: Use) -> Iterator[str]:
             yield f"resources.{key} differs between alternatives: the first one given applies."
     names = _SET_FOR_MANAGED if is_managed else _SET_FOR_REPLICAS if use == "replica" else ()
     own = {prefix + name for prefix in ("SKYPILOT_", "SKYBUS_") for name in names}
+    own.update(api_access.VARIABLES if task.api_server_access else ())
     for name in sorted((RESERVED_VARIABLES | own) & {*task.envs, *task.secrets, *task.matrix}):
         yield f"envs.{name} has no effect: Skybus sets that variable for each job."
     for name in sorted(_SET_BY_BASH & {*task.envs, *task.secrets}):

@@ -63,7 +63,7 @@ class ManagedSecret(Section):
 
 
 class Task(Section):
-    defaults: ClassVar = {"api_server_access": True}
+    defaults: ClassVar = {"api_server_access": False}
     other_keys = ("schedule",)
     derived_keys = ("resources_ordered",)
 

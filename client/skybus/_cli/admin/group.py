@@ -2,7 +2,7 @@
 
 import click
 
-from skybus._cli.admin import backups, nats_accounts
+from skybus._cli.admin import backups, nats_accounts, rotate_key
 
 
 @click.group(
@@ -11,6 +11,7 @@ from skybus._cli.admin import backups, nats_accounts
         backups.backup_command,
         backups.restore_command,
         nats_accounts.nats_accounts_command,
+        rotate_key.rotate_key_command,
     ],
 )
 def admin_command() -> None:

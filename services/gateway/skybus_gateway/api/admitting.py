@@ -14,6 +14,7 @@ from skybus_gateway.credentials import protect
 from skybus_gateway.policy import changes
 from skybus_gateway.policy.errors import PolicyFailed
 from skybus_gateway.records import RequestName
+from skybus_gateway.vault import references, stored
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.policy import Request
 from skybus_shared.runtime.policy_config import AdminPolicy
@@ -30,6 +31,7 @@ RESCUES: frozenset[RequestName] = frozenset(
         *("ssh", "tunnel"),
     ]
 )
+_MOST_AUDITED = 50
 _VERSION_HEADER = b"skybus-version"
 
 
@@ -88,8 +90,20 @@ async def admit_tasks(
         except PolicyFailed as failure:
             raise _failed(call, failure) from None
         notes = _noted(call, changes.describe(asked.options, options.as_options()) + notes, answer)
+    if isinstance(call, Write):  # Last, so that a policy can add references and sees no value.
+        loaded = await _with_stored_secrets(call, loaded)
     loaded = replace(loaded, warnings=list(dict.fromkeys(loaded.warnings + notes)))
     return AdmittedTasks(name, options, notes, loaded)
+
+
+async def _with_stored_secrets(call: Call, loaded: Loaded) -> Loaded:
+    if not (names := references.names_in(loaded)):
+        return loaded
+    async with call.gateway.service.connection() as db:
+        values = await stored.values(db, call.gateway.vault, call.caller, names)
+    resolved = references.resolve(loaded, values)
+    call.note(stored_secrets=sorted(names)[:_MOST_AUDITED])
+    return protect(resolved)
 
 
 def _request(call: Call, name: RequestName, target: str | None, options: Body) -> Request:
