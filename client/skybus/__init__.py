@@ -44,6 +44,7 @@ __all__ = [
     "Job",
     "JobNotFoundError",
     "JobPlan",
+    "KeyRotation",
     "LaunchPlan",
     "LocalFileError",
     "LogChunk",
@@ -80,6 +81,8 @@ __all__ = [
     "RequestCancelledError",
     "SavedFile",
     "Schedule",
+    "Secret",
+    "Secrets",
     "ServerInfo",
     "Service",
     "ServiceFailedError",
@@ -202,6 +205,7 @@ if TYPE_CHECKING:
         ProviderPart,
         ServerInfo,
     )
+    from skybus._secrets import KeyRotation, Secret, Secrets
     from skybus._serve import Services
     from skybus._services import Replica, Service, ServiceScaling, ServiceTraffic, ServiceUpdate
     from skybus._streams import LogChunk, LogGap
@@ -217,6 +221,7 @@ else:
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
         *("_log_search", "_costs", "_budgets", "_events", "_alerts", "_diagnostics"),
+        "_secrets",
         *("_users", "_workspaces", "_audit", "_configuration"),
     )
 

@@ -37,6 +37,7 @@ def test_the_public_names():
         *("Users", "User", "Tokens", "Token", "IssuedToken", "Workspaces", "Workspace"),
         *("Audit", "AuditEntry"),
         *("Costs", "CostReport", "CostRow", "CostAmounts", "Budgets", "Budget", "BudgetUse"),
+        *("Secrets", "Secret", "KeyRotation"),
     }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__
     assert not hasattr(skybus, "Transport")
