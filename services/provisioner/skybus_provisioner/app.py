@@ -11,6 +11,7 @@ from skybus_provisioner import (
     measures,
     ports,
     queries,
+    remembering,
     saves,
 )
 from skybus_provisioner.budgets import keeper as budget_keeper
@@ -73,4 +74,7 @@ def build_app(settings: Settings) -> Service:
     service.before_scrape(partial(measures.set_gauges, service))
     service.repeat("news", partial(wake_on_news, service, providers))
     service.repeat("sweep", Sweeper(service, providers).step)
+    memory = remembering.Memory(service)
+    service.on_start(memory.recall)
+    service.every(remembering.COMPARE_SECONDS, "providers' files", memory.compare)
     return service

@@ -36,6 +36,13 @@ def _cluster_id(*, primary_key: bool = False) -> sa.Column[str]:
     return sa.Column("cluster_id", sa.Text, key, nullable=False, primary_key=primary_key)
 
 
+# Lines of the files in `providers/` that all replicas need: see remembering.py.
+remembered = sa.Table(
+    "remembered",
+    metadata,
+    sa.Column("path", sa.Text, primary_key=True),
+    sa.Column("line", sa.Text, primary_key=True),
+)
 installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))
 
 clusters = sa.Table(

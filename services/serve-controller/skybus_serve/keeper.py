@@ -70,6 +70,8 @@ class Keeper:
         """Until another pass is due. Meanwhile the route is pushed until all have it."""
         assert turn.state.route is not None
         while True:
+            if self._balancers.seconds_to_next_loss() <= 0:
+                return  # A replica may have been waiting only for that one to let it go.
             is_routed = await self._balancers.push(turn.state.route, self._traceparent)
             left = self._resync_at - monotonic()
             if turn.look_at:
@@ -77,6 +79,7 @@ class Keeper:
             if turn.state.is_removed and not turn.state.members:
                 return
             pause = left if is_routed else min(left, hearing.AGAIN_SECONDS)
+            pause = min(pause, self._balancers.seconds_to_next_loss())
             if await woken(self._lease.woken, max(pause, 0)) or pause == left:
                 return
 

@@ -4,7 +4,7 @@ from skybus_shared.contracts.base import Command, Model, Query
 from skybus_shared.contracts.requests import SealedSecrets
 
 ENDPOINT, TOKEN, WORKSPACE = VARIABLES = "SKYBUS_ENDPOINT", "SKYBUS_TOKEN", "SKYBUS_WORKSPACE"
-LINE_BEAT_SECONDS = 1.5  # A caller whose gateway has died finds out after four of them.
+LINE_SILENCE_SECONDS = 6  # Until a caller finds out that its gateway has frozen.
 
 
 def token_subject(attempt_id: str, rank: int) -> str:

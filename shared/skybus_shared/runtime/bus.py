@@ -10,16 +10,15 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 
 import nats.errors
-from faststream import AckPolicy
 from faststream.message import StreamMessage
-from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.nats import NatsBroker
 from faststream.security import BaseSecurity
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js.api import ConsumerInfo
 
 from skybus_shared.contracts.base import Problem, Query, Refusal, Reply
-from skybus_shared.runtime import telemetry, topology, wire
+from skybus_shared.runtime import pulling, telemetry, topology, wire
 from skybus_shared.runtime.nats_access import NatsAccess
 from skybus_shared.runtime.nats_rights import ADMIN, inbox_of
 
@@ -28,6 +27,7 @@ Receiver = Callable[[Msg], Awaitable[None]]
 
 ID_HEADER = "Nats-Msg-Id"
 PROBLEM_HEADER = "Skybus-Problem"
+WORKING_HEADER = "Skybus-Working"  # On what a slow query's owner sends until it has the answer.
 BUS_ERRORS = (nats.errors.Error, TimeoutError)
 QUERY_SECONDS = 5
 _CONNECT_SECONDS = 20
@@ -36,6 +36,9 @@ _OLDEST_SERVER = (2, 10, 23)  # Older ones drop consumer filters, and lose data 
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.+?)"', re.IGNORECASE)
 _REMEDY = "Give NATS the accounts that this version's `skybus admin nats-accounts` prints."
 _DENIAL_SECONDS = 60  # How long a denial counts against a service's health.
+
+# asyncio says this of the NATS client whenever a connection with TLS ends, and no harm is done.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
 
 
 class BusError(Exception):
@@ -51,6 +54,8 @@ class Bus:
         self._closing = False
         self._last_error = ""
         self._denied: dict[str, float] = {}  # Subjects, in lower case, and when.
+        self._consumers: dict[str, Receiver] = {}
+        self._pulls: list[asyncio.Task[None]] = []
         self._broker = NatsBroker(
             access.servers,
             name=f"skybus-{service}",
@@ -100,18 +105,9 @@ class Bus:
                 f"NATS {found.major}.{found.minor}.{found.patch} is older than {oldest}."
             )
 
-    def consume(self, stream: str, subjects: list[str], receiver: Receiver) -> None:
+    def consume(self, stream: str, receiver: Receiver) -> None:
         """Reads the service's durable consumer. The receiver must acknowledge each message."""
-        self._broker.subscriber(
-            subjects[0],
-            stream=JStream(stream, declare=False),
-            durable=self._service,
-            pull_sub=PullSub(batch_size=1, timeout=10),
-            max_workers=_WORKERS,
-            ack_policy=AckPolicy.MANUAL,
-            no_reply=True,
-            inbox_prefix=f"{inbox_of(self._service)}.".encode(),
-        )(receiver)
+        self._consumers[stream] = receiver
 
     def serve_queries(self, receiver: Receiver) -> None:
         subject = f"skybus.qry.{self._service}.*"
@@ -121,10 +117,17 @@ class Bus:
 
     async def start(self) -> None:
         await self._broker.start()
+        self._pulls = [
+            asyncio.create_task(pulling.pull(self.client, stream, self._service, receiver))
+            for stream, receiver in self._consumers.items()
+        ]
         await self.client.flush()
 
     async def close(self) -> None:
         self._closing = True
+        for pull in self._pulls:
+            pull.cancel()
+        await asyncio.gather(*self._pulls, return_exceptions=True)
         with suppress(*BUS_ERRORS):
             async with asyncio.timeout(2):
                 await self._broker.stop()
@@ -152,9 +155,7 @@ class Bus:
         asked_at = time.monotonic()
         while True:
             try:
-                reply = await self.client.request(
-                    query.bus_subject(), body, query.seconds, headers=headers
-                )
+                reply = await self._request(query.bus_subject(), body, headers, query.seconds)
                 break
             except BUS_ERRORS:
                 if self._denied.get(subject := query.bus_subject().lower(), 0) >= asked_at:
@@ -168,6 +169,26 @@ class Bus:
             problem = wire.decode(Problem, reply.data)
             raise Refusal(problem.code, problem.detail, problem.hint)
         return wire.decode(query.reply_type(), reply.data)
+
+    async def _request(
+        self, subject: str, body: bytes, headers: dict[str, str] | None, seconds: float
+    ) -> Msg:
+        """However long the answer may take, an owner that has died is not waited for."""
+        if seconds <= QUERY_SECONDS:
+            return await self.client.request(subject, body, seconds, headers=headers)
+        inbox = await self.client.subscribe(self.client.new_inbox())
+        try:
+            await self.client.publish(subject, body, inbox.subject, headers)
+            async with asyncio.timeout(seconds):
+                while True:
+                    reply = await inbox.next_msg(QUERY_SECONDS)
+                    if (reply.headers or {}).get("Status") == "503":
+                        raise nats.errors.NoRespondersError
+                    if WORKING_HEADER not in (reply.headers or {}):
+                        return reply
+        finally:
+            with suppress(*BUS_ERRORS):
+                await inbox.unsubscribe()
 
     @contextmanager
     def needed(self) -> Iterator[None]:
@@ -240,7 +261,7 @@ class Bus:
             log.warning("%s: NATS: %r", self._service, error)
 
     async def _exit_unless_closing(self) -> None:
-        # On a closed connection FastStream's pull loop spins without yielding, freezing us.
+        # Nothing opens it again, and whatever supervises the process can start it anew.
         if not self._closing:
             log.critical("%s: NATS closed the connection for good; exiting", self._service)
             os._exit(1)

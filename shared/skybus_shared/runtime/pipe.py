@@ -14,8 +14,10 @@ from skybus_shared.runtime.waiting import woken
 
 _FRAME_BYTES = 128 * 1024
 _WINDOW_FRAMES = 16
-_BEAT_SECONDS = 5
-_SILENT_BEATS = 4
+_BEAT_SECONDS = 1
+_SILENCE_SECONDS = 20
+_ABSENT_BEATS = 3  # That nobody listens for. A peer that moves to another server is back sooner.
+_LOST = "part of the tunnel's data was lost"
 _HEADER = struct.Struct("!BQQ")  # Kind; frames sent before this one; frames taken from the peer.
 
 
@@ -23,6 +25,7 @@ class _Kind(IntEnum):
     DATA = 0  # Empty at the end of the sender's bytes.
     CLOSE = 1  # With the error, if there was one.
     BEAT = 2
+    AGAIN = 3  # Asks for the frames from the number in its data on.
 
 
 class PipeClosed(Exception):
@@ -32,15 +35,18 @@ class PipeClosed(Exception):
 
 
 class Pipe:
-    """Core NATS may drop messages. A gap or a silence breaks the pipe; it never corrupts it."""
+    """Frames that core NATS drops are sent again. A peer that is gone or silent breaks the pipe."""
 
-    def __init__(self, bus: Bus, peer: str) -> None:
+    def __init__(self, bus: Bus, own: str, peer: str) -> None:
         self._bus = bus
+        self._own = own
         self._peer = peer
         self._sent = self._received = self._taken = self._taken_by_peer = 0
         self._frames: asyncio.Queue[bytes | PipeClosed] = asyncio.Queue()
         self._credited = asyncio.Event()
-        self._heard = asyncio.Event()
+        self._untaken: dict[int, bytes] = {}  # Sent frames by number, in case they are asked for.
+        self._silent_beats = self._absent_beats = 0
+        self._has_met = self._has_asked = False
         self._closed: PipeClosed | None = None
         self._farewell = ""
 
@@ -51,7 +57,9 @@ class Pipe:
                 await woken(self._credited, None)
             if self._closed:
                 raise self._closed
-            await self._publish(_Kind.DATA, data[start : start + _FRAME_BYTES])
+            number, self._sent, self._has_met = self._sent, self._sent + 1, True
+            self._untaken[number] = data[start : start + _FRAME_BYTES]
+            await self._publish(_Kind.DATA, self._untaken[number], number)
 
     async def receive(self) -> bytes:
         """Empty when the peer has no more to send. Raises PipeClosed once it has left."""
@@ -75,12 +83,12 @@ class Pipe:
         bus: Bus,
         tunnel_id: str,
         side: Literal["gateway", "node"],
-        beat_seconds: float = _BEAT_SECONDS,  # The same at both ends.
+        silence_seconds: float = _SILENCE_SECONDS,
     ) -> AsyncIterator["Pipe"]:
         other = "node" if side == "gateway" else "gateway"
-        pipe = cls(bus, f"skybus.tun.{other}.{tunnel_id}")
-        async with bus.listening(f"skybus.tun.{side}.{tunnel_id}", pipe._arrive):
-            beating = asyncio.create_task(pipe._beat(beat_seconds))
+        pipe = cls(bus, f"skybus.tun.{side}.{tunnel_id}", f"skybus.tun.{other}.{tunnel_id}")
+        async with bus.listening(pipe._own, pipe._arrive):
+            beating = asyncio.create_task(pipe._beat(silence_seconds))
             try:
                 yield pipe
             except BaseException:
@@ -90,34 +98,48 @@ class Pipe:
                 beating.cancel()
                 await pipe._publish(_Kind.CLOSE, pipe._farewell.encode())
 
-    async def _publish(self, kind: _Kind, data: bytes = b"") -> None:
-        frame = _HEADER.pack(kind, self._sent, self._taken) + data
-        self._sent += kind is _Kind.DATA
+    async def _publish(
+        self, kind: _Kind, data: bytes = b"", number: int | None = None, reply: str = ""
+    ) -> None:
+        frame = _HEADER.pack(kind, self._sent if number is None else number, self._taken) + data
         with suppress(*BUS_ERRORS):  # The peer notices the gap.
-            await self._bus.client.publish(self._peer, frame)
+            await self._bus.client.publish(self._peer, frame, reply)
 
     async def _arrive(self, raw: Msg) -> None:
         if self._closed:
             return
-        kind, sent, self._taken_by_peer = _HEADER.unpack_from(raw.data)
+        if not raw.data:  # This is how NATS says that nobody listened for a beat.
+            self._absent_beats += self._has_met
+            if self._absent_beats >= _ABSENT_BEATS:
+                self._break("the other end of the tunnel is gone")
+            return
+        kind, sent, taken = _HEADER.unpack_from(raw.data)
         data = raw.data[_HEADER.size :]
-        self._heard.set()
+        self._silent_beats, self._absent_beats, self._has_met = 0, 0, True
+        while self._taken_by_peer < min(taken, self._sent):
+            del self._untaken[self._taken_by_peer]
+            self._taken_by_peer += 1
         self._credited.set()
-        if sent != self._received:
-            self._break("part of the tunnel's data was lost")
-        elif kind == _Kind.CLOSE:
-            self._break(data.decode(errors="replace"))
-        elif kind == _Kind.DATA:
+        if kind == _Kind.AGAIN:
+            for number, frame in list(self._untaken.items()):
+                if number >= int(data):
+                    await self._publish(_Kind.DATA, frame, number)
+        if kind == _Kind.CLOSE:
+            is_whole = sent == self._received
+            self._break(data.decode(errors="replace") if is_whole else _LOST)
+        elif sent > self._received and not self._has_asked:
+            self._has_asked = True
+            await self._publish(_Kind.AGAIN, b"%d" % self._received)
+        elif kind == _Kind.DATA and sent == self._received:
             self._received += 1
             self._frames.put_nowait(data)
 
-    async def _beat(self, seconds: float) -> None:
-        silent = 0
-        while silent < _SILENT_BEATS:
-            self._heard.clear()
-            await asyncio.sleep(seconds)
-            await self._publish(_Kind.BEAT)
-            silent = 0 if self._heard.is_set() else silent + 1
+    async def _beat(self, silence_seconds: float) -> None:
+        while self._silent_beats * _BEAT_SECONDS <= silence_seconds:
+            await asyncio.sleep(_BEAT_SECONDS)
+            self._silent_beats, self._has_asked = self._silent_beats + 1, False
+            if self._bus.client.is_connected:  # Beats that queued up would all find nobody at once.
+                await self._publish(_Kind.BEAT, reply=self._own)
         self._break("the other end of the tunnel went silent")
 
     def _break(self, error: str) -> None:

@@ -195,8 +195,8 @@ class Service:
         self._filters = topology.consumer_filters(self.name, self.inbox.handlers)
         await self._ensure_consumers()
         self.health.streams = list(self._filters)
-        for stream, subjects in self._filters.items():
-            self.bus.consume(stream, subjects, self.inbox.receive)
+        for stream in self._filters:
+            self.bus.consume(stream, self.inbox.receive)
         self.bus.serve_queries(self.queries.receive)
         await roll_call.attend(self.bus, self.tracing, self.settings, self.trouble)
 

@@ -52,6 +52,11 @@ def backoff(failures: int, *, longest: float) -> float:
     return float(min(0.1 * 2 ** min(failures, 20), longest))
 
 
+def _pause_for(outage: Exception) -> float:
+    """An election in NATS takes up to nine seconds, and little may be added to that."""
+    return 0.2 if isinstance(outage, BUS_ERRORS) else 1
+
+
 async def forever(name: str, step: Callable[[], Awaitable[None]]) -> NoReturn:
     """Repeats a step, which does its own waiting. A run of failures is logged once."""
     failures = 0
@@ -63,7 +68,7 @@ async def forever(name: str, step: Callable[[], Awaitable[None]]) -> NoReturn:
             expected = is_outage(error) or isinstance(error, BUS_ERRORS)
             if not failures:
                 log.warning("%s failed and will be retried: %r", name, error, exc_info=not expected)
-            await asyncio.sleep(backoff(failures, longest=1 if expected else 10))
+            await asyncio.sleep(backoff(failures, longest=_pause_for(error) if expected else 10))
             failures += 1
 
 
@@ -76,5 +81,5 @@ async def through_outages(step: Callable[[], Awaitable[Result]]) -> Result:
         except Exception as error:
             if not (is_outage(error) or isinstance(error, BUS_ERRORS)):
                 raise
-            await asyncio.sleep(backoff(failures, longest=1))
+            await asyncio.sleep(backoff(failures, longest=_pause_for(error)))
             failures += 1

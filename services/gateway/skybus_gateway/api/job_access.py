@@ -17,7 +17,7 @@ from skybus_gateway.identity import tokens
 from skybus_gateway.identity.gate import FROM_JOB, Identity
 from skybus_gateway.racing import until_one_ends
 from skybus_shared.contracts.api_access import (
-    LINE_BEAT_SECONDS,
+    LINE_SILENCE_SECONDS,
     TOKEN,
     IssueJobToken,
     LineOpened,
@@ -80,7 +80,7 @@ class JobAccess:
         if len(self._lines) >= MAX_LINES:
             raise Refusal("unavailable", f"The gateway has {MAX_LINES} jobs' connections open.")
         async with AsyncExitStack() as stack:
-            opening = Pipe.open(self._service.bus, query.id, "gateway", LINE_BEAT_SECONDS)
+            opening = Pipe.open(self._service.bus, query.id, "gateway", LINE_SILENCE_SECONDS)
             pipe = await stack.enter_async_context(opening)
             # In a context of its own, or its calls would join the trace of this query.
             serving = self._serve(pipe, query.subject, stack.pop_all())

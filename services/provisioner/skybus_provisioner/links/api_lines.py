@@ -8,7 +8,7 @@ from functools import partial
 from skybus_provisioner.links import tunnels
 from skybus_provisioner.records import Assignment
 from skybus_shared.contracts.api_access import (
-    LINE_BEAT_SECONDS,
+    LINE_SILENCE_SECONDS,
     IssueJobToken,
     OpenApiLine,
     token_subject,
@@ -83,7 +83,7 @@ class ApiLines:
         for _ in range(_TRIES):
             # A new id each time, or two replicas might answer on one pipe.
             query = OpenApiLine(**assignment.ownership(), id=new_id(), subject=subject)
-            async with Pipe.open(self._bus, query.id, "node", LINE_BEAT_SECONDS) as pipe:
+            async with Pipe.open(self._bus, query.id, "node", LINE_SILENCE_SECONDS) as pipe:
                 try:
                     await self._bus.ask(query, patience=0)
                 except Refusal as refusal:

@@ -18,6 +18,11 @@ def _cluster_id(*, primary_key: bool = False) -> sa.Column[str]:
 
 def upgrade() -> None:
     runtime_tables.create_v1()
+    op.create_table(
+        "remembered",
+        sa.Column("path", sa.Text, primary_key=True),
+        sa.Column("line", sa.Text, primary_key=True),
+    )
     op.create_table("installation", sa.Column("id", sa.Text, primary_key=True))
     op.execute("INSERT INTO installation VALUES (replace(gen_random_uuid()::text, '-', ''))")
     op.create_table(

@@ -11,6 +11,7 @@ from skybus_provisioner.providers.protocol import ProviderContext
 from skybus_shared.home import read_or_create_secret
 
 SEED_VARIABLE = "SKYBUS_PROVIDER_SSH_SEED"
+SEED_FILE = "ssh-seed"  # In `providers/`.
 
 
 class Pair(NamedTuple):
@@ -21,7 +22,7 @@ class Pair(NamedTuple):
 class Keys:
     def __init__(self, context: ProviderContext) -> None:
         self._given = context.environ.get(SEED_VARIABLE)
-        self._file = context.folder.parent / "ssh-seed"
+        self._file = context.folder.parent / SEED_FILE
 
     @cached_property
     def client(self) -> Pair:

@@ -1,0 +1,58 @@
+"""Reads a durable consumer, and goes on reading when its leader or our connection is replaced."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 64
+_PULL_SECONDS = 10
+_REPLICATED_PULL_SECONDS = 1  # A pull dies with the leader that had it, and nobody says so.
+_RETRY_SECONDS = 0.1
+
+
+async def pull(
+    client: Client, stream: str, consumer: str, receiver: Callable[[Msg], Awaitable[None]]
+) -> NoReturn:
+    """FastStream's own loop asks again with no pause, which takes a core while NATS elects."""
+    jetstream, room = client.jetstream(), asyncio.Semaphore(_AT_ONCE)
+    subscription = await jetstream.pull_subscribe_bind(consumer, stream)
+
+    async def hand_over(message: Msg) -> None:
+        try:
+            await receiver(message)
+        except Exception as error:
+            log.warning("%s is left to be delivered again: %r", message.subject, error)
+        finally:
+            room.release()
+
+    async def learn_if_replicated() -> None:
+        nonlocal seconds
+        while True:
+            await asyncio.sleep(_REPLICATED_PULL_SECONDS)
+            with suppress(nats.errors.Error, TimeoutError):
+                cluster = (await jetstream.consumer_info(stream, consumer)).cluster
+                seconds = seconds if cluster and cluster.replicas else _PULL_SECONDS
+                return
+
+    seconds = _REPLICATED_PULL_SECONDS
+    async with asyncio.TaskGroup() as group:
+        group.create_task(learn_if_replicated())
+        while True:
+            await room.acquire()
+            try:
+                if not client.is_connected:
+                    raise nats.errors.ConnectionReconnectingError
+                (message,) = await subscription.fetch(1, seconds)
+            except (nats.errors.Error, TimeoutError) as error:
+                room.release()
+                await asyncio.sleep(0 if isinstance(error, TimeoutError) else _RETRY_SECONDS)
+            else:
+                group.create_task(hand_over(message))
