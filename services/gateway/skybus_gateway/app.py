@@ -37,6 +37,7 @@ from skybus_gateway.api import (
     uploads,
     users,
     utilisation,
+    versioning,
     workspaces,
 )
 from skybus_gateway.api.context import Gateway
@@ -117,6 +118,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
     visits = Visits(gateway.service)
     gateway.service.every(RECHECK_SECONDS, "check of open calls' rights", visits.recheck)
     api.add_middleware(visits.around)
+    api.add_middleware(versioning.Versioned)
     api.add_middleware(Measured)
     job_access = JobAccess(gateway.service, gateway.identity, visits, api)
     gateway.service.answer(IssueJobToken, job_access.issue_token)

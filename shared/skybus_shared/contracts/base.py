@@ -21,6 +21,7 @@ ProblemCode = Literal[
     "invalid",
     "invalid-task",
     "unsupported",
+    "incompatible",
     "unauthorized",
     "forbidden",
     "policy-refused",

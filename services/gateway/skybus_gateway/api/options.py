@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from fastapi.dependencies.models import Dependant
 from fastapi.requests import HTTPConnection
 
+from skybus_gateway.api import versioning
 from skybus_shared.contracts.base import Refusal
 
 
 def refuse_unknown(connection: HTTPConnection) -> None:
     route = connection.scope["route"]
     known = sorted(set(_options(route.dependant)))
-    for name in connection.query_params:
-        if name not in known:
+    for name, value in connection.query_params.multi_items():
+        if name not in known and not versioning.may_ignore(value):
             hint = f"It takes {', '.join(known)}."
             if getattr(route, "body_field", None):
                 hint += " Its other options go in the JSON body."

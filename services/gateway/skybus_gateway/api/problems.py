@@ -19,6 +19,7 @@ from skybus_shared.runtime.queries import problem_of
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[ProblemCode, int] = {
     "invalid": 400,
+    "incompatible": 400,
     "unauthorized": 401,
     "forbidden": 403,
     "policy-refused": 403,

@@ -1,6 +1,5 @@
 """Routes about the server itself, and for checking a task before it is launched."""
 
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -10,13 +9,13 @@ from skybus_gateway.api.admitting import admit_tasks
 from skybus_gateway.api.context import Reading, SignedIn
 from skybus_gateway.api.tasks import TaskBody, task_route
 from skybus_gateway.identity.rights import Role
-from skybus_shared import spec
+from skybus_shared import spec, versions
 from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.placement import CheckProviders, Concern, ProviderStatus
 
 router = APIRouter(prefix="/v1", tags=["server"])
 
-VERSION = version("skybus")
+VERSION = versions.RELEASE
 
 
 class ServerInfo(BaseModel):

@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
 
 from skybus_gateway import isolation
+from skybus_gateway.api import versioning
 from skybus_gateway.api.context import Call
 from skybus_gateway.credentials import protect
 from skybus_gateway.policy.fixing import with_servers_layers
@@ -34,6 +35,14 @@ _ALSO_YAML: dict[str, Any] = {
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unused_novelties(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        return {k: v for k, v in given.items() if k in known or not versioning.may_ignore(v)}
 
     # The admin policy neither sees nor changes these. `free_only` is the user's consent to pay.
     withheld: ClassVar[frozenset[str]] = frozenset(["free_only"])
