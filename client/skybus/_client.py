@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from skybus import _resources
 from skybus._calls import PLAN_SECONDS, POLL_SECONDS, Calls
+from skybus._login import choose_endpoint, choose_token
 from skybus._logs import LogStream, job_path
 from skybus._requests import Request
 from skybus._resources import (
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
 
 
 class Client:
-    """Talks to `endpoint`, or to SKYBUS_ENDPOINT, or else to this user's standalone server.
+    """Talks to `endpoint`, or SKYBUS_ENDPOINT, or the saved login, or else the standalone server.
 
     A write returns its `Request` once that has succeeded, or at once with `wait=False`.
     `timeout` bounds each network step, and `retry_for` how long an absent server is tried
@@ -70,12 +70,12 @@ class Client:
         retry_for: float = 30,
         start_server: bool = True,
     ) -> None:
-        endpoint = endpoint or os.environ.get("SKYBUS_ENDPOINT")
+        endpoint = choose_endpoint(endpoint)
         self.workspace = chosen_workspace(workspace).name
         self._report = on_progress or _log_warning
         self._remote = self._local = None
         if endpoint:
-            self._remote = remote_gateway(endpoint, token or os.environ.get("SKYBUS_TOKEN"))
+            self._remote = remote_gateway(endpoint, choose_token(endpoint, token))
         else:
             from skybus._local import LocalServer
 

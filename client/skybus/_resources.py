@@ -164,6 +164,9 @@ class ServerInfo:
     endpoint: str
     version: str
     user: str
+    role: str
+    token_id: str | None  # None for the built-in administrator's.
+    token_expires_at: datetime | None
     workspaces: list[str]
     pids: dict[str, int] | None  # The standalone server's processes, by name.
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from skybus._client import Client
 from skybus._errors import LocalFileError, SkybusError, from_os_error
+from skybus._login import choose_endpoint
 from skybus._ssh_hosts import GENERATED, SUFFIX, Host, configured_patterns, hosts_of, is_taken
 from skybus_shared.home import Home, open_private
 
@@ -19,11 +20,11 @@ _MOST_REWRITES = 3
 
 
 class SshFiles:
-    """For one workspace of the server that the environment names."""
+    """For one workspace of the server that is in use."""
 
     def __init__(self, workspace: str) -> None:
         self._home = Home.current().root
-        self._endpoint = os.environ.get("SKYBUS_ENDPOINT", "").strip().rstrip("/")
+        self._endpoint = choose_endpoint() or ""
         self._workspace = workspace
         self.config = self._home / "ssh" / "config"
         self._known_hosts = self._home / "ssh" / "known_hosts"

@@ -1,11 +1,11 @@
 """Checks a task with the server's own parser, but without a server."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 from skybus._errors import InvalidTaskError
 from skybus._layers import layers_of
+from skybus._login import choose_endpoint
 from skybus._task import Task, plain_overrides
 
 
@@ -27,7 +27,7 @@ def validate(task: Task) -> Validation:
     except ValidationError as error:
         causes = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
         raise InvalidTaskError(f"Bad override. {'; '.join(causes)}") from None
-    files, warnings = layers_of(task, is_remote=bool(os.environ.get("SKYBUS_ENDPOINT")))
+    files, warnings = layers_of(task, is_remote=bool(choose_endpoint()))
     layers = [spec.FileLayer(**file) for file in files]
     try:
         if task.source is None:

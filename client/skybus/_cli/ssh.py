@@ -15,6 +15,7 @@ import click
 from skybus._cli import session
 from skybus._cli.console import console
 from skybus._errors import LocalFileError, NotFoundError, SkybusError
+from skybus._login import STANDALONE, choose_endpoint, chooser
 from skybus._ssh_config import SshFiles
 from skybus._ssh_hosts import SUFFIX, Host, config_that_openssh_reads, user_config
 
@@ -127,7 +128,7 @@ def ssh_config_command(install: bool, workspace: str | None) -> None:
     else:
         console.note(f"To use it: {shlex.join(['ssh', '-F', str(files.config), host])}")
         console.note(f"To do without -F: {session.command_line('ssh-config', '--install')}")
-    if os.environ.get("SKYBUS_ENDPOINT"):
+    if choose_endpoint() and os.environ.get("SKYBUS_TOKEN"):
         console.note("The file holds no token, so set SKYBUS_TOKEN wherever ssh runs.")
 
 
@@ -159,11 +160,12 @@ def ssh_proxy_command(
     workspace: str | None,
 ) -> None:
     """Carry an SSH connection on standard input and output, as OpenSSH's ProxyCommand."""
+    if home is not None:
+        os.environ["SKYBUS_HOME"] = home
     if endpoint:
         _keep_token_from_other_servers(endpoint)
-    for name, value in (("SKYBUS_HOME", home), ("SKYBUS_ENDPOINT", endpoint)):
-        if value is not None:
-            os.environ[name] = value
+    if endpoint is not None:
+        os.environ["SKYBUS_ENDPOINT"] = endpoint or STANDALONE
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is for ssh to report.
     client = session.connect(workspace)
@@ -186,10 +188,9 @@ def ssh_proxy_command(
 
 
 def _keep_token_from_other_servers(endpoint: str) -> None:
-    current = os.environ.get("SKYBUS_ENDPOINT", "").strip().rstrip("/")
-    if current not in ("", endpoint):
+    if choose_endpoint() not in (None, endpoint):
         raise SkybusError(
-            f"This SSH entry is for {endpoint}, but SKYBUS_ENDPOINT names another server.",
+            f"This SSH entry is for {endpoint}, but {chooser()} names another server.",
             "`skybus ssh-config` writes entries for that one.",
         )
 

@@ -1,0 +1,79 @@
+"""Which server a client talks to and with which token, and the login that is saved for that."""
+
+import json
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from skybus._errors import LocalFileError, from_os_error
+from skybus_shared.home import Home, open_private
+
+STANDALONE = "standalone"  # As an endpoint, it passes over the saved login.
+
+
+class Login(NamedTuple):
+    endpoint: str
+    token: str
+    is_issued: bool = False  # Whether the token was made for this login, and not given to it.
+
+
+def plain(endpoint: str | None) -> str:
+    return (endpoint or "").strip().rstrip("/")
+
+
+def choose_endpoint(given: str | None = None) -> str | None:
+    """None is the standalone server."""
+    endpoint = plain(given) or plain(os.environ.get("SKYBUS_ENDPOINT"))
+    if not endpoint and (login := saved_login()):
+        endpoint = login.endpoint
+    return None if endpoint in ("", STANDALONE) else endpoint
+
+
+def chooser() -> str:
+    """For a message: what names the endpoint that is in use."""
+    return "SKYBUS_ENDPOINT" if plain(os.environ.get("SKYBUS_ENDPOINT")) else "the saved login"
+
+
+def choose_token(endpoint: str, given: str | None = None) -> str | None:
+    if token := given or os.environ.get("SKYBUS_TOKEN"):
+        return token
+    login = saved_login()
+    return login.token if login and login.endpoint == endpoint else None
+
+
+def saved_login() -> Login | None:
+    path = Home.current().login_file
+    try:
+        fields = json.loads(path.read_bytes())
+        return Login(fields["endpoint"].strip(), fields["token"].strip(), fields["is_issued"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise from_os_error(error, "read") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        hint = "Delete it, or run `skybus api login -e URL` again."
+        raise LocalFileError(f"{path} does not hold a login.", hint) from None
+
+
+def save_login(login: Login) -> None:
+    path = Home.current().login_file
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(draft, "x", opener=open_private) as file:
+            json.dump(login._asdict(), file)
+            file.flush()
+            os.fsync(file)
+        draft.replace(path)
+    except OSError as error:
+        raise LocalFileError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def forget_login() -> None:
+    try:
+        Home.current().login_file.unlink(missing_ok=True)
+    except OSError as error:
+        raise from_os_error(error, "delete") from None
