@@ -21,6 +21,8 @@ class Health:
     ok: bool
     services: dict[str, str]  # `ok`, or why its work is not moving.
     warnings: list[str]  # Settings that are not honoured.
+    versions: dict[str, list[str]]  # Of each service's replicas.
+    agents: dict[str, int]  # How many nodes run each version.
 
 
 @dataclass(frozen=True)

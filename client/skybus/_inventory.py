@@ -51,7 +51,7 @@ class Stray:
     instance_id: str
     cluster_name: str | None
     found_at: datetime
-    remove_at: datetime
+    remove_at: datetime | None  # None while it is held, after a restore.
     removed_at: datetime | None
     error: str | None
     owner: str

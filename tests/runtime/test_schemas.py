@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from skybus_shared.runtime import database, tables
+from skybus_shared.runtime import database, schemas, tables
 from skybus_standalone.run import PACKAGES
 
 
@@ -22,7 +22,7 @@ async def test_migrations_match_the_tables_also_when_replicas_race(backends, pac
         metadata.append(import_module(f"{package}.tables").metadata)
     engine = database.create_engine(backends.admin_database_url, package)
     try:
-        await asyncio.gather(*(database.migrate(engine, package, migrations) for _ in range(3)))
+        await asyncio.gather(*(schemas.migrate(engine, package, migrations) for _ in range(3)))
         async with engine.connect() as db:
             differences = await db.run_sync(
                 lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)

@@ -1,4 +1,4 @@
-"""`history`, `strays` and `sim`."""
+"""`history` and `sim`."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -55,33 +55,6 @@ def _usage(each: Usage) -> Sequence[object]:
         dollars(each.machine.hourly_price)[1:],
         each.ended_by or "still running",
     )
-
-
-@click.command("strays")
-@click.option("-a", "--all", "removed", is_flag=True, help="Also those that have been removed.")
-@session.output_option
-def strays_command(removed: bool, output: str) -> None:
-    """List machines with this installation's tag that no record knows."""
-    strays = session.connect(None).strays(removed=removed)
-    if output == "json":
-        console.json(strays)
-    elif strays:
-        rows = [
-            (
-                stray.instance_id,
-                "/".join(filter(None, (stray.cloud, stray.region, stray.zone))),
-                stray.cluster_name,
-                cells.clock(stray.found_at),
-                cells.clock(stray.removed_at) or f"due {cells.clock(stray.remove_at)}",
-                stray.error,
-            )
-            for stray in strays
-        ]
-        console.table(("INSTANCE", "INFRA", "CLUSTER", "FOUND", "REMOVED", "ERROR"), rows)
-        if not all(stray.removed_at for stray in strays):
-            console.note("To keep one, remove its skybus-installation tag before it is due.")
-    else:
-        console.result("No strays.")
 
 
 @click.group("sim")

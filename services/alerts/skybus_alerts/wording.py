@@ -6,6 +6,7 @@ from typing import Any
 
 from skybus_alerts.records import Notice
 from skybus_shared.contracts.base import Event
+from skybus_shared.contracts.inventory import StrayEvent
 
 MAX_SUMMARY = 400
 _NAMES = {
@@ -23,8 +24,7 @@ _WHOLE = {
         "and costs ${hourly_price:,.2f} an hour"
     ),
     "skybus.stray.found": (
-        "Machine {instance_id} on {cloud} has leaked: no record knows it. "
-        "It will be removed at {remove_at:%Y-%m-%d %H:%M} UTC"
+        "Machine {instance_id} on {cloud} has leaked: no record knows it. {fate}"
     ),
     "skybus.dead_letter.added": (
         "The {service} could not handle {subject}, which is now dead letter {id}: {error}"
@@ -36,6 +36,8 @@ def summary_of(event: Event) -> str:
     data: dict[str, Any] = event.model_dump()["data"]
     own, reason = data.get("name"), data.get("reason")
     words = data | {"named": f" ({own})" if own else "", "why": f": {reason}" if reason else ""}
+    if isinstance(event, StrayEvent):
+        words["fate"] = event.data.fate()
     plain = f"{event.noun.replace('_', ' ').capitalize()} {own or event.subject}"
     words["name"] = _NAMES[event.noun].format_map(words) if event.noun in _NAMES else plain
     verb, _, detail = event.type.rpartition(".")[2].partition("failed_")

@@ -13,6 +13,7 @@ from skybus_provisioner import (
     queries,
     remembering,
     saves,
+    strays,
 )
 from skybus_provisioner.budgets import keeper as budget_keeper
 from skybus_provisioner.budgets import queries as budget_queries
@@ -37,6 +38,7 @@ def build_app(settings: Settings) -> Service:
     service = Service("provisioner", settings, migrations=Path(__file__).parent / "migrations")
     providers = Providers(settings)
     objects = open_store(settings)
+    sweeper = Sweeper(service, providers)
     measures.start_at_zero(providers.installed)
 
     service.handle(clusters.LaunchCluster, partial(handlers.launch_cluster, providers))
@@ -60,6 +62,8 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(inventory.ListUsage, changes.list_usage)
     service.answer_from_database(inventory.ListStints, changes.list_stints)
     service.answer_from_database(budgets.ListBudgets, budget_queries.list_budgets)
+    service.answer_from_database(inventory.CountAgents, queries.count_agents)
+    service.answer(inventory.SettleStrays, partial(strays.settle, service, sweeper))
     service.answer(budgets.SetBudget, partial(budget_queries.set_budget, service))
     service.answer(budgets.DeleteBudget, partial(budget_queries.delete_budget, service))
     service.answer(inventory.ListSimInstances, partial(queries.list_sim_instances, providers))
@@ -73,7 +77,7 @@ def build_app(settings: Settings) -> Service:
     service.reconcile(BUDGET, budget_keeper.keep, limit=4)
     service.before_scrape(partial(measures.set_gauges, service))
     service.repeat("news", partial(wake_on_news, service, providers))
-    service.repeat("sweep", Sweeper(service, providers).step)
+    service.repeat("sweep", sweeper.step)
     memory = remembering.Memory(service)
     service.on_start(memory.recall)
     service.every(remembering.COMPARE_SECONDS, "providers' files", memory.compare)

@@ -5,6 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_provisioner.records import LINK, Assignment, NodeRecord, NodeState, Role, Script
 from skybus_provisioner.tables import assignments, clusters, nodes
+from skybus_shared import eras
 from skybus_shared.contracts.api_access import RevokeJobTokens, token_subject
 from skybus_shared.contracts.attempts import AssignAttempt, Progress, RecordProgress, Share
 from skybus_shared.contracts.base import now
@@ -22,7 +23,7 @@ _NEW_VERSION = (
     .filter_by(id=sa.bindparam("cluster"))
     .values(desired_version=clusters.c.desired_version + 1)
     .returning(
-        *clusters.c["wanted", "owner"],
+        *clusters.c["wanted", "owner", "desired_version"],
         sa.literal_column("machine ->> 'image'", sa.Text),
         sa.literal_column(f"machine -> 'features' @> '\"{OWN_ACCOUNT}\"'", sa.Boolean),
     )
@@ -49,7 +50,7 @@ _OPEN = sa.select(assignments).where(
 
 async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
     cluster = await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})
-    wanted, owner, image, is_own_account = cluster.one()
+    wanted, owner, version, image, is_own_account = cluster.one()
     rows = await tx.db.execute(_OF_ATTEMPT, {"cluster": attempt.cluster_id, "attempt": attempt.id})
     by_node = {row.id: row for row in rows}
     for share in attempt.shares:
@@ -57,7 +58,13 @@ async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
         if row.attempt_id is None:
             in_container = bool(image and row.instance and row.instance.engines)
             is_shared = bool(row.instance and row.instance.shared_host)
-            assignment = _new(attempt, share, in_container=in_container, shared_host=is_shared)
+            assignment = _new(
+                attempt,
+                share,
+                in_container=in_container,
+                shared_host=is_shared,
+                era=eras.era_of(version),
+            )
             await tx.db.execute(_ADD, vars(assignment))
             if wanted is not ClusterStatus.UP:
                 await finish(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
@@ -154,11 +161,12 @@ def _ended(outcome: Outcome, reason: str) -> Progress:
 
 
 def _new(
-    attempt: AssignAttempt, share: Share, *, in_container: bool, shared_host: bool
+    attempt: AssignAttempt, share: Share, *, in_container: bool, shared_host: bool, era: int
 ) -> Assignment:
     program = attempt.program
     script = Script(
         job_id=attempt.job_id,
+        era=era,
         in_container=in_container,
         files=program.files,
         setup=program.setup,

@@ -240,6 +240,7 @@ def autostop_at(
     if any(waiter.status is Status.UP for waiter in cluster.waiters):
         return None
     has_tunnels = any(node.tunnels for node in nodes)
+    has_jobs |= any(node.state is NodeState.RUNNING and node.unknown_jobs != 0 for node in nodes)
     in_use = {"jobs_and_ssh": has_jobs or has_tunnels, "jobs": has_jobs, "none": False}
     if in_use[rule.wait_for]:
         return None
@@ -325,6 +326,8 @@ def _while_up(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> str | None
         return _with_trouble("; ".join(filter(None, growing)), cluster)
     if is_resizing(cluster, nodes):
         return _with_trouble("removing nodes", cluster)
+    if node := next((node for node in nodes if node.unknown_jobs), None):
+        return f"node {node.index} runs jobs that the restored backup lacks: {node.unknown_jobs}"
     return cluster.ports.error and f"its ports are not open: {cluster.ports.error}"
 
 

@@ -7,7 +7,7 @@ from skybus_provisioner import history, store
 from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import SupportsSimulation
 from skybus_provisioner.providers.registry import Providers
-from skybus_provisioner.tables import assignments, clusters, notes, strays
+from skybus_provisioner.tables import assignments, clusters, nodes, notes, strays
 from skybus_shared.contracts.base import Owned, Page, Refusal
 from skybus_shared.contracts.clusters import (
     Cluster,
@@ -20,6 +20,8 @@ from skybus_shared.contracts.clusters import (
     ReadProvisionLog,
 )
 from skybus_shared.contracts.inventory import (
+    Agents,
+    CountAgents,
     GetHistory,
     History,
     ListSimInstances,
@@ -32,6 +34,7 @@ from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
 
 _NOTES_AT_ONCE = 500
 _HOOK_RUNS_SHOWN = 1000
+_IS_RUNNING = sa.text("state = 'RUNNING'")  # As text, so that the index of live nodes is used.
 _STRAYS_SHOWN = 1000
 
 
@@ -112,6 +115,12 @@ async def list_strays(db: AsyncConnection, query: ListStrays) -> Page[Stray]:
     listing = sa.select(strays).order_by(strays.c.found_at.desc()).limit(_STRAYS_SHOWN)
     rows = await db.execute(listing if query.removed else listing.filter_by(removed_at=None))
     return Page[Stray](items=[Stray.model_validate(row._mapping) for row in rows])
+
+
+async def count_agents(db: AsyncConnection, _: CountAgents) -> Agents:
+    counted = sa.select(nodes.c.agent, sa.func.count()).where(nodes.c.agent.is_not(None))
+    rows = await db.execute(counted.where(_IS_RUNNING).group_by(nodes.c.agent))
+    return Agents(releases={row[0]: row[1] for row in rows})
 
 
 async def list_sim_instances(providers: Providers, query: ListSimInstances) -> Page[SimInstance]:

@@ -14,6 +14,7 @@ from skybus_provisioner import (
     observations,
     ports,
     repricing,
+    restored,
     store,
 )
 from skybus_provisioner.budgets import gate
@@ -141,7 +142,7 @@ class ClusterReconciler:
         await machines.choose_sites(provider, cluster, nodes, installation, unmade)
         repriced = await repricing.if_due(self._service.bus, self._providers, cluster)
         async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
-            if edit.cluster.wanted is not cluster.wanted:
+            if edit.cluster.wanted is not cluster.wanted or restored.follow_machines(edit, turns):
                 return False
             edit.cluster.machine = repriced or edit.cluster.machine
             undelivered = await assignments.nodes_with_open(tx.db, cluster.id)

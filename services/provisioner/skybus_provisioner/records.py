@@ -84,6 +84,8 @@ class NodeRecord:
     linked: bool = False
     link_error: str | None = None
     tunnels: int = 0
+    agent: str | None = None  # Its release.
+    unknown_jobs: int | None = 0  # That it runs and a restored backup lacks. None until it says.
     failures: int = 0  # Launches that came to nothing, also under the keys that it replaces.
     deletes: int = 0  # How many the provider has accepted.
     reclaim_at: datetime | None = None
@@ -190,6 +192,7 @@ class Script(Model):
     """What one node does in an attempt."""
 
     job_id: int
+    era: int = 0  # After a restore, jobs get numbers that the node has seen before.
     in_container: bool = False
     files: list[Upload | Checkout]
     setup: str | None

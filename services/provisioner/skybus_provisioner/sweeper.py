@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from prometheus_client import Counter, Gauge
 from sqlalchemy.dialects.postgresql import insert
 
-from skybus_provisioner import store
+from skybus_provisioner import store, tables
 from skybus_provisioner.providers import protocol
 from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import (
@@ -65,20 +65,24 @@ class Sweeper:
         self._service = service
         self._providers = providers
         self._swept_at = time.monotonic()
-        self._is_first = True
+        self._is_due = True
         self._seen: dict[_Scope, float] = {}  # When each was last in use.
+
+    def hurry(self) -> None:
+        self._is_due = True
 
     async def step(self) -> None:
         every = self._providers.config.last_good().sweep_seconds
         await asyncio.sleep(min(every, _TICK_SECONDS))
-        if self._is_first or time.monotonic() - self._swept_at >= every:
+        if self._is_due or time.monotonic() - self._swept_at >= every:
+            self._is_due = False
             async with self._service.connection() as db:
                 rows = [*await db.execute(_LIVE_SCOPES), *await db.execute(_STRAY_SCOPES)]
                 installation = await store.installation_id(db)
             clouds = await self._sources_for([_scope_of(row) for row in rows])
             self._providers.retire_all_but([s.provider for each in clouds.values() for s in each])
             await asyncio.gather(*(self._sweep_one(c, clouds[c], installation) for c in clouds))
-            self._swept_at, self._is_first = time.monotonic(), False
+            self._swept_at = time.monotonic()
 
     async def _sources_for(self, on_record: list[_Scope]) -> dict[str, list[_Source]]:
         """By cloud. An account that has been given up is swept for a while yet."""
@@ -156,6 +160,8 @@ class Sweeper:
             if await provider.find(listed.node) is None:  # We ended it after the listing was made.
                 return
         found_at = now()
+        async with self._service.connection() as db:
+            is_held = await db.scalar(sa.select(tables.installation.c.holds_strays))
         stray = Stray(
             **dict(listed.node),
             cloud=cloud,
@@ -164,7 +170,7 @@ class Sweeper:
             cluster_name=listed.tags.get(protocol.CLUSTER_TAG),
             instance_id=listed.instance.id,
             found_at=found_at,
-            remove_at=found_at + self._grace(),
+            remove_at=None if is_held else found_at + self._grace(),
         )
         row = dict(stray, account=source.account)
         new = insert(strays).values(row)
@@ -174,17 +180,20 @@ class Sweeper:
         async with self._service.transaction() as tx:
             if await tx.db.scalar(again.returning(strays.c.key)):
                 tx.send(StrayEvent.of(stray))
-                message = "Machine %s on %s has our tag but no record. It will be removed at %s"
-                log.warning(message, stray.instance_id, cloud, f"{stray.remove_at:%F %T} UTC")
+                message = "Machine %s on %s has our tag but no record. %s"
+                log.warning(message, stray.instance_id, cloud, stray.fate())
 
     async def _follow_up(self, provider: Provider, stray: Stray, *, is_listed: bool) -> None:
         node = NodeRef(key=stray.key, region=stray.region, zone=stray.zone, site=stray.site)
         row = (strays.c.cloud == stray.cloud) & (strays.c.key == stray.key)
-        remove_at = stray.found_at + self._grace()
+        news: dict[str, object] = {}
+        if stray.remove_at and not stray.remove_now:  # The grace may have been changed.
+            news["remove_at"] = stray.found_at + self._grace()
+        remove_at = stray.model_copy(update=news).remove_at
         exists, error = True, None
         try:
             async with asyncio.timeout(provider.call_seconds):
-                if is_listed and now() >= remove_at:
+                if is_listed and remove_at and now() >= remove_at:
                     await provider.terminate(node)
                 is_gone = await provider.find(node) is None
                 if is_gone and isinstance(provider, SupportsGroundwork):
@@ -193,10 +202,11 @@ class Sweeper:
         except Exception as failure:
             error = str(failure) or repr(failure)
         async with self._service.transaction() as tx:
-            if exists and not is_listed and not error:  # Someone took our tag off, to keep it.
+            # Someone took our tag off, to keep it. A hold must outlast a listing that lags.
+            if exists and not is_listed and not error and remove_at:
                 await tx.db.execute(sa.delete(strays).where(row))
                 return
-            news = {"remove_at": remove_at, "error": error, "removed_at": None if exists else now()}
+            news |= {"error": error, "removed_at": None if exists else now()}
             change = sa.update(strays).where(row, strays.c.removed_at.is_(None)).values(news)
             if await tx.db.scalar(change.returning(strays.c.removed_at)):
                 tx.send(StrayEvent.of(stray.model_copy(update=news)))

@@ -43,7 +43,12 @@ remembered = sa.Table(
     sa.Column("path", sa.Text, primary_key=True),
     sa.Column("line", sa.Text, primary_key=True),
 )
-installation = sa.Table("installation", metadata, sa.Column("id", sa.Text, primary_key=True))
+installation = sa.Table(
+    "installation",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("holds_strays", sa.Boolean, nullable=False, server_default="false"),
+)
 
 clusters = sa.Table(
     "clusters",
@@ -113,6 +118,8 @@ nodes = sa.Table(
     sa.Column("linked", sa.Boolean, nullable=False),
     sa.Column("link_error", sa.Text),
     sa.Column("tunnels", sa.Integer, nullable=False),
+    sa.Column("agent", sa.Text),
+    sa.Column("unknown_jobs", sa.Integer),
     sa.Column("role", named(Role), nullable=False),
     sa.Column("called_at", TIME),
     sa.Column("failures", sa.Integer, nullable=False),
@@ -245,7 +252,8 @@ strays = sa.Table(
     sa.Column("cluster_name", sa.Text),
     sa.Column("account", sa.Text, nullable=False),
     sa.Column("found_at", TIME, nullable=False),
-    sa.Column("remove_at", TIME, nullable=False),
+    sa.Column("remove_at", TIME),
+    sa.Column("remove_now", sa.Boolean, nullable=False),
     sa.Column("removed_at", TIME),
     sa.Column("error", sa.Text),
 )

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from skybus_shared.contracts.base import ServiceName
-from skybus_shared.runtime import database, nats_rights, topology
+from skybus_shared.runtime import database, nats_rights, schemas, topology
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.settings import Settings
 
@@ -29,7 +29,7 @@ async def migrate(settings: Settings, packages: Mapping[ServiceName, str]) -> No
         assert found is not None
         engine = database.create_engine(settings.database_url(service), schema)
         try:
-            await database.migrate(engine, schema, Path(str(found.origin)).with_name("migrations"))
+            await schemas.migrate(engine, schema, Path(str(found.origin)).with_name("migrations"))
         finally:
             await engine.dispose()
     log.info("The database is ready")

@@ -118,9 +118,15 @@ class Stray(Owned):
     instance_id: str
     cluster_name: str | None = Field(description="As its tags say.")
     found_at: datetime
-    remove_at: datetime
+    remove_at: datetime | None = Field(description="None while it is held, after a restore.")
+    remove_now: bool = Field(default=False, description="An administrator has said so.")
     removed_at: datetime | None = None
     error: str | None = Field(default=None, description="Why its removal has not gone through.")
+
+    def fate(self) -> str:
+        if self.remove_at is None:
+            return "A backup was restored, so it stays until `skybus strays remove`"
+        return f"It will be removed at {self.remove_at:%Y-%m-%d %H:%M} UTC"
 
 
 class StrayEvent(Event, noun="stray", verbs=("found", "removed")):
@@ -142,6 +148,19 @@ class StrayEvent(Event, noun="stray", verbs=("found", "removed")):
 
 class ListStrays(Query[Page[Stray]], to="provisioner", name="list_strays"):
     removed: bool  # Also those that are gone.
+
+
+class SettleStrays(Query[Page[Stray]], to="provisioner", name="settle_strays"):
+    remove: list[str] = []  # Instance ids.
+    resume: bool = False  # Those found from now on are no longer held.
+
+
+class Agents(Model):
+    releases: dict[str, int]  # How many running nodes have each.
+
+
+class CountAgents(Query[Agents], to="provisioner", name="count_agents"):
+    seconds = 2
 
 
 class SimInstance(Model):

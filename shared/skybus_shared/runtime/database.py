@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import ssl
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import asyncpg
-from sqlalchemy import Connection, event, exc, text
+from sqlalchemy import event, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from skybus_shared.contracts.base import ServiceName
@@ -30,14 +29,8 @@ SCHEMAS: dict[ServiceName, str] = {
     "alerts": "alerts",
 }
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"
-_HAS_SCHEMA = text("SELECT true FROM pg_namespace WHERE nspname = :schema")
-_HAS_HISTORY = text(
-    "SELECT true FROM pg_tables WHERE schemaname = :schema AND tablename = 'alembic_version'"
-)
 # SQLSTATE classes: connection, insufficient resources, operator intervention.
 _OUTAGE_STATES = ("08", "53", "57")
-_ALEMBIC = Path(__file__).parent / "migrating"
-_one_upgrade_at_a_time = asyncio.Lock()  # Alembic keeps the running migration in a global.
 
 
 def is_outage(error: BaseException) -> bool:
@@ -134,35 +127,3 @@ async def _signs_in(url: str) -> bool:
     except asyncpg.InvalidAuthorizationSpecificationError:
         return False
     return True
-
-
-async def migrate(engine: AsyncEngine, schema: str, migrations: Path) -> None:
-    """Brings the schema to the newest revision. Replicas that start together take turns."""
-    async with engine.begin() as connection:
-        await connection.execute(text(_LOCK.format(schema)))
-        # From the catalog's tables: its cached view may predate the replica that we waited for.
-        if not await connection.scalar(_HAS_SCHEMA, {"schema": schema}):
-            await connection.execute(text(f'CREATE SCHEMA "{schema}"'))
-        if await connection.scalar(_HAS_HISTORY, {"schema": schema}):
-            found = await connection.scalar(text("SELECT version_num FROM alembic_version"))
-            if found == _newest_revision(migrations):
-                return
-        async with _one_upgrade_at_a_time:
-            await connection.run_sync(_upgrade, migrations)
-
-
-def _newest_revision(migrations: Path) -> str:
-    """Each file's name starts with its revision."""
-    return max(path.name.partition("_")[0] for path in migrations.glob("[0-9]*.py"))
-
-
-def _upgrade(connection: Connection, migrations: Path) -> None:
-    # Imported here: Alembic is slow to load, and a restart seldom needs it.
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("path_separator", "newline")
-    for option, path in ("script_location", _ALEMBIC), ("version_locations", migrations):
-        config.set_main_option(option, str(path).replace("%", "%%"))
-    command.upgrade(config, "head")

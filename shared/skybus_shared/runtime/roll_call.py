@@ -6,14 +6,12 @@ import os
 import platform
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import cache
-from importlib.metadata import version
 from typing import Literal, get_args
 
 from nats.aio.msg import Msg
 from prometheus_client import generate_latest
 
-from skybus_shared import masking
+from skybus_shared import masking, versions
 from skybus_shared.contracts.diagnostics import Process, Replica
 from skybus_shared.runtime import json_logs, otlp, wire
 from skybus_shared.runtime.bus import BUS_ERRORS, Bus
@@ -42,7 +40,7 @@ async def attend(
         replica = Replica(
             service=tracing.service,
             instance=settings.instance,
-            version=_version(),
+            version=versions.RELEASE,
             trouble=None if question == "spans" else await trouble(),
             warnings=otlp.verdict().warnings,
             process=_describe(settings) if question == "process" else None,
@@ -78,11 +76,6 @@ async def call(bus: Bus, services: Iterable[str], question: Question) -> list[Re
 
 def _subject(service: str, question: str) -> str:
     return f"skybus.qry.{service}.each.{question}"
-
-
-@cache
-def _version() -> str:
-    return version("skybus")
 
 
 def _describe(settings: Settings) -> Process:

@@ -16,7 +16,7 @@ from starlette.applications import Starlette
 
 from skybus_shared.contracts.base import Message, Model, Query, ServiceName
 from skybus_shared.contracts.dead_letters import SettleDeadLetter
-from skybus_shared.runtime import database, roll_call, tables, topology
+from skybus_shared.runtime import database, roll_call, schemas, tables, topology
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.dead_letters import MARK
 from skybus_shared.runtime.health import CONSUMER_MISSING, Health
@@ -186,7 +186,7 @@ class Service:
         return await self.health.trouble()
 
     async def _start(self) -> None:
-        await database.migrate(self._engine, database.SCHEMAS[self.name], self._migrations)
+        await schemas.migrate(self._engine, database.SCHEMAS[self.name], self._migrations)
         for reconciler in self._reconcilers.values():
             await reconciler.give_up_all()
         await self.bus.connect()

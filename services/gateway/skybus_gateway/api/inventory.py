@@ -12,6 +12,11 @@ from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.inventory import SimInstance, Stray
 
 router = APIRouter(prefix="/v1", tags=["inventory"])
+InstanceId = Annotated[str, Field(max_length=500, pattern=r"^[ -~]+$")]
+
+
+class RemoveStraysBody(Body):
+    instances: list[InstanceId] = Field(min_length=1, max_length=1000)
 
 
 class PreemptBody(Body):
@@ -33,6 +38,19 @@ async def list_strays(
 ) -> Page[Stray]:
     """Machines with this installation's tag that no record knows: the newest 1,000."""
     return await call.ask(inventory.ListStrays(**call.caller.ownership(), removed=removed))
+
+
+@router.post("/strays/remove")
+async def remove_strays(call: Administering, body: RemoveStraysBody) -> Page[Stray]:
+    """Terminate these strays at the next sweep, which is brought forward."""
+    call.note(instances=body.instances)
+    return await call.ask(inventory.SettleStrays(**call.caller.ownership(), remove=body.instances))
+
+
+@router.post("/strays/resume")
+async def resume_strays(call: Administering) -> Page[Stray]:
+    """After a restore, stop holding the strays that are found from now on."""
+    return await call.ask(inventory.SettleStrays(**call.caller.ownership(), resume=True))
 
 
 @router.get("/sim/instances")

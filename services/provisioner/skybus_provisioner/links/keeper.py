@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from skybus_provisioner.editing import editing
 from skybus_provisioner.links.meters import Meters
-from skybus_provisioner.links.session import Session
+from skybus_provisioner.links.session import DOWNGRADE, Session
 from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import ON_OWN_HOST, ProviderError
 from skybus_provisioner.providers.registry import Providers
@@ -35,6 +35,11 @@ class LinkKeeper:
         self._service = service
         self._providers = providers
         self._objects = objects
+        self._downgrades = service.settings.environ.get(DOWNGRADE, "").lower() in (
+            "1",
+            "true",
+            "yes",
+        )
         self._meters = Meters(service, providers)
 
     async def __call__(self, lease: Lease) -> float | None:
@@ -56,7 +61,8 @@ class LinkKeeper:
                 ):
                     opening = provider.open_stream(node.ref(machine), bootstrap.command)
                     stream = await stack.enter_async_context(opening)
-                    link = await bootstrap.connect(*stream, await asyncio.to_thread(bundle.build))
+                    agent = await asyncio.to_thread(bundle.build)
+                    link = await bootstrap.connect(*stream, agent, downgrade=self._downgrades)
                 opened_at = time.monotonic()
                 session = Session(
                     self._service, self._providers, self._objects, self._meters, lease, node, link

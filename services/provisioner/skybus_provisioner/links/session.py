@@ -30,7 +30,9 @@ from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.sealing import fetch_secrets
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import Pace, through_outages, woken
+from skybus_shared.versions import RELEASE
 
+DOWNGRADE = "SKYBUS_DOWNGRADE_AGENTS"
 _HELLO_SECONDS = 30
 _SAVE_PATIENCE_SECONDS = 10
 _SPEC_BYTES_AT_ONCE = 4 * 1024 * 1024
@@ -131,8 +133,11 @@ class Session:
     async def _greet(self, control: Channel) -> Hello:
         async with asyncio.timeout(_HELLO_SECONDS):
             hello = Hello.model_validate(await control.receive_json())
-        if hello.protocol != protocol.VERSION:
-            raise LinkError(f"the agent speaks protocol {hello.protocol}, not {protocol.VERSION}")
+        if not hello.oldest_protocol <= protocol.VERSION <= hello.protocol:
+            raise LinkError(
+                f"its agent is Skybus {hello.release}, too new for the server's {RELEASE}: "
+                f"upgrade the server, or set {DOWNGRADE}=true to replace the agent"
+            )
         return hello
 
     async def _record_linked(self, hello: Hello) -> None:
@@ -142,6 +147,9 @@ class Session:
                     raise _NodeStopped
                 agent = f"agent {hello.pid} on {hello.hostname}, Python {hello.python}"
                 edit.note(f"{'linked again' if node.linked else 'linked'} to {agent}", node)
+                if node.agent not in (None, hello.release):
+                    edit.note(f"its agent went from {node.agent} to {hello.release}", node)
+                node.agent = hello.release
                 if node.tunnels:
                     edit.mark_active()
                 node.linked, node.link_error, node.tunnels = True, None, 0
@@ -279,11 +287,22 @@ class Session:
 
     async def _read_reports(self, control: Channel) -> None:
         while (message := await control.receive_json()) is not None:
+            if isinstance(message, dict) and "unknown_jobs" in message:
+                count = translation.Unknown.model_validate(message).unknown_jobs
+                await through_outages(partial(self._record_unknown, count))
+                continue
             report = Report.model_validate(message)
             if report.id in self._open:  # A node speaks only for what it was given.
                 self._reports[report.id] = report
                 self._reported.set()
         raise LinkError("the agent closed the link")
+
+    async def _record_unknown(self, count: int) -> None:
+        async with self._lease.transaction() as tx, editing(tx, self._node.cluster_id) as edit:
+            if (node := edit.running_node(self._node.id)) and node.unknown_jobs != count:
+                node.unknown_jobs = count
+                edit.mark_active()
+                edit.wake()
 
     async def _record_reports(self) -> None:
         """The newest report of each attempt is kept, and all that are waiting commit as one."""

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 
 from skybus_provisioner.providers.protocol import Instance
 from skybus_provisioner.records import Assignment, Script
+from skybus_shared import eras
 from skybus_shared.contracts.attempts import Notice, Phase, Progress, Upload
 from skybus_shared.contracts.base import Model, now
 from skybus_shared.contracts.clusters import AutostopRule
@@ -33,6 +34,8 @@ _PHASES = {
 
 class Hello(Model):
     protocol: int
+    oldest_protocol: int
+    release: Annotated[str, Field(pattern=r"^[0-9A-Za-z.+!_-]{1,41}$")]
     pid: int
     hostname: Text
     python: Text
@@ -60,6 +63,10 @@ class Report(Model):
     proof_port: Port | None
     log_size: Offset | None
     drained: bool
+
+
+class Unknown(Model):
+    unknown_jobs: Count
 
 
 class LogHeader(Model):
@@ -94,7 +101,7 @@ def steps_of(script: Script | None) -> list[protocol.Step]:
             "kind": "files",
             "upload": source.manifest,
             "destination": source.destination,
-            "order": script.job_id,
+            "order": eras.in_era(script.era, script.job_id),
         }
         if isinstance(source, Upload)
         else {

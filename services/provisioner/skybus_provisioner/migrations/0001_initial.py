@@ -23,7 +23,11 @@ def upgrade() -> None:
         sa.Column("path", sa.Text, primary_key=True),
         sa.Column("line", sa.Text, primary_key=True),
     )
-    op.create_table("installation", sa.Column("id", sa.Text, primary_key=True))
+    op.create_table(
+        "installation",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("holds_strays", sa.Boolean, nullable=False, server_default="false"),
+    )
     op.execute("INSERT INTO installation VALUES (replace(gen_random_uuid()::text, '-', ''))")
     op.create_table(
         "clusters",
@@ -92,6 +96,8 @@ def upgrade() -> None:
         sa.Column("linked", sa.Boolean, nullable=False),
         sa.Column("link_error", sa.Text),
         sa.Column("tunnels", sa.Integer, nullable=False),
+        sa.Column("agent", sa.Text),
+        sa.Column("unknown_jobs", sa.Integer),
         sa.Column("role", sa.String(32), nullable=False),
         sa.Column("called_at", TIME),
         sa.Column("failures", sa.Integer, nullable=False),
@@ -223,7 +229,8 @@ def upgrade() -> None:
         sa.Column("cluster_name", sa.Text),
         sa.Column("account", sa.Text, nullable=False),
         sa.Column("found_at", TIME, nullable=False),
-        sa.Column("remove_at", TIME, nullable=False),
+        sa.Column("remove_at", TIME),
+        sa.Column("remove_now", sa.Boolean, nullable=False),
         sa.Column("removed_at", TIME),
         sa.Column("error", sa.Text),
     )
