@@ -5,14 +5,14 @@ scrape_configs:
   - job_name: skybus
     static_configs:
       - targets:
-          - gateway:46590
-          - optimizer:46590
-          - provisioner:46590
-          - job-controller:46590
-          - serve-controller:46590
-          - log-aggregator:46590
-          - billing:46590
-          - alerts:46590
+          - gateway:46591
+          - optimizer:46591
+          - provisioner:46591
+          - job-controller:46591
+          - serve-controller:46591
+          - log-aggregator:46591
+          - billing:46591
+          - alerts:46591
   - job_name: skybus-load-balancer
     static_configs:
-      - targets: [load-balancer:46590]
+      - targets: [load-balancer:46591]

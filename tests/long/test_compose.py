@@ -1,132 +1,159 @@
-"""Runs what docker-compose.yml says as plain processes, since tests have no Docker engine."""
+"""Runs what docker-compose.yml says as plain processes, since tests have no Docker engine.
+
+It has the overlay for TLS, and allows `local` so that a job has somewhere to run.
+"""
 
 import os
-import re
-import secrets
-import subprocess
-import sysconfig
-from contextlib import ExitStack
-from pathlib import Path
-from urllib.parse import urlsplit
+import ssl
 
-import yaml
+import httpx
+import pytest
+import trustme
+from dotenv import dotenv_values
+from obstore.store import S3Store
 
-from skybus_standalone import builds
+from skybus_shared.link.leftovers import end_processes
 from skybus_standalone.services import ROLES
-from tests.backends import Backends
-from tests.ports import held_port
+from tests.client.shell import Shell
+from tests.long import prometheus
+from tests.long.composing import (
+    PROCESSES,
+    Engine,
+    checkout,
+    secrets_in,
+)
+from tests.system.receiver import trace_receiver
 from tests.waiting import until
 
-ROOT = Path(__file__).parents[2]
-TEXT = (ROOT / "docker-compose.yml").read_text()
-SECRETS = {name: secrets.token_hex(32) for name in re.findall(r"\$\{(\w+):\?\}", TEXT)}
-COMPOSE = yaml.safe_load(
-    re.sub(r"\$\{(\w+):[?-](.*?)\}", lambda match: SECRETS.get(match[1], match[2]), TEXT)
-)
-SERVICES = COMPOSE["services"]
-PROCESSES = [*ROLES, "load-balancer"]
-PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
+NODE_HOMES = "volumes/provisioner/providers/local/*/home"
 
 
-def environment_of(name, backends, folder):
-    """The container's variables, with only the hosts and folders moved to this machine's."""
-    volumes = dict(reversed(entry.split(":")[:2]) for entry in SERVICES[name].get("volumes", []))
-    socket = urlsplit(backends.admin_database_url).query
-    environ = {"PATH": PATH, "HOME": str(folder)}
-    for key, value in SERVICES[name]["environment"].items():
-        if value and value.startswith("/"):
-            environ[key] = str(folder / volumes.get(value, f"{name}-container{value}"))
-        elif value:
-            environ[key] = value.replace("@postgres/postgres", f"@/postgres?{socket}")
-    for key in environ.keys() & {"SKYBUS_NATS_URL", "SKYBUS_ADMIN_DATABASE_URL"}:
-        environ[key] = backends.environment()[key]
-    return environ
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = checkout(tmp_path_factory.mktemp("checkout"))
+    with (project / ".env").open("a") as settings:
+        print("COMPOSE_FILE=docker-compose.yml:deploy/compose.tls.yml", file=settings)
+        print("SKYBUS_UNSAFE_HOST_JOBS=true", file=settings)
+    (project / "config/config.yaml").write_text("prices: {refresh_hours: 0}\n")
+    authority = trustme.CA()
+    certificate = authority.issue_cert("127.0.0.1")
+    (project / "tls").mkdir()
+    authority.cert_pem.write_to_path(project / "ca.crt")
+    certificate.cert_chain_pems[0].write_to_path(project / "tls/tls.crt")
+    certificate.private_key_pem.write_to_path(project / "tls/tls.key")
+    return project
 
 
-def test_every_service_gets_ready(tmp_path):
-    with Backends(tmp_path) as backends, ExitStack() as stack:
-        environ = environment_of("init", backends, tmp_path)
-        subprocess.run(SERVICES["init"]["command"], env=environ, check=True, timeout=60)
-        checks = []
-        for name in PROCESSES:
-            port = str(stack.enter_context(held_port()))
-            environ = environment_of(name, backends, tmp_path)
-            inside = environ["SKYBUS_LISTEN"].rpartition(":")[2]
-            environ["SKYBUS_LISTEN"] = f"127.0.0.1:{port}"
-            process = stack.enter_context(subprocess.Popen(SERVICES[name]["command"], env=environ))
-            stack.callback(process.kill)
-            check = [word.replace(inside, port) for word in SERVICES[name]["healthcheck"]["test"]]
-            checks.append((process, check[1:]))
-
-        def healthy(process, check):
-            assert process.poll() is None, f"{process.args} exited"
-            return subprocess.run(check, env={"PATH": PATH}, capture_output=True).returncode == 0
-
-        until(lambda: all(healthy(*pair) for pair in checks))
-        for process, _ in checks:
-            process.terminate()
-        assert [process.wait(30) for process, _ in checks] == [0] * len(PROCESSES)
+@pytest.fixture(scope="module")
+def collector():
+    with trace_receiver() as receiver:
+        yield receiver
 
 
-def test_only_what_users_reach_is_published_and_only_on_loopback():
-    published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
-    assert published == {
-        "gateway": ["127.0.0.1:46590:46590"],
-        "load-balancer": ["127.0.0.1:30001-30020:30001-30020"],
-        "nats": ["127.0.0.1:4222:4222"],
-        "prometheus": ["127.0.0.1:9090:9090"],
-        "grafana": ["127.0.0.1:3000:3000"],
+@pytest.fixture(scope="module")
+def engine(project, collector, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("engine")
+    with Engine(project, folder, prometheus.programs(folder)) as engine:
+        engine.callback(lambda: [end_processes(home) for home in folder.glob(NODE_HOMES)])
+        engine.ports["collector", 4318] = collector.server_port
+        engine.up("prometheus", "init")
+        for first in range(0, len(PROCESSES), 3):  # All at once would starve a busy machine.
+            engine.up(*PROCESSES[first : first + 3])
+        yield engine
+
+
+@pytest.fixture
+def skybus(project, engine, tmp_path):
+    shell = Shell(tmp_path / "home", tmp_path)
+    shell.env |= {
+        "SKYBUS_ENDPOINT": f"https://127.0.0.1:{engine.port('gateway', 46590)}",
+        "SKYBUS_TOKEN": dotenv_values(project / ".env")["SKYBUS_ADMIN_TOKEN"],
+        "SSL_CERT_FILE": str(project / "ca.crt"),
     }
+    return shell
 
 
-def mounted(name, inside):
-    """The file of this repository that a container has at this path."""
-    for source, target, *_ in (volume.split(":") for volume in SERVICES[name]["volumes"]):
-        if source.startswith("./") and Path(inside).is_relative_to(target):
-            return ROOT / source / Path(inside).relative_to(target)
-    raise AssertionError(f"{name} has nothing at {inside}")
+def objects_in(engine):
+    given = engine.services["objects"]["environment"]
+    return (
+        S3Store(
+            "skybus",
+            endpoint=f"http://127.0.0.1:{engine.port('objects', 8333)}",
+            access_key_id=given["AWS_ACCESS_KEY_ID"],
+            secret_access_key=given["AWS_SECRET_ACCESS_KEY"],
+            client_options={"allow_http": True},
+        )
+        .list()
+        .collect()
+    )
 
 
-def test_prometheus_scrapes_every_process_and_grafana_finds_it_and_the_dashboards():
-    def read(name, inside):
-        return yaml.safe_load(mounted(name, inside).read_text())
-
-    config = read("prometheus", SERVICES["prometheus"]["command"][0].removeprefix("--config.file="))
-    groups = (group for job in config["scrape_configs"] for group in job["static_configs"])
-    assert {target for group in groups for target in group["targets"]} == {
-        SERVICES[name]["environment"]["SKYBUS_LISTEN"].replace("0.0.0.0", name)
-        for name in PROCESSES
-    }
-    [source] = read("grafana", "/etc/grafana/provisioning/datasources/prometheus.yml")[
-        "datasources"
-    ]
-    assert source["url"] == f"http://prometheus:{SERVICES['prometheus']['ports'][0].split(':')[-1]}"
-    assert source["jsonData"]["timeInterval"] == config["global"]["scrape_interval"]
-    [boards] = read("grafana", "/etc/grafana/provisioning/dashboards/skybus.yml")["providers"]
-    assert len(list(mounted("grafana", boards["options"]["path"]).glob("*.json"))) == 5
-    settings = SERVICES["grafana"]["environment"]
-    assert mounted("grafana", settings["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
-    assert settings["GF_SECURITY_ADMIN_PASSWORD"] == SECRETS["SKYBUS_GRAFANA_PASSWORD"]
+def test_a_workdir_and_a_log_go_through_s3_and_the_launch_is_traced(
+    engine, collector, skybus, tmp_path
+):
+    (tmp_path / "work").mkdir()
+    text = (
+        os.urandom(9 * 2**19).hex("\n", 500) + "\n"
+    )  # Enough for several parts, and for a segment.
+    (tmp_path / "work/long.txt").write_text(text)
+    skybus("launch", "-d", "-c", "a", "--infra", "local", "--workdir", "work", "cat long.txt")
+    until(
+        lambda: {"uploads", "logs"} <= {each["path"].split("/")[0] for each in objects_in(engine)}
+    )
+    is_whole = skybus("logs", "a", 1).out == text
+    assert is_whole
+    skybus("down", "-y", "a")
+    traced = {"gateway", "provisioner", "optimizer", "job-controller"}
+    until(lambda: traced <= {span.resource["skybus.service"] for span in collector.spans})
+    assert "Violation" not in engine.log("nats")
 
 
-def test_the_manual_makes_every_secret():
-    [words] = re.findall(r"for name in (.*)", (ROOT / "docs/server.md").read_text())
-    names = subprocess.check_output(["bash", "-c", f"echo {words}"], text=True).split()
-    assert {f"SKYBUS_{name}" for name in names} == SECRETS.keys()
+def test_a_mistake_in_the_mounted_config_is_seen_with_no_restart(project, skybus):
+    file = project / "config/config.yaml"
+    good = file.read_text()
+    file.write_text("jobs_per_nod: 1\n")
+    try:
+        assert "jobs_per_nod" in skybus("launch", "-c", "b", "true", code=1).err
+    finally:
+        file.write_text(good)
 
 
-def test_only_init_has_the_password_that_postgres_is_given():
-    postgres = SERVICES["postgres"]["environment"]
-    admin = urlsplit(SERVICES["init"]["environment"]["SKYBUS_ADMIN_DATABASE_URL"])
-    assert admin.username == postgres["POSTGRES_USER"]
-    assert admin.password == postgres["POSTGRES_PASSWORD"]
-    assert not [name for name in PROCESSES if admin.password in str(SERVICES[name])]
+def test_the_published_port_has_no_metrics(project, engine):
+    trust = ssl.create_default_context(cafile=project / "ca.crt")
+    url = f"https://127.0.0.1:{engine.port('gateway', 46590)}"
+    with httpx.Client(base_url=url, verify=trust, trust_env=False) as http:
+        assert [http.get(path).status_code for path in ("/healthz", "/metrics")] == [200, 404]
 
 
-def test_nats_accepts_its_configuration_and_syncs_every_write(tmp_path):
-    content = COMPOSE["configs"]["nats"]["content"]
-    url = urlsplit(SERVICES["gateway"]["environment"]["SKYBUS_NATS_URL"])
-    assert f'user: {url.username}, password: "{url.password}"' in content
-    assert "sync_interval: always" in content
-    (tmp_path / "nats.conf").write_text(content.replace("$$", "$"))
-    subprocess.run([builds.find_nats(os.environ), "-t", "-c", tmp_path / "nats.conf"], check=True)
+def test_prometheus_scrapes_every_process(engine):
+    url = f"http://127.0.0.1:{engine.port('prometheus', 9090)}"
+    with httpx.Client(base_url=url, trust_env=False) as http:
+        scraper = prometheus.Prometheus(http)
+        until(lambda: len(scraper.query("up == 1")) == len(PROCESSES))
+        healthy = {each["metric"]["service"] for each in scraper.query("skybus_service_healthy")}
+    assert healthy >= set(ROLES)
+
+
+def test_the_bucket_is_closed_to_strangers_and_is_made_once(engine):
+    url = f"http://127.0.0.1:{engine.port('objects', 8333)}/skybus"
+    assert httpx.get(url, trust_env=False).status_code == 403
+    engine.stop("bucket")
+    engine.up("bucket")
+    assert engine.log("bucket").count("created bucket") == 1
+
+
+def test_all_stop_cleanly_and_a_backup_is_restored(project, engine, skybus):
+    skybus("users", "add", "before")
+    backup = engine.run("admin", "backup", "-")
+    assert backup.returncode == 0, backup.stderr
+    skybus("users", "add", "after")
+
+    assert engine.stop(*PROCESSES) == [0] * len(PROCESSES)
+    assert not engine.passes_check("gateway")
+    restored = engine.run("admin", "restore", "--replace", "-", input=backup.stdout)
+    assert restored.returncode == 0, restored.stderr
+    engine.up("gateway")
+    assert {user["name"] for user in skybus.json("users", "ls")} == {"admin", "before"}
+
+    said = "".join(file.read_text() for file in engine.folder.glob("*.log"))
+    assert not [name for name, value in secrets_in(project).items() if value in said]

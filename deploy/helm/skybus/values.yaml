@@ -10,7 +10,7 @@ postgres:
   host: "" # Required.
   port: 5432
   database: skybus
-  adminSecret: skybus-postgres # `username` and `password`. Only the migration gets them.
+  adminSecret: skybus-postgres # `username` and `password`. Empty if the roles exist.
   rolePrefix: skybus_
   caSecret: "" # `ca.crt`
   sslmode: "" # `verify-full` with caSecret, else `require`.
@@ -40,12 +40,11 @@ adminUser: admin
 
 # The server's config.yaml.
 config: {}
+# Files beside it, by name, such as an admin policy's module. The gateway can import them.
+configFiles: {}
 
 signIn:
   secret: "" # `oidcClientSecret` or `proxySecret`
-
-policy:
-  configMap: "" # Python modules, which the gateway can import.
 
 # For the provisioner alone.
 providers:
@@ -88,6 +87,9 @@ metrics:
 
 migration:
   deadlineSeconds: 600
+
+# Runs no pods, as a restore requires.
+stopped: false
 
 # For every service. `services` overrides them one by one.
 defaults:

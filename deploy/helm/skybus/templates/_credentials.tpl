@@ -73,11 +73,28 @@
 {{- end }}
 {{- end }}
 
-{{- define "skybus.gatewayEnv" }}
+{{/* For the migration, and for `skybus admin`. */}}
+{{- define "skybus.adminEnv" }}
+{{- with .root.Values.postgres.adminSecret }}
+{{- /* Outside the URL, these two may have any character. */}}
+{{- include "skybus.fromSecret" (dict "name" "PGUSER" "secret" . "key" "username") }}
+{{- include "skybus.fromSecret" (dict "name" "PGPASSWORD" "secret" . "key" "password") }}
+- {name: SKYBUS_ADMIN_DATABASE_URL, value: "postgresql://{{ include "skybus.postgresAddress" $ }}"}
+{{- else }}
+{{- if not .root.Values.secrets.existing }}
+{{- fail "With no postgres.adminSecret the roles must exist, so give their passwords in secrets.existing." }}
+{{- end }}
+{{- end }}
+{{- range $service, $_ := include "skybus.schemas" . | fromYaml }}
+{{- include "skybus.databaseEnv" (dict "root" $.root "service" $service) }}
+{{- end }}
+{{- include "skybus.natsEnv" (dict "root" .root "user" "admin") }}
+{{- include "skybus.natsSettings" . }}
+{{- end }}
+
+{{- define "skybus.keyEnv" }}
 {{- $root := .root }}
 {{- $values := .root.Values }}
-- {name: SKYBUS_ADMIN_USER, value: {{ $values.adminUser | quote }}}
-{{- include "skybus.ownSecret" (dict "root" $root "name" "SKYBUS_ADMIN_TOKEN" "suffix" "admin-token") }}
 {{- include "skybus.ownSecret" (dict "root" $root "name" "SKYBUS_SECRET_KEY" "suffix" (print "secret-key-" $values.secrets.keyVersion)) }}
 {{- if $values.secrets.existing }}
 {{- include "skybus.fromSecret" (dict "name" "SKYBUS_OLD_SECRET_KEYS" "secret" $values.secrets.existing "optional" true) }}
@@ -89,6 +106,14 @@
 {{- end }}
 - {name: SKYBUS_OLD_SECRET_KEYS, value: {{ join "," $keys | quote }}}
 {{- end }}
+{{- end }}
+
+{{- define "skybus.gatewayEnv" }}
+{{- $root := .root }}
+{{- $values := .root.Values }}
+- {name: SKYBUS_ADMIN_USER, value: {{ $values.adminUser | quote }}}
+{{- include "skybus.ownSecret" (dict "root" $root "name" "SKYBUS_ADMIN_TOKEN" "suffix" "admin-token") }}
+{{- include "skybus.keyEnv" . }}
 {{- with $values.signIn.secret }}
 {{- include "skybus.fromSecret" (dict "name" "SKYBUS_OIDC_CLIENT_SECRET" "secret" . "key" "oidcClientSecret" "optional" true) }}
 {{- include "skybus.fromSecret" (dict "name" "SKYBUS_PROXY_SECRET" "secret" . "key" "proxySecret" "optional" true) }}
@@ -98,16 +123,28 @@
 {{- end }}
 {{- end }}
 
-{{/* The volumes that hold what Postgres and NATS are checked with, by their folder in /etc/skybus. */}}
-{{- define "skybus.backendFiles" -}}
-{{- $authority := list (dict "key" "ca.crt" "path" "ca.crt") }}
+{{/* Volumes, by their folder in /etc/skybus. Of an authority's Secret, only the certificate is shown. */}}
+{{- define "skybus.authority" -}}
+{secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}}
+{{- end }}
+
+{{- define "skybus.backendFiles" }}
 {{- with .root.Values.postgres.caSecret }}
-postgres-ca: {secret: {secretName: {{ quote . }}, items: {{ toJson $authority }}}}
+postgres-ca: {{ include "skybus.authority" . }}
 {{- end }}
 {{- with .root.Values.nats.caSecret }}
-nats-ca: {secret: {secretName: {{ quote . }}, items: {{ toJson $authority }}}}
+nats-ca: {{ include "skybus.authority" . }}
 {{- end }}
 {{- with .root.Values.nats.clientSecret }}
 nats-client: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}
+
+{{- define "skybus.objectStoreFiles" }}
+{{- with .root.Values.objectStore.caSecret }}
+objects-ca: {{ include "skybus.authority" . }}
+{{- end }}
+{{- with .root.Values.objectStore.googleSecret }}
+objects-key: {secret: {secretName: {{ quote . }}}}
 {{- end }}
 {{- end }}

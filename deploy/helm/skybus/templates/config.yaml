@@ -15,4 +15,7 @@ metadata:
   name: {{ include "skybus.name" . }}-config
   labels: {{- include "skybus.labels" . | nindent 4 }}
 data:
+  {{- range $name, $text := .Values.configFiles }}
+  {{ quote $name }}: {{ toJson $text }}
+  {{- end }}
   config.yaml: | {{- toYaml $config | nindent 4 }}

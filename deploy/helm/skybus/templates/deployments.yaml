@@ -13,19 +13,13 @@
 {{- $_ := set $files "config" (dict "configMap" (dict "name" (print (include "skybus.name" $) "-config"))) }}
 {{- $secrets := dict "tls" $values.tls.secret }}
 {{- if $storesObjects }}
-  {{- $_ := set $secrets "objects-key" $values.objectStore.googleSecret }}
-  {{- with $values.objectStore.caSecret }}
-    {{- $_ := set $files "objects-ca" (dict "secret" (dict "secretName" . "items" (list (dict "key" "ca.crt" "path" "ca.crt")))) }}
-  {{- end }}
+  {{- $files = merge $files (include "skybus.objectStoreFiles" $root | fromYaml) }}
 {{- end }}
 {{- if eq $name "provisioner" }}
   {{- $_ := set $secrets "providers" $values.providers.filesSecret }}
   {{- with $values.providers.envSecret }}
     {{- $envFrom = append $envFrom (dict "secretRef" (dict "name" .)) }}
   {{- end }}
-{{- end }}
-{{- if and (eq $name "gateway") $values.policy.configMap }}
-  {{- $_ := set $files "policy" (dict "configMap" (dict "name" $values.policy.configMap)) }}
 {{- end }}
 {{- range $folder, $secret := $secrets }}
   {{- if $secret }}{{ $_ := set $files $folder (dict "secret" (dict "secretName" $secret)) }}{{ end }}
@@ -45,7 +39,7 @@ metadata:
   name: {{ $fullName }}
   labels: {{ toJson $labels }}
 spec:
-  replicas: {{ int $process.replicas }}
+  replicas: {{ $values.stopped | ternary 0 (int $process.replicas) }}
   selector:
     matchLabels: {{ toJson $selector }}
   strategy:
@@ -55,7 +49,7 @@ spec:
       labels: {{ merge (dict) $labels $process.podLabels | toJson }}
       annotations:
         # A few settings are read only as a process starts.
-        checksum/config: {{ toJson $values.config | sha256sum }}
+        checksum/config: {{ list $values.config $values.configFiles | toJson | sha256sum }}
         {{- with $process.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ $fullName }}
@@ -105,9 +99,6 @@ spec:
             {{- include "skybus.gatewayEnv" $root | indent 12 }}
             {{- else }}
             - {name: SKYBUS_LISTEN, value: "0.0.0.0:46591"}
-            {{- end }}
-            {{- if $files.policy }}
-            - {name: PYTHONPATH, value: /etc/skybus/policy}
             {{- end }}
             {{- if $files.tls }}
             - {name: SKYBUS_TLS_CERT_FILE, value: /etc/skybus/tls/tls.crt}

@@ -11,7 +11,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
     helm.sh/hook-output-log-policy: hook-failed
 spec:
-  backoffLimit: 1
+  backoffLimit: 0 # It waits out an outage by itself.
   activeDeadlineSeconds: {{ int .Values.migration.deadlineSeconds }}
   template:
     metadata:
@@ -27,14 +27,5 @@ spec:
           command: [skybus, run, init]
           envFrom: {{ toJson $process.envFrom }}
           env:
-            {{- include "skybus.fromSecret" (dict "name" "PGUSER" "secret" .Values.postgres.adminSecret "key" "username") | indent 12 }}
-            {{- include "skybus.fromSecret" (dict "name" "PGPASSWORD" "secret" .Values.postgres.adminSecret "key" "password") | indent 12 }}
-            # Outside the URL, those two may have any character.
-            - name: SKYBUS_ADMIN_DATABASE_URL
-              value: "postgresql://{{ include "skybus.postgresAddress" $root }}"
-            {{- range $service, $_ := include "skybus.schemas" . | fromYaml }}
-            {{- include "skybus.databaseEnv" (dict "root" $ "service" $service) | indent 12 }}
-            {{- end }}
-            {{- include "skybus.natsEnv" (dict "root" . "user" "admin") | indent 12 }}
-            {{- include "skybus.natsSettings" $root | indent 12 }}
+            {{- include "skybus.adminEnv" $root | indent 12 }}
             {{- include "skybus.extraEnv" $process | indent 12 }}

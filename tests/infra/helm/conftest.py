@@ -1,0 +1,9 @@
+import pytest
+
+from tests.infra.conftest import started
+from tests.infra.helm.cluster import ChartBed
+
+
+@pytest.fixture(scope="session")
+def chart_bed():
+    yield from started(ChartBed)
