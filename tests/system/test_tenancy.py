@@ -45,7 +45,10 @@ def test_a_workspace_plans_launches_and_recovers_only_in_its_own_places(bus):
     ann.http.params = {"workspace": "other"}
     assert [each.name for each in ann.client.check() if each.enabled] == ["sim"]
     assert [each.name for each in bus.client.check() if each.enabled] == ["local"]
-    assert {row.region for row in ann.client.gpus("H100", all_regions=True)} == {"west", "europe"}
+    assert bus.client.gpus("H100", infra="aws")
+    assert not ann.client.gpus("H100", infra="aws")
+    offered = ann.client.gpus("H100", infra="sim", all_regions=True)
+    assert {row.region for row in offered} == {"west", "europe"}
     assert ann.client.plan(ON_SIM).tasks[0].choice.region == "west"
     for infra, cause in ("local", "workspace other may not use it"), ("sim/east", "only sim/west"):
         with pytest.raises(SkybusError, match=cause):
