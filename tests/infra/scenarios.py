@@ -242,6 +242,19 @@ class Everywhere:
         messages = b"".join(message.data for message in bus.stream("SKYBUS_EVENTS"))
         assert bed.password not in stored + messages.decode()
 
+        bus.client.secrets.set("KEY", "swordfish")
+        script = """
+            wget -q -O- --header "Authorization: Bearer $SKYBUS_TOKEN" $SKYBUS_ENDPOINT/v1/info
+            echo; cat /etc/key; echo; wc -c </etc/key
+        """
+        mounted = [{"KEY": {"mount_path": "/etc/key"}}]
+        text = task(bed, script, api_server_access=True, managed_secrets=mounted)
+        job = bus.client.exec(Task.from_yaml(text), "boxed").jobs[0]
+        info, *rest = output_of(bus, job).splitlines()
+        assert (json.loads(info)["role"], rest) == ("user", ["***", "9"])
+        assert output_of(bus, bus.submit("boxed", "cat /etc/key 2>/dev/null; true")) == ""
+        bus.client.secrets.delete("KEY")
+
 
 def fetch(url):
     try:
