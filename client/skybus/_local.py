@@ -33,7 +33,10 @@ class LocalServer:
             self._warned = True
             warning = "The server runs another install of Skybus. `skybus api stop` renews it."
             self._report(Progress("warning", warning))
-        return Gateway(server.endpoint, server.token, server.pids)
+        certificate = (
+            str(self._home.certificate_file) if server.endpoint.startswith("https") else None
+        )
+        return Gateway(server.endpoint, server.token, server.pids, certificate)
 
     def hand_over_environment(self) -> None:
         with self._explained():
@@ -48,6 +51,10 @@ class LocalServer:
     def set_shared(self, shared: bool) -> None:
         with self._explained():
             _standalone.set_shared(self._home, shared)
+
+    def set_certificate(self, pair: tuple[str, str] | None) -> None:
+        with self._explained():
+            _standalone.set_certificate(self._home, pair)
 
     def stop(self) -> bool:
         with self._explained():

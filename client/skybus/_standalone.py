@@ -96,6 +96,34 @@ def set_shared(home: Home, shared: bool) -> None:
     home.shared_file.touch() if shared else home.shared_file.unlink()
 
 
+def set_certificate(home: Home, pair: tuple[str, str] | None) -> None:
+    """The home keeps links to the files, so a renewal is followed and no restart drops TLS."""
+    links = home.certificate_file, home.tls_key_file
+    if pair:
+        from skybus_shared import tls
+
+        pair = os.path.abspath(pair[0]), os.path.abspath(pair[1])
+        try:
+            tls.check_pair(("--tls-cert", "--tls-key"), *pair)
+        except tls.CertificateError as error:
+            raise StartError(str(error)) from None
+    if os.path.lexists(home.certificate_file) != bool(pair) and running(home):
+        how = "without" if pair else "with"
+        raise StartError(f"The server is running {how} TLS. Run `skybus api stop` first.")
+    home.create()
+    for link, target in zip(links, pair or (None, None), strict=True):
+        if link.exists() and not link.is_symlink():
+            if target and link.samefile(target):
+                continue
+            raise StartError(f"{link} is not a link that Skybus made. Move it away first.")
+        if target and target != str(link):
+            draft = home.run / f"link-{os.urandom(8).hex()}"
+            draft.symlink_to(target)
+            draft.replace(link)
+        elif not target:
+            link.unlink(missing_ok=True)
+
+
 def stop(home: Home) -> bool:
     """Return once all the server's processes are gone, and say whether there were any."""
     with suppress(OSError):  # A full disk must not prevent a stop.

@@ -26,12 +26,14 @@ Query = Mapping[str, object]
 Result = TypeVar("Result")
 LONGEST_PAUSE = 1.0
 PAGE_SIZE = 100
+_UNKNOWN_ISSUER = (2, 18, 19, 20, 21)  # OpenSSL's codes.
 
 
 class Gateway(NamedTuple):
     endpoint: str
     token: str
     pids: dict[str, int] | None = None
+    certificate: str | None = None  # The file that this home's own server serves.
 
 
 class Reply(NamedTuple):
@@ -199,7 +201,7 @@ class Transport:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = _connection(url, proxy)
+            connection = _connection(gateway, url, proxy)
         target = f"{url.path}?{url.query}"
         bearer = {"Authorization": f"Bearer {gateway.token}"} if gateway.token else {}
         headers = {**bearer, **versions.stated(), **headers}
@@ -246,8 +248,16 @@ class Transport:
         self.close()
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         message = f"No answer from the server at {gateway.endpoint}: {cause.rstrip('.')}."
-        if isinstance(error, ValueError):  # A certificate that fails the check.
-            return UnavailableError(message, "SSL_CERT_FILE can name a private authority's file.")
+        if hasattr(error, "verify_code"):  # A certificate that fails the check.
+            hint = "SKYBUS_CA_FILE, or ca.pem in SKYBUS_HOME, can name a private authority."
+            is_unknown = getattr(error, "verify_code", None) in _UNKNOWN_ISSUER
+            cause = getattr(error, "verify_message", cause).rstrip(".")
+            message = f"The certificate of {gateway.endpoint} is refused: {cause}."
+            return UnavailableError(message, hint if is_unknown else None)
+        if isinstance(error, ValueError):
+            return UnavailableError(message)
+        if getattr(error, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+            return UnavailableError(f"{gateway.endpoint} does not speak TLS.", "Try http://.")
         return ServerAway(message)
 
     def refusal(
@@ -348,13 +358,15 @@ def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
     return {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"}
 
 
-def _connection(url: SplitResult, proxy: SplitResult | None) -> HTTPConnection:
+def _connection(gateway: Gateway, url: SplitResult, proxy: SplitResult | None) -> HTTPConnection:
     peer = f"{proxy.hostname}:{proxy.port or 80}" if proxy else url.netloc
     if url.scheme == "http":
         return HTTPConnection(peer)
     from http.client import HTTPSConnection
 
-    connection = HTTPSConnection(peer)
+    from skybus._trust import context_for
+
+    connection = HTTPSConnection(peer, context=context_for(gateway.certificate))
     if proxy:
         connection.set_tunnel(url.netloc, headers=_proxy_headers(proxy))
     return connection

@@ -9,6 +9,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from skybus._errors import SkybusError, UnavailableError, WaitTimeoutError
 from skybus._transport import Query, Transport, find_proxy
+from skybus._trust import context_for
 from skybus_shared import versions
 
 END_OF_STREAM = "eof"
@@ -74,6 +75,7 @@ def open_tunnel(transport: Transport, path: str, query: Query) -> Iterator[Tunne
                         "Authorization": f"Bearer {gateway.token}",
                         **versions.stated(),
                     },
+                    ssl=context_for(gateway.certificate) if url.startswith("https") else None,
                     proxy=proxy.geturl() if proxy else None,
                     open_timeout=transport.timeout,
                     ping_timeout=None,  # A pong waits behind data that the caller has not read.

@@ -15,6 +15,9 @@ class Home:
         self.old_secret_keys_file = self.root / "secret.key.old"  # One a line.
         self.environment_file = self.root / "environment.json"
         self.shared_file = self.root / "shared"  # Since `api start --shared`.
+        self.authority_file = self.root / "ca.pem"  # A private one, for the client to trust.
+        self.certificate_file = self.root / "tls.crt"  # Links, since `api start --tls-cert`.
+        self.tls_key_file = self.root / "tls.key"
         self.server_log = self.root / "server.log"
         self.objects = self.root / "objects"
         self.cache = self.root / "cache"

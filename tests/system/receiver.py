@@ -46,11 +46,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def trace_receiver():
+def trace_receiver(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         server.spans = []
         server.settings = {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}",
             "OTEL_BSP_SCHEDULE_DELAY": "200",
             "no_proxy": "127.0.0.1",
         }

@@ -58,12 +58,28 @@ def _require_standalone() -> None:
     default=None,
     help="Admit other users, and run no job on this machine. It is remembered.",
 )
+@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this. It is remembered.")
+@click.option("--tls-key", metavar="FILE", help="The certificate's key.")
+@click.option("--no-tls", is_flag=True, help="Go back to plain HTTP.")
 def api_start(
-    separate: bool, host: str | None, port: int | None, foreground: bool, shared: bool | None
+    separate: bool,
+    host: str | None,
+    port: int | None,
+    foreground: bool,
+    shared: bool | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+    no_tls: bool,
 ) -> None:
     """Start the standalone server. Other commands do so too."""
     _require_standalone()
     server = LocalServer(console.progress)
+    if (tls_cert is None) != (tls_key is None) or (no_tls and tls_cert):
+        raise click.UsageError("Give both --tls-cert and --tls-key, or --no-tls.")
+    if tls_cert is not None and tls_key is not None:
+        server.set_certificate((tls_cert, tls_key))
+    elif no_tls:
+        server.set_certificate(None)
     if shared is not None:
         server.set_shared(shared)
     if foreground:

@@ -21,9 +21,9 @@ from skybus_shared.runtime.bus import BusError
 from skybus_shared.runtime.limit_config import MAX_FRAME_KIB
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
-from skybus_shared.runtime.tls import Served
 from skybus_shared.runtime.topology import TopologyError
 from skybus_shared.runtime.waiting import woken
+from skybus_shared.tls import Served
 from skybus_standalone import preparing
 from skybus_standalone.http_protocol import BoundedHead
 

@@ -61,6 +61,8 @@ def supervise(home: Home, asked: Options, log: ServerLog, on_ready: Callable[[],
         gateway = services[0].listener
         chosen = Options(bool(asked.separate), host, listeners.address_of(gateway)[1])
         endpoint, install = listeners.endpoint_of(gateway), server_record.this_install()
+        if has_tls := bool(_certificate_of(home)):
+            endpoint = endpoint.replace("http", "https", 1)
         published: IO[str] | None = None
 
         def publish(pids: dict[str, int]) -> None:
@@ -78,7 +80,10 @@ def supervise(home: Home, asked: Options, log: ServerLog, on_ready: Callable[[],
 
         try:
             # The services go first: their imports take longer than Postgres and NATS need.
-            addresses = [listeners.address_of(service.listener) for service in services]
+            addresses = {
+                listeners.address_of(each.listener): has_tls and each.listener is gateway
+                for each in services
+            }
             # Most servers have no service, and should not pay for a load balancer.
             asleep = {} if home.routes_file.exists() else {balancer.name: balancer.listener}
             supervisor.run([[*services, balancer], backends], addresses, publish, asleep)
@@ -160,11 +165,24 @@ def _programs(
     services = []
     for name, members in groups.items():
         listener = gateway if "gateway" in members else stack.enter_context(listeners.listen())
-        services.append(Services(name, members, home, listener, environ))
+        own = environ | (_certificate_of(home) if listener is gateway else {})
+        services.append(Services(name, members, home, listener, own))
     own = {name: value for name, value in environ.items() if "DATABASE" not in name}
     own = {name: own[name] for name in own.keys() - {*map(url_variable, (*ROLES, ADMIN))}}
     own["SKYBUS_SERVE_METRICS_URL"] = f"{listeners.endpoint_of(bell)}/metrics"
     return services, Services("load-balancer", ["load-balancer"], home, bell, own), backends
+
+
+def _certificate_of(home: Home) -> dict[str, str]:
+    """The gateway's settings for TLS. A link that leads nowhere must not end in plain HTTP."""
+    files = {"CERT": home.certificate_file, "KEY": home.tls_key_file}
+    if not any(map(os.path.lexists, files.values())):
+        return {}
+    from skybus_shared import tls  # Most servers have none, and should not pay for ssl in memory.
+
+    names = "The home's --tls-cert", "The home's --tls-key"
+    tls.check_pair(names, os.path.realpath(files["CERT"]), os.path.realpath(files["KEY"]))
+    return {f"SKYBUS_TLS_{kind}_FILE": str(file) for kind, file in files.items()}
 
 
 def _clear_remains(home: Home) -> bool:

@@ -9,11 +9,14 @@ import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from skybus_standalone.program import STOP_SECONDS, CannotStart, Program
 from skybus_standalone.server_log import ServerLog
 
+_ASK_HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+_HANDSHAKE = b"\x16"  # The kind of record that a TLS server answers with.
 START_SECONDS = 90.0
 # A run that lasted this long wipes out the failures before it.
 STEADY_SECONDS = 20.0
@@ -68,7 +71,7 @@ class Supervisor:
     def run(
         self,
         stages: Sequence[Sequence[Program]],
-        health_addresses: Sequence[tuple[str, int]],
+        health_addresses: Mapping[tuple[str, int], bool],  # Each with whether it has TLS.
         on_pids: Callable[[dict[str, int]], None],
         asleep: Mapping[str, socket.socket],
     ) -> None:
@@ -84,9 +87,9 @@ class Supervisor:
             if bell := asleep.get(slot.program.name):
                 slot.due = math.inf
                 self._selector.register(bell, selectors.EVENT_READ, partial(self._wake, slot, bell))
-        for address in health_addresses:
+        for address, has_tls in health_addresses.items():
             self._unanswered += 1
-            self._ask_health(address)
+            self._ask_health(address, has_tls)
         deadline = time.monotonic() + START_SECONDS
         reported = None
         while not self._stopping:
@@ -165,25 +168,41 @@ class Supervisor:
         slot.last_lines.extend(lines)
         self._log.write(slot.program.name, lines)
 
-    def _ask_health(self, address: tuple[str, int]) -> None:
+    def _ask_health(self, address: tuple[str, int], has_tls: bool) -> None:
         # The socket listens already, so the request waits in its queue until the service is up.
         connection = socket.create_connection(address, timeout=5)
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-        hear = partial(self._hear_health, connection, address)
+        connection.sendall(_client_hello() if has_tls else _ASK_HEALTH)
+        hear = partial(self._hear_health, connection, address, has_tls)
         self._selector.register(connection, selectors.EVENT_READ, hear)
 
-    def _hear_health(self, connection: socket.socket, address: tuple[str, int]) -> None:
+    def _hear_health(
+        self, connection: socket.socket, address: tuple[str, int], has_tls: bool
+    ) -> None:
         self._selector.unregister(connection)
         with connection:
             try:
-                healthy = connection.recv(4096)[8:12] == b" 200"
+                answer = connection.recv(4096)
+                healthy = answer.startswith(_HANDSHAKE) if has_tls else answer[8:12] == b" 200"
             except OSError:
                 healthy = False
         if healthy:
             self._unanswered -= 1
         elif not self._stopping:
             time.sleep(0.05)
-            self._ask_health(address)
+            self._ask_health(address, has_tls)
 
     def _ask_to_stop(self, *_: object) -> None:
         self._stopping = True
+
+
+def _client_hello() -> bytes:
+    """A process accepts connections only once its services run, so an answer to this will do."""
+    import ssl  # Most servers have no TLS, and should not pay for it in memory.
+
+    outgoing = ssl.MemoryBIO()
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(
+        ssl.MemoryBIO(), outgoing, server_hostname="localhost"
+    )
+    with suppress(ssl.SSLWantReadError):
+        client.do_handshake()
+    return outgoing.read()

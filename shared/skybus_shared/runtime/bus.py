@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -53,6 +54,8 @@ class Bus:
         self._service = service
         self._closing = False
         self._last_error = ""
+        self._connecting: asyncio.Timeout | None = None
+        self._tls_failures: list[Exception] = []
         self._denied: dict[str, float] = {}  # Subjects, in lower case, and when.
         self._consumers: dict[str, Receiver] = {}
         self._pulls: list[asyncio.Task[None]] = []
@@ -91,13 +94,18 @@ class Bus:
 
     async def connect(self) -> None:
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
+            async with asyncio.timeout(_CONNECT_SECONDS) as self._connecting:
                 self.client = await self._broker.connect()
-        except BUS_ERRORS as error:
+        except (*BUS_ERRORS, ssl.SSLError) as error:
+            self._closing = True
             cause = self._last_error or repr(error)
+            if self._tls_failures:
+                cause = _about_tls(self._tls_failures[-1])
             raise BusError(
                 f"{self._access.variable} leads to no NATS server that takes us: {cause}"
             ) from None
+        finally:
+            self._connecting = None
         found = self.client.connected_server_version
         if (found.major, found.minor, found.patch) < _OLDEST_SERVER:
             oldest = ".".join(map(str, _OLDEST_SERVER))
@@ -249,6 +257,10 @@ class Bus:
 
     async def _log_error(self, error: Exception) -> None:
         """NATS tells of a denial only here: to its sender, the message just seems lost."""
+        if self._connecting and isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
+            self._tls_failures.append(error)
+            if len(self._tls_failures) == 2 * len(self._access.servers):  # Waiting will not help.
+                self._connecting.reschedule(0)
         denial = _DENIAL.search(str(error))
         if denial:
             self._denied[denial[2].lower()] = time.monotonic()
@@ -265,6 +277,15 @@ class Bus:
         if not self._closing:
             log.critical("%s: NATS closed the connection for good; exiting", self._service)
             os._exit(1)
+
+
+def _about_tls(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        cause = error.verify_message.rstrip(".")
+        return f"its certificate is refused ({cause}). SKYBUS_NATS_CA_FILE names its authority."
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return "it has no TLS, which our settings ask for."
+    return f"{error}. It may want a certificate of ours, in SKYBUS_NATS_CERT_FILE."
 
 
 def _has_passed(consumer: ConsumerInfo, sequence: int) -> bool:

@@ -11,7 +11,7 @@ from sqlalchemy import event, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from skybus_shared.contracts.base import ServiceName
-from skybus_shared.runtime.tls import CertificateError
+from skybus_shared.tls import CertificateError
 
 if TYPE_CHECKING:
     from asyncpg import Connection as DriverConnection

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from skybus_shared.runtime import tls
+from skybus_shared import tls
 
 _FORM = "nats://USER:PASSWORD@HOST:PORT, with any further HOST:PORT after commas"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl
 
+from skybus_shared import tls
 from skybus_shared.contracts.base import ServiceName, new_id
 from skybus_shared.home import Home
-from skybus_shared.runtime import tls
 from skybus_shared.runtime.nats_access import NatsAccess
 from skybus_shared.runtime.nats_accounts import url_variable
 from skybus_shared.runtime.nats_rights import ADMIN

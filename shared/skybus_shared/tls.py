@@ -38,7 +38,7 @@ def client_context(environ: Mapping[str, str], prefix: str) -> ssl.SSLContext | 
     except ssl.SSLError:
         raise CertificateError(f"{setting} is {authority}, which has no PEM certificate.") from None
     if pair:
-        _load(context, prefix, *pair)
+        _load(context, _settings_of(prefix), *pair)
     return context
 
 
@@ -67,7 +67,7 @@ class Served:
 
     def _make_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        _load(context, SERVED, *self._files)
+        _load(context, _settings_of(SERVED), *self._files)
         return context
 
     def _read_stamp(self) -> list[tuple[int, int, int]]:
@@ -77,19 +77,30 @@ class Served:
             return []
 
 
+def check_pair(settings: tuple[str, str], certificate: str, key: str) -> None:
+    """`settings` are the names under which the two were given."""
+    for setting, path in zip(settings, (certificate, key), strict=True):
+        require_readable(setting, path)
+    _load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), settings, certificate, key)
+
+
+def _settings_of(prefix: str) -> tuple[str, str]:
+    return f"{prefix}_CERT_FILE", f"{prefix}_KEY_FILE"
+
+
 def _pair(environ: Mapping[str, str], prefix: str) -> tuple[str, str] | None:
-    certificate, key = environ.get(f"{prefix}_CERT_FILE"), environ.get(f"{prefix}_KEY_FILE")
+    settings = _settings_of(prefix)
+    certificate, key = map(environ.get, settings)
     if certificate and key:
-        require_readable(f"{prefix}_CERT_FILE", certificate)
-        require_readable(f"{prefix}_KEY_FILE", key)
+        check_pair(settings, certificate, key)
         return certificate, key
     if certificate or key:
-        raise CertificateError(f"Set both {prefix}_CERT_FILE and {prefix}_KEY_FILE, or neither.")
+        raise CertificateError(f"Set both {' and '.join(settings)}, or neither.")
     return None
 
 
-def _load(context: ssl.SSLContext, prefix: str, certificate: str, key: str) -> None:
-    its_certificate, its_key = f"{prefix}_CERT_FILE ({certificate})", f"{prefix}_KEY_FILE ({key})"
+def _load(context: ssl.SSLContext, settings: tuple[str, str], certificate: str, key: str) -> None:
+    its_certificate, its_key = f"{settings[0]} ({certificate})", f"{settings[1]} ({key})"
 
     def refuse_password() -> NoReturn:  # OpenSSL would ask on the terminal.
         raise CertificateError(f"{its_key} is encrypted. Remove its password with `openssl pkey`.")
