@@ -43,7 +43,7 @@ def revise(workload: Workload, job: Json, tasks: Sequence[Json]) -> Workload:
         raise report.error()
     revised = Workload(kind=workload.kind, tasks=[task for task in read if task], **dict(header))
     for key in Header.model_fields:
-        first.marks.setdefault(key, first.mark)
+        first.put(key, getattr(header, key) or None, first.mark)
     check_whole(revised, first, documents, report)
     if report.problems:
         raise report.error()
