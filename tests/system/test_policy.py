@@ -209,6 +209,8 @@ def test_while_it_fails_only_an_admin_gets_anything_done_and_only_to_end_work(bu
         with pytest.raises(InvalidRequestError, match="Did you mean 'admin_policy'"):
             attempt()
     assert "As you are an admin" in bus.client.down("anns").warnings[0]
+    elsewhere = bus.http.post("/v1/jobs/cancel?workspace=other&wait=60", json={"all_users": True})
+    assert elsewhere.json()["status"] == "SUCCEEDED"
     assert not bus.client.status(all_users=True)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
+from starlette.datastructures import Headers
 
 from skybus_gateway.api.context import Call
 from skybus_gateway.api.tasks import Body
@@ -20,6 +21,7 @@ from skybus_shared.policy import Request
 from skybus_shared.runtime.policy_config import AdminPolicy
 from skybus_shared.spec import Loaded, SpecError
 from skybus_shared.spec.revising import editable_job, editable_task, revise
+from skybus_shared.versions import VERSION_HEADER, Version
 
 log = logging.getLogger(__name__)
 Options = TypeVar("Options", bound=Body)
@@ -32,7 +34,6 @@ RESCUES: frozenset[RequestName] = frozenset(
     ]
 )
 _MOST_AUDITED = 50
-_VERSION_HEADER = b"skybus-version"
 
 
 @dataclass(frozen=True)
@@ -107,14 +108,14 @@ async def _with_stored_secrets(call: Call, loaded: Loaded) -> Loaded:
 
 
 def _request(call: Call, name: RequestName, target: str | None, options: Body) -> Request:
-    version = dict(call.visit.scope["headers"]).get(_VERSION_HEADER)
+    version = Version.parse(Headers(scope=call.visit.scope).get(VERSION_HEADER))
     return Request(
         name=name,
         user=call.principal.name,
         role=call.principal.role,
         workspace=call.caller.workspace,
         target=target,
-        client_version=version and version[:100].decode(errors="replace"),
+        client_version=version.release if version else None,
         options=options.as_options(),
     )
 

@@ -1,11 +1,13 @@
 """The route that shows what a task's `config` comes to, and why."""
 
+import asyncio
+
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, JsonValue
 
 from skybus_gateway.api.context import Reading
 from skybus_gateway.api.tasks import TaskBody, task_route
-from skybus_gateway.policy.fixing import locked_in
+from skybus_gateway.policy.fixing import locked_in, with_servers_layers
 from skybus_shared.spec import Layer
 from skybus_shared.spec.layers import LayerKind, Settings, leaves, merged, origins
 
@@ -33,10 +35,12 @@ class Configuration(BaseModel):
 @task_route(router, "/config")
 async def explain_config(call: Reading, body: TaskBody) -> Configuration:
     """Each setting once all the layers are merged, and the layer that it comes from."""
-    loaded, config = await body.load(call), call.gateway.config.current()
+    config, workspace = call.gateway.config.current(), call.caller.workspace
+    # Not `load`: this is how a user finds the layer behind what a shared server refuses.
+    loaded = await asyncio.to_thread(lambda: with_servers_layers(body.parse(), config, workspace))
     return Configuration(
         settings=[each for pair in enumerate(loaded.layers) for each in _settings(*pair)],
-        locked=locked_in(config, call.caller.workspace),
+        locked=locked_in(config, workspace),
         has_policy=config.admin_policy is not None,
     )
 

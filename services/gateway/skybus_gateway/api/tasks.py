@@ -79,14 +79,16 @@ class TaskBody(Body):
         config = call.gateway.config.current()
 
         def load() -> spec.Loaded:
-            theirs = protect(self._parse())  # All that the client has asked for, and no more.
-            if call.gateway.service.settings.is_shared:
+            theirs = protect(self.parse())
+            whole = with_servers_layers(theirs, config, call.caller.workspace)
+            if call.gateway.service.settings.is_shared:  # What the admin supplies is allowed.
                 isolation.check(theirs.workload, config, call.caller.workspace)
-            return with_servers_layers(theirs, config, call.caller.workspace)
+            return whole
 
         return await asyncio.to_thread(load)
 
-    def _parse(self) -> spec.Loaded:
+    def parse(self) -> spec.Loaded:
+        """All that the client has asked for, and no more."""
         if self.command is not None:
             return spec.load_command(self.command, self.overrides, layers=self.layers)
         source = self.task or self.task_base64 or ""

@@ -124,6 +124,8 @@ class Identity:
             if await self.workspaces.exists(db, workspace):
                 return
         if principal.may("administer"):
+            if not self._config.is_known():  # It may name this one, whose work must stay in reach.
+                return
             self._config.current()  # A mistake in the file is the likelier cause.
         detail = f"You cannot {action} in workspace {workspace[:64]!r}: there is none."
         raise Refusal("forbidden", detail, "An admin makes one with `skybus workspace create`.")
