@@ -80,9 +80,13 @@ def workspace_in(content: bytes, filename: str) -> str | None:
     from skybus_shared import spec
 
     try:
-        return spec.load_workspace(content, filename=filename)
+        name = spec.load_workspace(content, filename=filename)
     except spec.SpecError as error:
         raise LocalFileError(str(error)) from None
+    if name and not re.fullmatch("[-a-z0-9_]{1,63}", name):
+        hint = "A name has up to 63 lower-case letters, digits, '-' and '_'."
+        raise LocalFileError(f"{filename}: {KEY} is {name[:70]!r}, which is no name.", hint)
+    return name
 
 
 def save_active_workspace(name: str) -> Path:

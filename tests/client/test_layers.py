@@ -33,6 +33,9 @@ def test_the_workspace_is_the_flags_the_variables_the_projects_or_the_users(user
     assert chosen_workspace() == ("skypilots", ".sky.yaml")
     Path(".skybus.yaml").write_text("active_workspace: projects\r\n")
     assert skybus.Client("http://127.0.0.1:1", "token").workspace == "projects"
+    Path(".skybus.yaml").write_text("active_workspace: Projects.")
+    with pytest.raises(skybus.LocalFileError, match=r"\.skybus\.yaml: active_workspace is 'Pro"):
+        chosen_workspace()
     monkeypatch.setenv("SKYBUS_PROJECT_CONFIG", "absent.yaml")
     with pytest.raises(skybus.LocalFileError, match=r"absent\.yaml.*\nSee SKYBUS_PROJECT_CONFIG"):
         chosen_workspace()

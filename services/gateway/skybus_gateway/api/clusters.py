@@ -59,7 +59,8 @@ class LaunchBody(_LaunchFlags, TaskBody):
         flags = self.model_dump(include={"idle_minutes", "down", "wait_for"})
         rule = submissions.autostop_for(asked, **flags)
         # The policy sees one rule, as an option and in the task, and may change it in either.
-        shown = submissions.with_autostop(asked, rule) if rule else asked
+        has_flags = self.idle_minutes is not None or self.down or self.wait_for
+        shown = submissions.with_autostop(asked, rule) if rule and has_flags else asked
         options = LaunchOptions.model_validate(
             self.model_dump(include=set(_LaunchFlags.model_fields)) | {"autostop": _plain(rule)}
         )

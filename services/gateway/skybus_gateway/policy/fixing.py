@@ -147,7 +147,7 @@ def _check(settings: Settings, layer: str, guards: list[_Guard]) -> None:
             how = "changes it" if written == guard.setting else f"changes it through {written}"
             verb = "locked" if guard.value is _LOCKED else "fixed"
             detail = f"The admin has {verb} {guard.setting}, and {layer} {how}."
-            hint = "Remove it there. `skybus config show` lists what the admin has decided."
+            hint = "Remove it there. `skybus config show` then lists what the admin has decided."
             raise Refusal("policy-refused", detail, hint)
 
 
