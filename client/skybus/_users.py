@@ -67,6 +67,10 @@ class Users:
     def set_role(self, name: str, role: Role) -> User:
         return parse(User, self._transport.call("PATCH", _path(name), body={"role": role}))
 
+    def link(self, name: str) -> User:
+        """Whoever next signs in under this name is this user. Their earlier sign-ins end."""
+        return parse(User, self._transport.call("POST", f"{_path(name)}/link"))
+
     def remove(self, name: str) -> User:
         """Revokes their tokens, and keeps them from signing in. Their work runs on."""
         return parse(User, self._transport.call("DELETE", _path(name)))

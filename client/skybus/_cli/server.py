@@ -9,10 +9,13 @@ from skybus._cli import cells, session
 from skybus._cli.console import console
 from skybus._cli.following import show_logs
 from skybus._cli.glance import Glance
+from skybus._cli.login import login_command, logout_command
 from skybus._cli.server_log import show_server_log
 from skybus._errors import InvalidRequestError
 from skybus._local import LocalServer
+from skybus._login import STANDALONE, choose_endpoint, chooser
 from skybus._requests import Request
+from skybus._resources import ServerInfo
 from skybus_shared.home import Home
 
 SERVICES = (
@@ -37,14 +40,18 @@ def run_command(services: tuple[str, ...]) -> None:
 
 @click.group("api")
 def api_command() -> None:
-    """Manage the server and its requests."""
+    """Sign in to a server, or manage your own, and see its requests."""
+
+
+api_command.add_command(login_command)
+api_command.add_command(logout_command)
 
 
 def _require_standalone() -> None:
-    if os.environ.get("SKYBUS_ENDPOINT"):
+    if choose_endpoint():
         raise InvalidRequestError(
-            "This command is for the standalone server, but SKYBUS_ENDPOINT names another.",
-            "Unset SKYBUS_ENDPOINT to use the one on this machine.",
+            f"This command is for the standalone server, but {chooser()} names another.",
+            f"To use the one on this machine, set SKYBUS_ENDPOINT={STANDALONE}.",
         )
 
 
@@ -110,26 +117,43 @@ def api_stop() -> None:
 def api_info(output: str) -> None:
     """Show the server's address, version and health, and who you are."""
     client = session.connect(None)
-    info, health = client.info(), client.diagnostics.health()
+    info = client.info()
+    # A newcomer is in no workspace, and must still be able to see who they are.
+    health = client.diagnostics.health() if client.workspace in info.workspaces else None
     if output == "json":
         known = {key: value for key, value in vars(info).items() if value is not None}
         console.json(known | {"health": health})
         return
     console.result(f"Endpoint:   {info.endpoint}\nVersion:    {info.version}")
-    console.result(f"User:       {info.user}\nWorkspaces: {', '.join(info.workspaces)}")
+    console.result(f"User:       {info.user}\nRole:       {info.role}")
+    console.result(f"Workspaces: {', '.join(info.workspaces) or 'none'}")
+    console.result(f"Token:      {_about_token(info)}")
     if info.pids:
         processes = ", ".join(f"{name} {pid}" for name, pid in info.pids.items())
         console.result(f"Processes:  {processes}\nHome:       {Home.current().root}")
+    if health is None:
+        console.warn(f"The active workspace, {client.workspace}, is not one of yours.")
+        return
     unwell = [f"{name}: {state}" for name, state in health.services.items() if state != "ok"]
     console.result("Health:     " + ("\n            ".join(unwell) or "ok"))
     for warning in health.warnings:
         console.warn(warning)
 
 
+def _about_token(info: ServerInfo) -> str:
+    source = "SKYBUS_TOKEN" if os.environ.get("SKYBUS_TOKEN") else "the saved login"
+    origin = f"from {source if choose_endpoint() else 'the home'}"
+    until = f", until {cells.clock(info.token_expires_at)}" if info.token_expires_at else ""
+    return f"{info.token_id or 'built in'}, {origin}{until}"
+
+
 @api_command.command("token")
 def api_token() -> None:
     """Print your bearer token for the REST API."""
-    console.result(session.connect(None).token())
+    client = session.connect(None)
+    if choose_endpoint():
+        client.info()  # One that has expired or was revoked would only fail later, elsewhere.
+    console.result(client.token())
 
 
 @api_command.command("status")

@@ -66,6 +66,17 @@ def set_command(name: str, role: Role, output: str) -> None:
     _tell(session.connect(None).users.set_role(name, role), output)
 
 
+@users_command.command("link")
+@click.argument("name")
+def link_command(name: str) -> None:
+    """Give a user to the account that next signs in under that name.
+
+    For one who has used tokens so far, or has a new account at the identity provider.
+    """
+    user = session.connect(None).users.link(name)
+    console.result(f"Whoever next signs in as {user.name} is that user.")
+
+
 @users_command.command("remove")
 @click.argument("name")
 @session.yes_option

@@ -33,6 +33,7 @@ from skybus_standalone.services import ROLES, Services, database_urls, database_
 from skybus_standalone.supervisor import START_SECONDS, Supervisor
 
 SERVICE_VARIABLES = (
+    *("SKYBUS_OIDC_CLIENT_SECRET", "SKYBUS_PROXY_SECRET"),
     *("HOME", "OTEL_*", "SKYBUS_LOG_LEVEL", "SKYBUS_ADMIN_USER", "SKYBUS_OBJECT_STORE*"),
     *("SKYBUS_SHARED", "SKYBUS_UNSAFE_HOST_JOBS"),
     *("SKYBUS_NATS_URL", "SKYBUS_*_NATS_URL", "SKYBUS_NATS_*_FILE", "SKYBUS_NATS_REPLICAS"),

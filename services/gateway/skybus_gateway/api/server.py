@@ -1,5 +1,6 @@
 """Routes about the server itself, and for checking a task before it is launched."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -23,6 +24,7 @@ class ServerInfo(BaseModel):
     user: str
     role: Role = Field(description="With this token.")
     token_id: str | None = Field(description="None for the built-in administrator's.")
+    token_expires_at: datetime | None
     workspaces: list[str] = Field(description="Those that the caller may use.")
 
 
@@ -46,6 +48,7 @@ async def get_info(call: SignedIn) -> ServerInfo:
         user=caller.name,
         role=caller.role,
         token_id=caller.token_id,
+        token_expires_at=caller.token_expires_at,
         workspaces=await call.workspaces(),
     )
 

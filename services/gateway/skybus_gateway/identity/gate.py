@@ -114,7 +114,9 @@ class Identity:
         if user.kind != "built-in":
             self._require_shared()
         principal = principal_of(user).capped(token.role, token.workspace)
-        return replace(principal, token_id=token.id, token_kind=token.kind)
+        return replace(
+            principal, token_id=token.id, token_kind=token.kind, token_expires_at=token.expires_at
+        )
 
     async def admit(self, principal: Principal, action: Action, workspace: str | None) -> None:
         rights.authorise(principal, action, workspace)

@@ -1,6 +1,7 @@
 """What a caller may do. Pure. All access passes `authorise`."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Literal, Self
 
 from skybus_shared.contracts.base import Refusal
@@ -27,6 +28,7 @@ class Principal:
     workspaces: frozenset[str] | None  # None is all of them.
     token_id: str | None = None
     token_kind: TokenKind | None = None
+    token_expires_at: datetime | None = None
     is_capped: bool = False
 
     @classmethod
