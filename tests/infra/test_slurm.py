@@ -10,12 +10,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from skybus_provisioner.providers.contract import ProviderContract
-from skybus_provisioner.providers.protocol import NodeRef, ProviderError
+from skybus_provisioner.providers.contract import Bench, ProviderContract
+from skybus_provisioner.providers.protocol import (
+    ON_OWN_HOST,
+    NodeRef,
+    ProviderContext,
+    ProviderError,
+)
 from skybus_provisioner.providers.slurm import SlurmProvider
 from skybus_provisioner.providers.slurm.allocation import Allocation, Record
 from skybus_provisioner.providers.slurm.login import Login, own_shell
 from skybus_provisioner.providers.slurm.queue import USUAL_SECONDS
+from skybus_provisioner.providers.slurm.settings import SlurmSettings
 from skybus_shared.contracts.placement import Machine
 from skybus_shared.link import bundle
 from tests.infra import scenarios
@@ -205,6 +211,22 @@ def test_a_cluster_belongs_to_a_workspace_and_maps_users_to_their_accounts(bus, 
     ann.client.down("a", wait=False)
     eve.client.down("b")
     until(lambda: not ann.client.status())
+
+
+def test_a_compute_node_that_is_the_servers_own_host_runs_no_task(bed, tmp_path):
+    settings = SlurmSettings(**bed.settings()["slurm"])
+    context = ProviderContext(settings, {}, tmp_path, spares_own_host=True)
+    machine = Machine(cloud="slurm", region="hpc", zone="short", cpus=1, memory=1)
+    bench = Bench(lambda: SlurmProvider(context), machine)
+    # The hosts run on this machine's kernel, so its name is all that they lack to be it.
+    bed.on("node2", f"hostname {os.uname().nodename}")
+    try:
+        request = bench.request()
+        bench.call(lambda provider: provider.launch(request))
+        assert ON_OWN_HOST in until(lambda: bench.find(request).fault).reason
+    finally:
+        bed.on("node2", "hostname node2")
+        bench.remove_all()
 
 
 def test_a_cluster_of_skypilots_is_used(bus, bed):
