@@ -25,7 +25,7 @@ MOST = LEAST | {
     "postgres": LEAST["postgres"] | {"caSecret": "postgres-ca"},
     "nats": LEAST["nats"] | {"subscriberServer": "tls://nats.example:4222", "replicas": 3},
     "objectStore": {"url": "gs://bucket", "googleSecret": "google"},
-    "config": {"serve": {"first_port": 31000}, "kubernetes": {"image": "mine"}},
+    "config": {"serve": {"first_port": 31000}, "stray_grace_seconds": 31_000_000},
     "configFiles": {"rules.py": "class Policy:\n\t'''a: \"b\" {{ c }}'''\n"},
     "signIn": {"secret": "sign-in"},
     "providers": {"envSecret": "cloud-keys", "filesSecret": "cloud-files"},
@@ -121,10 +121,9 @@ def test_only_the_provisioner_has_rights_and_they_are_those_of_the_manual(most):
     assert holders == {"team-skybus-provisioner"}
 
 
-def test_the_config_has_the_jobs_namespace_and_its_files_arrive_intact(most):
+def test_the_config_and_its_files_arrive_intact(most):
     files = of_kind(most, "ConfigMap")["config"]["data"]
-    own = {"image": "mine", "context_configs": {"in-cluster": {"namespace": "kube-node-lease"}}}
-    assert yaml.safe_load(files.pop("config.yaml")) == MOST["config"] | {"kubernetes": own}
+    assert yaml.safe_load(files.pop("config.yaml")) == MOST["config"]
     assert files == MOST["configFiles"]
 
 
@@ -163,10 +162,6 @@ REFUSALS = {
     "a password in an address": ({"nats": {"servers": ["nats://a:b@c"]}}, "nats/servers"),
     "a folder for objects": ({"objectStore": {"url": "/data"}}, "objectStore/url"),
     "jobs beside the secrets": ({"jobs": {"namespaces": ["a", "default"]}}, "release's own"),
-    "the same, by the config": (
-        {"config": {"kubernetes": {"namespace": "default"}}},
-        "does not have",
-    ),
     "sharing the provisioner's rights": (
         {"services": {"provisioner": {"alsoRuns": ["alerts"]}}},
         "alsoRuns",

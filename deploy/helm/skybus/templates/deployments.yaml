@@ -109,6 +109,10 @@ spec:
             {{- end }}
             {{- if eq $name "provisioner" }}
             {{- include "skybus.ownSecret" (dict "root" $ "name" "SKYBUS_PROVIDER_SSH_SEED" "suffix" "ssh-seed") | indent 12 }}
+            {{- if $values.jobs.enabled }}
+            - name: SKYBUS_PROVIDER_KUBERNETES_NAMESPACE
+              value: {{ include "skybus.jobNamespaces" $ | fromYamlArray | first | quote }}
+            {{- end }}
             {{- end }}
             {{- range $process.runs }}
             {{- include "skybus.natsEnv" (dict "root" $ "user" .) | indent 12 }}

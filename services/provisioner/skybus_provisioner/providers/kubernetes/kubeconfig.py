@@ -110,5 +110,6 @@ def _in_cluster(environ: Mapping[str, str]) -> Context | None:
         return None
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")}
-    namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    named = environ.get("SKYBUS_PROVIDER_KUBERNETES_NAMESPACE")
+    namespace = named or (SERVICE_ACCOUNT / "namespace").read_text().strip()
     return Context(IN_CLUSTER, namespace, cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")})
