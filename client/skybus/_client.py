@@ -341,6 +341,18 @@ class Client:
 
         return [parse(Stray, item) for item in items]
 
+    def remove_strays(self, instances: Iterable[str]) -> list[Stray]:
+        """Has these strays terminated now, whether they are held or not."""
+        from skybus._inventory import Stray
+
+        body = {"instances": [instances] if isinstance(instances, str) else list(instances)}
+        answer = self._transport.call("POST", "/strays/remove", body=body)
+        return [parse(Stray, item) for item in answer["items"]]
+
+    def resume_strays(self) -> None:
+        """After a restore, stops holding the strays that are found from now on."""
+        self._transport.call("POST", "/strays/resume")
+
     def queue(
         self, cluster: str, *, all_users: bool = False, skip_finished: bool = False
     ) -> list[Job]:

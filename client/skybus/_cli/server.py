@@ -16,7 +16,9 @@ from skybus._local import LocalServer
 from skybus._login import STANDALONE, choose_endpoint, chooser
 from skybus._requests import Request
 from skybus._resources import ServerInfo
+from skybus._words import count
 from skybus_shared.home import Home
+from skybus_shared.versions import RELEASE, rank
 
 SERVICES = (
     *("gateway", "optimizer", "provisioner", "job-controller", "serve-controller"),
@@ -122,9 +124,13 @@ def api_info(output: str) -> None:
     health = client.diagnostics.health() if client.workspace in info.workspaces else None
     if output == "json":
         known = {key: value for key, value in vars(info).items() if value is not None}
-        console.json(known | {"health": health})
+        console.json(known | {"client_version": RELEASE, "health": health})
         return
     console.result(f"Endpoint:   {info.endpoint}\nVersion:    {info.version}")
+    console.result(f"Client:     {RELEASE}\nServices:   {_by_version(health.versions)}")
+    if health.agents:
+        agents = (f"{version} on {count(n, 'node')}" for version, n in health.agents.items())
+        console.result(f"Agents:     {', '.join(agents)}")
     console.result(f"User:       {info.user}\nRole:       {info.role}")
     console.result(f"Workspaces: {', '.join(info.workspaces) or 'none'}")
     console.result(f"Token:      {_about_token(info)}")
@@ -145,6 +151,13 @@ def _about_token(info: ServerInfo) -> str:
     origin = f"from {source if choose_endpoint() else 'the home'}"
     until = f", until {cells.clock(info.token_expires_at)}" if info.token_expires_at else ""
     return f"{info.token_id or 'built in'}, {origin}{until}"
+
+
+def _by_version(services: dict[str, list[str]]) -> str:
+    """During an upgrade, a service is under both."""
+    found = sorted({version for each in services.values() for version in each}, key=rank)
+    lines = (f"{v} ({', '.join(n for n in services if v in services[n])})" for v in found)
+    return "\n            ".join(lines) or "none answers"
 
 
 @api_command.command("token")
