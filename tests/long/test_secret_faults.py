@@ -87,12 +87,12 @@ def test_replicas_rotate_through_a_kill_and_a_wrong_key_is_named(bus, tmp_path, 
     old, new = bus.home.secret_key_file.read_text().strip(), "a-new-key-" * 4
     old_id, new_id = Key.of(old).id, Key.of(new).id
 
-    def restart(name, **keys):
+    def restart(name, beside=(), **keys):
         if name in bus.processes:
             bus.kill(name)
         with monkeypatch.context() as patch:
             patch.setattr(bus, "_extra", bus._extra | keys)
-            bus.spawn(name, ["gateway"])
+            bus.spawn(name, [*beside, "gateway"])
 
     def keys_of_secrets():
         return {row["key_id"] for row in bus.sql("SELECT key_id FROM gateway.stored_secrets")}
@@ -121,9 +121,10 @@ def test_replicas_rotate_through_a_kill_and_a_wrong_key_is_named(bus, tmp_path, 
     restart("second", **both)
     bus.start("second")
     asyncio.run(kill_it_half_way())
-    restart("gateway", SKYBUS_SECRET_KEY=new)
-    assert bus.processes["gateway"].wait(LIMIT_SECONDS) == 1
-    assert f"the database needs key {old_id}" in (bus.folder / "gateway.log").read_text()
+    restart("early", ["log-aggregator"], SKYBUS_SECRET_KEY=new)
+    assert bus.processes["early"].wait(LIMIT_SECONDS) == 1
+    last_words = (bus.folder / "early.log").read_text().splitlines()[-1]
+    assert f"gateway: Wrong secret key: the database needs key {old_id}" in last_words
 
     done = bus.http.post(f"{bus.url('second')}/v1/admin/rotate-key").json()
     assert (done["key"], done["old_keys"], done["is_new"]) == (new_id, [old_id], False)

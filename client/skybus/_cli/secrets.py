@@ -4,6 +4,7 @@ import codecs
 import os
 import sys
 from collections.abc import Sequence
+from copy import copy
 from typing import BinaryIO
 
 import click
@@ -80,6 +81,10 @@ def list_command(scope: SecretScope | None, output: str, workspace: str | None) 
         console.table(("NAME", "SCOPE", "SET BY", "UPDATED", "NOTE"), rows)
     else:
         console.result("No secrets.")
+
+
+secrets_command.add_command(copy(list_command), "ls")
+secrets_command.commands["ls"].hidden = True  # As other groups spell it.
 
 
 @secrets_command.command("delete")

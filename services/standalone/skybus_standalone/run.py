@@ -96,8 +96,12 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
         for variable, address, app in _sites(settings, services):
             server = _http_server(app, None if address.startswith(_PLAIN) else served)
             servers[server] = stack.enter_context(_listen(variable, address))
-        for service in services:
-            await stack.enter_async_context(service.running())
+        try:
+            for service in services:
+                await stack.enter_async_context(service.running())
+        except Exception:
+            await stack.aclose()  # Or each service that has started would wrap it in a group.
+            raise
 
         def finish() -> None:
             for server in servers:
