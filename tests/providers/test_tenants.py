@@ -10,7 +10,9 @@ from skybus_provisioner.providers.registry import Providers
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.placement import Concern, Host, Machine, Part, ProviderStatus
 from skybus_shared.home import Home
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.settings import Settings
+from skybus_shared.spec import SpecError, load_settings
 from tests.optimizer.markets import market_of, place
 
 ANN = Tenant("lab", "ann")
@@ -120,6 +122,15 @@ def test_a_mistake_is_named_and_the_defaults_do_not_stand_in(server, text, cause
     with pytest.raises(Refusal, match=cause):
         config.current()
     assert not config.is_known()
+
+
+def test_other_services_take_a_providers_section_but_no_misspelt_key():
+    def read(section):
+        return load_settings(b"workspaces: {lab: %b}" % section, Config, filename="config.yaml")
+
+    assert read(b"{aws: {profile: a}, providers: aws}").workspaces["lab"].providers == ["aws"]
+    with pytest.raises(SpecError, match=r"(?s)unknown key.*'isolation'"):
+        read(b"{isolaton: {}}")
 
 
 def test_a_status_keeps_only_the_workspaces_places():

@@ -29,7 +29,9 @@ CLUSTER_TAG = "skybus-cluster"
 ON_OWN_HOST = (
     "it would run tasks on the host of this shared server, which takes SKYBUS_UNSAFE_HOST_JOBS=true"
 )
-OWN_HOST_HINT = "An admin should set that only if every user may have all that the server has."
+OWN_HOST_HINT = (
+    "SKYBUS_UNSAFE_HOST_JOBS gives every user all that the server has: it is for trials."
+)
 
 
 class ProviderError(Exception):

@@ -95,5 +95,6 @@ def within(status: ProviderStatus, allowed: list[str], workspace: str) -> Provid
     if len(parts) < len(status.parts) and not status.zones:  # Its detail counts them.
         news["detail"] = f"{sum(part.works is True for part in parts)} of {len(parts)} working"
         news["enabled"] = any(part.works is not False for part in parts)
-    news["detail"] = f"{news.get('detail', status.detail)}; {only}"
+    if status.enabled:
+        news["detail"] = f"{news.get('detail', status.detail)}; {only}"
     return status.model_copy(update=news)
