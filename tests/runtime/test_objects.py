@@ -12,9 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.home import Home
-from skybus_shared.runtime.objects import StoreError, open_store
+from skybus_shared.runtime.objects import StoreError, deleting, open_store
 from skybus_shared.runtime.queries import problem_of
 from skybus_shared.runtime.settings import SettingError, Settings
+from skybus_standalone.backups import dumping
 from tests.buckets import SECRET, bucket_server
 from tests.waiting import eventually
 
@@ -171,3 +172,14 @@ def test_mistaken_settings_are_named(given, words):
     with pytest.raises(SettingError, match=words) as raised:
         opened({STORE + name: value for name, value in ({"": "s3://bucket"} | given).items()})
     assert SECRET not in str(raised.value)
+
+
+async def test_nothing_is_deleted_while_a_backup_is_under_way(start, backends, tmp_path):
+    service, store = await start(lambda _: None), opened({}, tmp_path)
+    await store.put({"saves/old": b"1"})
+    async with dumping.connected(backends.admin_database_url) as backup:
+        await backup.execute(deleting.HOLD)
+        assert not await deleting.delete_unless_held(service, store, ["saves/old"])
+        assert await store.under("") == {"saves/old": 1}
+    await eventually(lambda: deleting.delete_unless_held(service, store, ["saves/old"]))
+    assert await store.under("") == {}

@@ -19,6 +19,7 @@ FOR_VIEWERS = {
     *("create_token", "revoke_token", "revoke_tokens", "explain_config"),
 }
 FOR_ADMINS = {
+    *("remove_strays", "resume_strays"),
     *("list_users", "add_user", "get_user", "change_user", "remove_user", "list_audit_entries"),
     *("create_workspace", "delete_workspace", "add_member", "remove_member", "link_user"),
     *("get_budget", "set_budget", "delete_budget", "get_subscriber_access", "get_debug_report"),

@@ -127,8 +127,10 @@ def api_info(output: str) -> None:
         console.json(known | {"client_version": RELEASE, "health": health})
         return
     console.result(f"Endpoint:   {info.endpoint}\nVersion:    {info.version}")
-    console.result(f"Client:     {RELEASE}\nServices:   {_by_version(health.versions)}")
-    if health.agents:
+    console.result(f"Client:     {RELEASE}")
+    if health:
+        console.result(f"Services:   {_by_version(health.versions)}")
+    if health and health.agents:
         agents = (f"{version} on {count(n, 'node')}" for version, n in health.agents.items())
         console.result(f"Agents:     {', '.join(agents)}")
     console.result(f"User:       {info.user}\nRole:       {info.role}")

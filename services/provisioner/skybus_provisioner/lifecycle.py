@@ -326,8 +326,8 @@ def _while_up(cluster: ClusterRecord, nodes: Sequence[NodeRecord]) -> str | None
         return _with_trouble("; ".join(filter(None, growing)), cluster)
     if is_resizing(cluster, nodes):
         return _with_trouble("removing nodes", cluster)
-    if node := next((node for node in nodes if node.unknown_jobs), None):
-        return f"node {node.index} runs jobs that the restored backup lacks: {node.unknown_jobs}"
+    if busy := next((node for node in nodes if node.unknown_jobs), None):
+        return f"node {busy.index} runs jobs that the restored backup lacks: {busy.unknown_jobs}"
     return cluster.ports.error and f"its ports are not open: {cluster.ports.error}"
 
 

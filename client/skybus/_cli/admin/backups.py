@@ -9,7 +9,7 @@ import click
 
 @click.command("backup")
 @click.argument("file")
-@click.option("--no-keys", is_flag=True, help="Leave out a standalone home's keys and token.")
+@click.option("--no-keys", is_flag=True, help="Leave out the secret key, SSH seed and admin token.")
 @click.option("--no-objects", is_flag=True, help="Leave out uploads, saves and logs.")
 def backup_command(file: str, no_keys: bool, no_objects: bool) -> None:
     """Write the server's whole state to FILE, or with - to standard output.

@@ -10,7 +10,7 @@ from skybus_shared import versions
 from skybus_shared.contracts.base import Problem
 
 _ANSWERS = "http.response.start", "websocket.accept", "websocket.http.response.start"
-_UNSET = None, False, "", "false", [], {}
+_UNSET: tuple[object, ...] = (None, False, "", "false", [], {})
 _OURS = versions.Version()
 _is_client_newer = ContextVar("is_client_newer", default=False)
 

@@ -38,22 +38,23 @@ async def back_up(site: Site, file: IO[bytes], *, objects: bool, keys: bool) -> 
                 format=archive.FORMAT,
                 release=versions.RELEASE,
                 created_at=created_at,
-                schemas=await dumping.describe(db),
+                schemas=await dumping.describe(db, keys=keys),
                 has_objects=objects,
                 home_files=list(files),
             )
+            has_seed = keys and await dumping.has_keys(db, manifest.schemas)
             writer = Writer(file, manifest)
             for name, content in files.items():
                 writer.add(f"{archive.HOME}/{name}", content)
             for schema, described in manifest.schemas.items():
                 for name, table in described.tables.items():
-                    await dumping.dump(db, schema, name, table, writer)
+                    await dumping.dump(db, schema, name, table, writer, keys=keys)
         waiting += [event async for event in messages.events(jetstream, events)]
         writer.add(f"{archive.MESSAGES}/waiting.jsonl", b"".join(each.line() for each in waiting))
         copied = await _add_objects(store, writer) if objects else None
         await guard.execute("SELECT 1")  # If it has broken, objects may have been deleted.
         writer.finish()
-    return _summary(manifest, len(waiting), copied, writer.size)
+    return _summary(manifest, len(waiting), copied, writer.size, has_seed)
 
 
 async def _add_objects(store: ObjectStore, writer: Writer) -> int:
@@ -74,7 +75,9 @@ async def _add_objects(store: ObjectStore, writer: Writer) -> int:
     return count
 
 
-def _summary(manifest: Manifest, waiting: int, objects: int | None, size: int) -> list[str]:
+def _summary(
+    manifest: Manifest, waiting: int, objects: int | None, size: int, has_seed: bool
+) -> list[str]:
     rows = sum(t.rows for schema in manifest.schemas.values() for t in schema.tables.values())
     stored = "no objects" if objects is None else f"{objects:,} objects (uploads, saves, logs)"
     notes = [
@@ -83,14 +86,17 @@ def _summary(manifest: Manifest, waiting: int, objects: int | None, size: int) -
     ]
     if manifest.home_files:
         notes.append(f"From the home, it holds {', '.join(manifest.home_files)}.")
+    notes.append("It is not encrypted, and has users' tasks, files and output.")
     if set(manifest.home_files) & set(home_files.KEYS):
         notes.append(
-            "It is not encrypted. Whoever reads it has your stored secrets, the administrator's "
-            "token and the keys to your machines. --no-keys leaves those out."
+            "Whoever reads it also has your stored secrets, the administrator's token and the keys "
+            "to your cloud machines. --no-keys leaves those out."
+        )
+    elif has_seed:
+        notes.append(
+            "Whoever reads it also has the keys to your cloud machines, which --no-keys leaves "
+            "out. It lacks the secret key: keep that apart, as a restore needs it."
         )
     else:
-        notes.append(
-            "It is not encrypted, and has users' tasks, files and output. It has no keys: keep "
-            "the secret key and the SSH seed apart, as a restore needs them."
-        )
+        notes.append("It has no keys. Keep the secret key and the SSH seed, which a restore needs.")
     return notes

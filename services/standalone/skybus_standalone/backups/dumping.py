@@ -33,6 +33,7 @@ SESSION = {
 }
 _PART_BYTES = 8 * 2**20
 _PAUSE_TRIES = 10
+_KEY_ROWS = {("provisioner", "remembered"): "path = 'ssh-seed'"}  # They are not encrypted.
 _COLUMNS = """
     SELECT relname, array_agg(attname::text ORDER BY attnum) FROM pg_class
     JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -97,18 +98,33 @@ async def fix_moment(db: Connection) -> None:
     await db.execute("SELECT 1")
 
 
-async def describe(db: Connection) -> dict[str, Schema]:
+async def has_keys(db: Connection, schemas: dict[str, Schema]) -> bool:
+    for (schema, name), condition in _KEY_ROWS.items():
+        is_there = schema in schemas and name in schemas[schema].tables
+        if is_there and await db.fetchval(
+            f"SELECT true FROM {quoted(schema, name)} WHERE {condition}"
+        ):
+            return True
+    return False
+
+
+def _rows(schema: str, name: str, keys: bool) -> str:
+    left_out = None if keys else _KEY_ROWS.get((schema, name))
+    return f"FROM ONLY {quoted(schema, name)}" + f" WHERE NOT ({left_out})" * bool(left_out)
+
+
+async def describe(db: Connection, *, keys: bool) -> dict[str, Schema]:
     """Counting a table's rows also keeps a migration from changing it."""
     schemas = {}
     for schema in database.SCHEMAS.values():
         found = await tables_of(db, schema)
         if found.pop(HISTORY, None):
-            count = "SELECT count(*) FROM "
+            count = "SELECT count(*) "
             schemas[schema] = Schema(
                 revision=await db.fetchval(f"SELECT version_num FROM {quoted(schema, HISTORY)}"),
                 tables={
                     name: Table(
-                        columns=columns, rows=await db.fetchval(count + quoted(schema, name))
+                        columns=columns, rows=await db.fetchval(count + _rows(schema, name, keys))
                     )
                     for name, columns in found.items()
                 },
@@ -117,7 +133,9 @@ async def describe(db: Connection) -> dict[str, Schema]:
     return schemas
 
 
-async def dump(db: Connection, schema: str, name: str, table: Table, writer: Writer) -> None:
+async def dump(
+    db: Connection, schema: str, name: str, table: Table, writer: Writer, *, keys: bool
+) -> None:
     """In parts, since a tar file needs each size beforehand."""
     held, parts = bytearray(), 0
 
@@ -132,6 +150,7 @@ async def dump(db: Connection, schema: str, name: str, table: Table, writer: Wri
         if len(held) >= _PART_BYTES:
             add_part()
 
-    await db.copy_from_table(name, schema_name=schema, columns=table.columns, output=take)
+    columns = ", ".join(map(quoted, table.columns))
+    await db.copy_from_query(f"SELECT {columns} {_rows(schema, name, keys)}", output=take)
     if held:
         add_part()

@@ -1,24 +1,23 @@
 """The files of a standalone home that cannot be made again."""
 
 import os
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from skybus_shared.home import Home, open_private
 
 KEYS = ("secret.key", "secret.key.old", "token", "providers/ssh-seed", "nats/subscriber.password")
-_OTHERS = ("config.yaml", "shared", "providers/*/known_hosts", "providers/*/used/*")
+_OTHERS = ("config.yaml", "shared")
 SET_ASIDE = ".before-restore"
 
 
 def read(home: Home, *, keys: bool) -> dict[str, bytes]:
-    paths = (path for each in _OTHERS + KEYS * keys for path in sorted(home.root.glob(each)))
-    return {str(path.relative_to(home.root)): path.read_bytes() for path in paths if path.is_file()}
+    paths = {name: home.root / name for name in _OTHERS + KEYS * keys}
+    return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
 
 
 def write(home: Home, name: str, content: bytes) -> Path | None:
     """Returns where it has put the different file that was there, if there was one."""
-    if not any(fnmatchcase(name, pattern) for pattern in _OTHERS + KEYS):
+    if name not in _OTHERS + KEYS:
         return None
     path, aside = home.root / name, None
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ from skybus_standalone.services import ROLES
 # A server that nobody has used has rows in these.
 _FILLED_BY_ITSELF = {
     *(HISTORY, "inbox", "outbox", "leases", "installation", "beginning", "keyring", "audit"),
-    *("price_lists", "cursors"),
+    *("price_lists", "downloads", "marks", "remembered"),
 }
 _RUNNING = """
     SELECT DISTINCT substr(application_name, 8) FROM pg_stat_activity
