@@ -15,6 +15,7 @@ class Login(NamedTuple):
     endpoint: str
     token: str
     is_issued: bool = False  # Whether the token was made for this login, and not given to it.
+    workspace_before: str | None = None  # The active one, if the login changed that.
 
 
 def plain(endpoint: str | None) -> str:
@@ -45,12 +46,13 @@ def saved_login() -> Login | None:
     path = Home.current().login_file
     try:
         fields = json.loads(path.read_bytes())
-        return Login(fields["endpoint"].strip(), fields["token"].strip(), fields["is_issued"])
+        login = Login(**{name: fields[name] for name in Login._fields if name in fields})
+        return login._replace(endpoint=login.endpoint.strip(), token=login.token.strip())
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise from_os_error(error, "read") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError):
         hint = "Delete it, or run `skybus api login -e URL` again."
         raise LocalFileError(f"{path} does not hold a login.", hint) from None
 

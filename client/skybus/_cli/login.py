@@ -17,7 +17,7 @@ from skybus._login import Login
 from skybus._resources import ServerInfo
 from skybus._sign_in import BrowserSignIn
 from skybus._transport import checked_endpoint, is_loopback
-from skybus._workspace import chosen_workspace, save_active_workspace
+from skybus._workspace import chosen_workspace, save_active_workspace, user_file, workspace_in
 
 _ASK = "-"
 _TRIES = 3
@@ -53,13 +53,14 @@ def login_command(endpoint: str | None, token: str | None, no_browser: bool) -> 
     earlier = None
     with suppress(LocalFileError):
         earlier = _login.saved_login()
+    login = login._replace(workspace_before=earlier.workspace_before if earlier else None)
     _login.save_login(login)
     if earlier and earlier.is_issued and earlier.token != login.token:
         with suppress(SkybusError):  # It expires by itself.
             _revoke(earlier, retry_for=0)
     until = f", until {cells.clock(info.token_expires_at)}" if info.token_expires_at else ""
     console.result(f"Signed in to {endpoint} as {info.user}, with the role {info.role}{until}.")
-    _choose_workspace(info)
+    _choose_workspace(login, info)
     _warn_of_variables(login)
 
 
@@ -76,6 +77,8 @@ def logout_command(no_revoke: bool) -> None:
             error.hint = "You are still signed in. `--no-revoke` only forgets the token."
             raise
         _login.forget_login()
+        if login.workspace_before:  # The standalone server would not know the team's.
+            save_active_workspace(login.workspace_before)
         console.result(f"Signed out of {login.endpoint}. {outcome}")
     if endpoint := _login.choose_endpoint():
         console.warn(f"SKYBUS_ENDPOINT is set, so commands still go to {endpoint}.")
@@ -154,12 +157,15 @@ def _revoke(login: Login, *, retry_for: float) -> str:
     return "Its token is revoked."
 
 
-def _choose_workspace(info: ServerInfo) -> None:
+def _choose_workspace(login: Login, info: ServerInfo) -> None:
     active = chosen_workspace()
     if not info.workspaces:
         command = f"skybus workspace add-member WORKSPACE {info.user}"
         console.note(f"You are in no workspace yet. An admin can run: {command}")
     elif active.name not in info.workspaces:
+        own = user_file()
+        before = login.workspace_before or workspace_in(own.read(), str(own.path)) or "default"
+        _login.save_login(login._replace(workspace_before=before))
         save_active_workspace(info.workspaces[0])
         if (active := chosen_workspace()).name in info.workspaces:
             console.note(f"Your workspace is now {active.name}.")
