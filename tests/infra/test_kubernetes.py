@@ -370,6 +370,7 @@ def test_a_pool_that_is_scaled_to_zero_is_waited_for(bus, bed):
 
 
 def test_pods_that_kueue_would_hold_wait_until_they_are_let_in(bus, bed):
+    bus.configure(**bed.settings(), isolation={"allow": ["config.kubernetes.kueue"]})
     config = pod_config(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])
     config["kubernetes"]["kueue"] = {"local_queue_name": "research"}
     request = begin_launch(bus, "a", task(bed, config=config, num_nodes=2))

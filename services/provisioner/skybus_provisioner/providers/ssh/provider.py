@@ -297,7 +297,11 @@ class SshProvider:
 
     def _host(self, node: NodeRef) -> SshHost:
         site, watched = _site(node), self._watched(node)
-        return self._reach(watched.member.target if watched else site.target, site)
+        if watched is None:
+            return self._reach(site.target, site)
+        # One from before the pool had neighbours is booked when it is next started.
+        bookings = site.bookings or watched.member.bookings
+        return self._reach(watched.member.target, site.model_copy(update={"bookings": bookings}))
 
     def _reach(self, target: Target, at: Member | Site) -> SshHost:
         machine = self._lines.shell(target)
