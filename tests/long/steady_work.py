@@ -19,7 +19,7 @@ secrets: {{PASSWORD: not-for-the-log}}
 run: |
   echo started >> {folder}/{name}.starts
   line=0
-  until [ -e {folder}/finish ]; do echo "line $((++line))"; sleep 0.1; done
+  until [ -e {folder}/finish ]; do echo "line $((++line))"; sleep 0.25; done
   echo "$line" > {folder}/{name}.lines
 """
 _REST_SECONDS = 0.2  # Between rounds, which keeps the load bounded.
@@ -33,7 +33,7 @@ class SteadyWork:
         self.managing = Managing(bus)
         self._config = {"sim": {"enabled": True}, "serve": {"always_link": True}, **config}
         self.followed = bytearray()
-        self.submitted, self.managed, self.answers = [], [], []
+        self.submitted, self.managed, self.told = [], [], []
         self.moments = {}
         self._failures, self._threads = [], []
         self._done = threading.Event()
@@ -52,6 +52,7 @@ class SteadyWork:
             self.requests,
             self.scaling,
             self.reports,
+            self.events,
         ):
             self.moments[activity.__name__] = []
             self._threads.append(threading.Thread(target=self._run, args=[activity], daemon=True))
@@ -112,8 +113,7 @@ class SteadyWork:
             connection = HTTPConnection(host, self._port, timeout=LIMIT_SECONDS)
             with closing(connection), suppress(ConnectionError, HTTPException):
                 connection.request("GET", "/")
-                self.answers.append((response := connection.getresponse()).status)
-                if response.status == 200:
+                if connection.getresponse().status == 200:
                     yield
 
     def scaling(self, client):
@@ -133,6 +133,14 @@ class SteadyWork:
         for _ in self._rounds():
             client.alerts.list()
             client.costs.report()
+            yield
+
+    def events(self, client):
+        """Until the long job has ended."""
+        for event in client.events.stream(follow=True, since="1h"):
+            self.told.append(event.id)
+            if event.type == "skybus.job.succeeded" and event.subject == self.counter.uid:
+                return
             yield
 
     def _run(self, activity):

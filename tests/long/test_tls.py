@@ -90,7 +90,7 @@ def stranger(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def collector(authority):
+def collector(authority, stranger):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority.file)
     context.load_cert_chain(*authority.issue("collector"))
     context.verify_mode = ssl.CERT_REQUIRED
@@ -100,6 +100,7 @@ def collector(authority):
             "OTEL_EXPORTER_OTLP_CERTIFICATE": authority.file,
             "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE": ours.certificate,
             "OTEL_EXPORTER_OTLP_CLIENT_KEY": ours.key,
+            "REQUESTS_CA_BUNDLE": stranger.file,  # The collector's own setting comes first.
         }
         yield receiver
 

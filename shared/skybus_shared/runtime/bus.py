@@ -8,7 +8,8 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import nats.errors
 from faststream.message import StreamMessage
@@ -25,6 +26,7 @@ from skybus_shared.runtime.nats_rights import ADMIN, inbox_of
 
 log = logging.getLogger(__name__)
 Receiver = Callable[[Msg], Awaitable[None]]
+Answer = TypeVar("Answer")
 
 ID_HEADER = "Nats-Msg-Id"
 PROBLEM_HEADER = "Skybus-Problem"
@@ -32,6 +34,7 @@ WORKING_HEADER = "Skybus-Working"  # On what a slow query's owner sends until it
 BUS_ERRORS = (nats.errors.Error, TimeoutError)
 QUERY_SECONDS = 5
 _CONNECT_SECONDS = 20
+_LOOK_SECONDS = 0.4
 _WORKERS = 64
 _OLDEST_SERVER = (2, 10, 23)  # Older ones drop consumer filters, and lose data when they crash.
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.+?)"', re.IGNORECASE)
@@ -211,13 +214,14 @@ class Bus:
 
     async def worked_off(self, service: str, streams: Iterable[str], *, within: float) -> bool:
         """Waits until the service has handled all that these streams hold for it now."""
-        jetstream = self.client.jetstream()
+        jetstream = self.client.jetstream(timeout=_LOOK_SECONDS)
         with suppress(*BUS_ERRORS):
             async with asyncio.timeout(within):
                 for stream in streams:
-                    last = (await jetstream.stream_info(stream)).state.last_seq
+                    last = (await _answered(partial(jetstream.stream_info, stream))).state.last_seq
+                    look = partial(jetstream.consumer_info, stream, service)
                     while True:  # NATS announces no such thing.
-                        if _has_passed(await jetstream.consumer_info(stream, service), last):
+                        if _has_passed(await _answered(look), last):
                             break
                         await asyncio.sleep(0.05)
             return True
@@ -286,6 +290,13 @@ def _about_tls(error: Exception) -> str:
     if isinstance(error, nats.errors.SecureConnWantedError):
         return "it has no TLS, which our settings ask for."
     return f"{error}. It may want a certificate of ours, in SKYBUS_NATS_CERT_FILE."
+
+
+async def _answered(call: Callable[[], Awaitable[Answer]]) -> Answer:
+    """NATS drops a call that comes during an election."""
+    while True:
+        with suppress(nats.errors.TimeoutError):
+            return await call()
 
 
 def _has_passed(consumer: ConsumerInfo, sequence: int) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+import sqlalchemy as sa
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
@@ -30,6 +31,8 @@ RETRY_DELAYS = (0.2, 1.0, 5.0, 20.0)
 LATE = timedelta(seconds=1)  # A message this old has waited out an outage, or a backlog.
 _FULL_BATCH = 24
 _MAX_DELIVERIES = 25  # For a message that kills the process before it can fail.
+# Two batches would lock the same rows in different orders, and deadlock.
+_TAKE_TURN = sa.text("SELECT pg_advisory_xact_lock(hashtext('skybus.inbox.' || current_schema))")
 
 
 @dataclass
@@ -42,7 +45,7 @@ class _Delivery:
 
 
 class Inbox:
-    """Messages that arrive while one transaction is open all share the next."""
+    """Messages that arrive during one transaction all share the next. Replicas take turns."""
 
     def __init__(
         self,
@@ -154,6 +157,7 @@ class Inbox:
     async def _commit(self, batch: list[_Delivery]) -> list[str]:
         results = []
         async with self._transaction() as tx:
+            await tx.db.execute(_TAKE_TURN)
             new = await tx.receive([delivery.id for delivery in batch if delivery.id])
             for delivery in batch:
                 if delivery.id and (delivery.id not in new or delivery.id in tx.ignored):

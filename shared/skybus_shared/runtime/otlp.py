@@ -4,10 +4,13 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import SpanProcessor, sampling
+
+if TYPE_CHECKING:
+    import requests
 
 _EXPORTER = "OTEL_EXPORTER_OTLP_"
 _SAMPLERS = [
@@ -109,10 +112,26 @@ def exporter() -> SpanProcessor | None:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     try:
-        return BatchSpanProcessor(OTLPSpanExporter())
+        return BatchSpanProcessor(OTLPSpanExporter(session=_session()))
     except ValueError as error:
         verdict().warnings.append(f"No traces are exported: {error}")
         return None
+
+
+def _session() -> "requests.Session | None":
+    """Left to itself, requests prefers REQUESTS_CA_BUNDLE to the collector's own authority."""
+    import requests
+
+    names = f"{_EXPORTER}TRACES_CERTIFICATE", f"{_EXPORTER}CERTIFICATE"
+    if not (authority := next(filter(None, map(os.environ.get, names)), None)):
+        return None
+
+    class Trusting(requests.Session):
+        def merge_environment_settings(self, *arguments: Any, **options: Any) -> Any:
+            merged = super().merge_environment_settings(*arguments, **options)
+            return {**merged, "verify": authority}
+
+    return Trusting()
 
 
 def resource(service: str) -> Resource:

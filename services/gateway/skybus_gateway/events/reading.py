@@ -17,6 +17,8 @@ from skybus_shared.runtime.topology import EVENTS
 
 QUIET_SECONDS = 5
 _OUTAGE_TRIES = 20
+_CALL_SECONDS = 0.75  # NATS drops a call that comes during an election, so it is soon made again.
+_SILENCE_SECONDS = 3  # Three heartbeats: the consumer is on one server, and dies with it.
 _PULL = {"batch": 256, "max_bytes": 2 * 1024 * 1024, "expires": QUIET_SECONDS * 10**9}
 
 
@@ -55,7 +57,7 @@ class EventReader:
 
     def __init__(self, client: Client, start: Position | datetime | None, *, follow: bool) -> None:
         self._client = client
-        self._jetstream = client.jetstream()
+        self._jetstream = client.jetstream(timeout=_CALL_SECONDS)
         self._since = start if isinstance(start, datetime) else None
         self._position = start if isinstance(start, Position) else None
         self._follow = follow
@@ -135,7 +137,8 @@ class EventReader:
         assert self._position is not None
         assert self._end is not None
         inbox = await self._client.subscribe(self._client.new_inbox())
-        ask = f"$JS.API.CONSUMER.MSG.NEXT.{EVENTS}.{consumer}", json.dumps(_PULL).encode()
+        terms = _PULL | {"idle_heartbeat": _PULL["expires"] // QUIET_SECONDS}
+        ask = f"$JS.API.CONSUMER.MSG.NEXT.{EVENTS}.{consumer}", json.dumps(terms).encode()
         received = owed = 0
         batch: list[Step] = []
         try:
@@ -143,7 +146,7 @@ class EventReader:
                 if not owed:
                     await self._client.publish(*ask, reply=inbox.subject)
                     owed = _PULL["batch"]
-                message = await inbox.next_msg(QUIET_SECONDS + 2)
+                message = await inbox.next_msg(_SILENCE_SECONDS)
                 if message.data:
                     received, owed, counts = received + 1, owed - 1, message.metadata
                     if counts.sequence.consumer != received:
@@ -152,7 +155,11 @@ class EventReader:
                         message, batch[-1].position if batch else self._position
                     )
                     is_last = not counts.num_pending or batch[-1].position >= self._end
-                elif (message.headers or {}).get("Status") == "503":
+                elif (status := (message.headers or {}).get("Status")) == "100":  # A heartbeat.
+                    if not batch:
+                        continue
+                    is_last = False
+                elif status == "503":
                     raise TimeoutError("the consumer is gone")
                 else:
                     owed, is_last = 0, False  # The pull ran out of time or of bytes.
