@@ -188,7 +188,7 @@ def test_a_terminal_needs_both_its_own_secret_and_the_browsers_code(bus, provide
 
     secret = "s" * 32
     link = f"/auth/terminal?challenge={hashlib.sha256(secret.encode()).hexdigest()}"
-    assert bus.http.get(link).status_code == 303  # A bearer token gets no code.
+    assert bus.http.get(link).status_code == 403  # A bearer token gets no code.
     code = code_on(browser.sign_in(provider.account("gus"), link))
     assert redeem(secret, "AAAA-AAAA-AAAA").status_code == 401
     assert redeem("t" * 32, code).status_code == 401

@@ -27,6 +27,7 @@ from skybus_shared.contracts.api_access import (
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.requests import SealedSecrets
 from skybus_shared.runtime import sealing
+from skybus_shared.runtime.limit_config import MAX_FRAME_KIB
 from skybus_shared.runtime.pipe import Pipe, PipeClosed
 from skybus_shared.runtime.queries import problem_of
 from skybus_shared.runtime.service import Service
@@ -100,6 +101,7 @@ class JobAccess:
             access_log=False,
             server_header=False,
             proxy_headers=False,
+            ws_max_size=MAX_FRAME_KIB * 1024,
             ws_per_message_deflate=False,
             ws_ping_timeout=None,
             timeout_keep_alive=IDLE_SECONDS,

@@ -167,7 +167,6 @@ def _settings(request: Request) -> Auth:
 
 
 async def _at_browser(request: Request) -> Principal | None:
-    """Not a bearer token, which could then be traded for a stronger or a later one."""
     if not _gateway(request).identity.is_from_browser(request):
         return None
     try:

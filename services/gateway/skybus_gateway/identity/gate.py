@@ -54,11 +54,14 @@ class Identity:
         return principal
 
     def is_from_browser(self, connection: HTTPConnection) -> bool:
-        """Whether it has credentials, good or bad, and they are not a bearer token."""
+        """Whether it has a browser's credentials, good or bad."""
+        if _bearer_token(connection):  # It must not be traded for a stronger or a later one.
+            hint = "A proxy in front of the gateway must not add an Authorization header."
+            raise Refusal("forbidden", "This page is for a browser, not for a bearer token.", hint)
         auth = self._config.last_good().auth
         has_cookie = ambient.cookie_name(auth, ambient.SESSION) in connection.cookies
         has_header = auth.proxy is not None and auth.proxy.header in connection.headers
-        return (has_cookie or has_header) and not _bearer_token(connection)
+        return has_cookie or has_header
 
     async def vouched_for(self, connection: HTTPConnection, auth: Auth) -> User | None:
         """By the trusted proxy."""
