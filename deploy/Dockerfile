@@ -12,7 +12,7 @@ FROM python:3.11-slim-bookworm
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends git openssh-client \
     && rm -rf /var/lib/apt/lists/* \
-    && python -m compileall -q /usr/local/lib/python3.11 \
+    && python -m compileall -q -x '/tests?/' /usr/local/lib/python3.11 \
     && useradd --create-home --uid 10001 skybus \
     && install -d -o skybus -g skybus -m 0700 /var/lib/skybus /var/lib/skybus/home \
     && ln -s /opt/skybus/bin/skybus /usr/local/bin/skybus

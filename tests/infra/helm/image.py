@@ -22,6 +22,8 @@ from tests.infra.beds import run
 ROOT = Path(__file__).parents[3]
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 PACKAGES = "opt/skybus/lib/python3.11/site-packages"
+# Scripts, and a quarter of the whole: the Kubernetes client's typed layer, which is never loaded.
+UNUSED = re.compile(r"\.|kubernetes/(aio/)?client/(api|models)/(?!(__pycache__/)?__init__)")
 BORROWED = Path(sysconfig.get_path("purelib"))
 
 
@@ -104,4 +106,4 @@ def _dependencies():
                 waiting += [(canonicalize_name(needed.name), each) for each in ("", *needed.extras)]
     names = {name for name, _ in seen} - {"skybus"}
     files = (str(file) for name in names for file in distribution(name).files)
-    return sorted(file for file in files if file[0] != "." and (BORROWED / file).exists())
+    return sorted(file for file in files if not UNUSED.match(file) and (BORROWED / file).exists())

@@ -82,7 +82,9 @@ spec:
           readinessProbe:
             {{- /* While NATS is down the gateway still takes requests, and says what is wrong. */}}
             httpGet: {path: {{ eq $name "gateway" | ternary "/healthz" "/readyz" }}, port: metrics, scheme: {{ $scheme }}}
+            periodSeconds: 5
             timeoutSeconds: 5
+            failureThreshold: 4 # Longer than NATS takes to elect a leader.
           {{- if and $takesCalls $process.drainSeconds }}
           lifecycle:
             preStop:
