@@ -17,6 +17,7 @@ def test_the_public_names():
         *("Cluster", "Machine", "Node", "Autostop", "Job", "Request", "Provider"),
         *("Endpoint", "ProviderPart"),
         *("LogStream", "LogChunk", "Tunnel", "SkybusError", "AccessError", "ConflictError"),
+        "IncompatibleError",
         *("InvalidRequestError", "InvalidTaskError", "LocalFileError", "NotFoundError"),
         "RateLimitedError",
         *("JobNotFoundError", "ProvisionError", "RequestCancelledError", "UnavailableError"),
