@@ -2,6 +2,7 @@
 
 import os
 import sys
+from copy import copy
 from importlib import import_module
 from typing import Any
 
@@ -48,6 +49,14 @@ COMMANDS = {
 }
 
 
+def _take_list_or_ls(group: click.Group) -> None:
+    """SkyPilot has `gpus list` but `storage ls`, so people type either."""
+    for name, other in ("list", "ls"), ("ls", "list"):
+        if name in group.commands and other not in group.commands:
+            group.commands[other] = alias = copy(group.commands[name])
+            alias.hidden = True
+
+
 class Skybus(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -64,6 +73,8 @@ class Skybus(click.Group):
             ctx.fail(f"No such command {cmd_name!r}.{guess}")
         module = import_module(f"skybus._cli.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
+        if isinstance(command, click.Group):
+            _take_list_or_ls(command)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -55,12 +55,12 @@ def create_command(
     )
 
 
-@tokens_command.command("ls")
+@tokens_command.command("list")
 @user_option
 @session.all_users_option
 @click.option("-a", "--all", "ended", is_flag=True, help="Include those that ended lately.")
 @session.output_option
-def ls_command(user: str | None, all_users: bool, ended: bool, output: str) -> None:
+def list_command(user: str | None, all_users: bool, ended: bool, output: str) -> None:
     """List tokens, with when each was last used."""
     found = session.connect(None).tokens.list(user=user, all_users=all_users, ended=ended)
     if output == "json":

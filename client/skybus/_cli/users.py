@@ -15,10 +15,10 @@ def users_command() -> None:
     """People and service accounts, and their roles. For admins."""
 
 
-@users_command.command("ls")
+@users_command.command("list")
 @click.option("-a", "--all", "removed", is_flag=True, help="Include those who were removed.")
 @session.output_option
-def ls_command(removed: bool, output: str) -> None:
+def list_command(removed: bool, output: str) -> None:
     """List the users."""
     found = session.connect(None).users.list(removed=removed)
     if output == "json":

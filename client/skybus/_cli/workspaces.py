@@ -17,9 +17,9 @@ def workspace_command() -> None:
     """Workspaces keep teams' work apart. Each has its members, providers and limits."""
 
 
-@workspace_command.command("ls")
+@workspace_command.command("list")
 @session.output_option
-def ls_command(output: str) -> None:
+def list_command(output: str) -> None:
     """List the workspaces that you may use."""
     client = session.connect(None)
     found = client.workspaces.list()

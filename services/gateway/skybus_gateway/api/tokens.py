@@ -112,6 +112,6 @@ async def revoke_token(call: SignedIn, token_id: Annotated[str, Path(pattern=_ID
         token = await tokens.find(db, token_id)
         if token is None or not (token.user == caller.name or caller.may("administer")):
             detail = f"You have no token {token_id}."
-            raise Refusal("not-found", detail, "See `skybus tokens ls`.")
+            raise Refusal("not-found", detail, "See `skybus tokens list`.")
         await tokens.revoke(db, token_id)
         return await tokens.find(db, token_id) or token

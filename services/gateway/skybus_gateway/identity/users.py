@@ -48,7 +48,7 @@ class Users:
     async def get(self, db: AsyncConnection, name: str, *, removed: bool = False) -> User:
         user = await self.find(db, name)
         if user is None:
-            raise Refusal("not-found", f"There is no user {name}.", "See `skybus users ls`.")
+            raise Refusal("not-found", f"There is no user {name}.", "See `skybus users list`.")
         if user.removed_at and not removed:
             hint = f"`skybus users add {name}` brings the user back."
             raise Refusal("not-found", f"{name} was removed on {user.removed_at:%F}.", hint)
@@ -86,7 +86,7 @@ class Users:
             index_elements=["name"], set_=terms, where=may_replace
         )
         if not await db.scalar(adding.returning(users.c.name)):
-            raise Refusal("conflict", f"There is already a user {name}.", "See `skybus users ls`.")
+            raise Refusal("conflict", f"There is already a user {name}.", "See `skybus users list`.")
         await tokens.revoke_all_of(db, name)  # The built-in administrator may have had this name.
         for workspace in set(workspaces):
             await db.execute(sa.insert(members).values(user=name, workspace=workspace))

@@ -36,7 +36,7 @@ class Workspaces:
 
     async def require(self, db: AsyncConnection, name: str) -> None:
         if not await self.exists(db, name):
-            hint = "`skybus workspace ls` has them, and `skybus workspace create` makes one."
+            hint = "`skybus workspace list` has them, and `skybus workspace create` makes one."
             raise Refusal("not-found", f"There is no workspace {name[:64]!r}.", hint)
 
     async def describe(self, db: AsyncConnection, names: list[str]) -> list[Workspace]:
