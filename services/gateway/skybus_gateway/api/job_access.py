@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import uvicorn
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from skybus_gateway.api import problems
@@ -95,7 +96,7 @@ class JobAccess:
         config = uvicorn.Config(
             self._guard,
             interface="asgi3",
-            http="h11",  # Unlike httptools, it limits the size of a request's head.
+            http=H11Protocol,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -112,7 +113,7 @@ class JobAccess:
     async def _serve(self, pipe: Pipe, subject: str, resources: AsyncExitStack) -> None:
         admitted = asyncio.Event()
         protocol = partial(
-            self._config.http_protocol_class,
+            H11Protocol,  # Unlike httptools, it limits the size of a request's head.
             config=self._config,
             server_state=self._state,
             app_state={FROM_JOB: subject, _ADMITTED: admitted},
