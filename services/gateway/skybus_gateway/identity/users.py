@@ -86,7 +86,9 @@ class Users:
             index_elements=["name"], set_=terms, where=may_replace
         )
         if not await db.scalar(adding.returning(users.c.name)):
-            raise Refusal("conflict", f"There is already a user {name}.", "See `skybus users list`.")
+            raise Refusal(
+                "conflict", f"There is already a user {name}.", "See `skybus users list`."
+            )
         await tokens.revoke_all_of(db, name)  # The built-in administrator may have had this name.
         for workspace in set(workspaces):
             await db.execute(sa.insert(members).values(user=name, workspace=workspace))
