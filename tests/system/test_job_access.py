@@ -62,7 +62,8 @@ def test_the_token_is_capped_bound_to_its_attempt_and_ends_with_it(bus, tmp_path
     assert job.status("/metrics") == 403
     for token in "", TOKEN, bus.user("bob").token, other_rank.token:
         assert job.status(token=token) == job.status("/healthz", token=token) == 401
-    bus.configure(auth={"proxy": {"header": "Skybus-User", "addresses": ["127.0.0.0/8"]}})
+    proxy = {"header": "Skybus-User", "addresses": ["127.0.0.0/8"]}
+    bus.configure(auth={"url": bus.url("gateway"), "proxy": proxy})
     vouched = {"Skybus-User": "proxied"}
     assert httpx.get(f"{bus.url('gateway')}/v1/info", headers=vouched, trust_env=False).is_success
     assert job.status(token="", headers=vouched) == 401
