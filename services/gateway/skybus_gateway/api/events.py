@@ -22,6 +22,15 @@ router = APIRouter(tags=["events"])
 
 MAX_READERS = 100
 _POSITION = r"^([0-9]{1,18}-[0-9]{1,18})?$"
+_FRAME = {
+    "type": "object",
+    "description": "Each event of the stream.",
+    "properties": {
+        "event": {"enum": ["message", "gap", "problem", "end"]},
+        "id": {"type": "string", "pattern": _POSITION},
+        "data": {"type": "string", "contentMediaType": "application/json"},
+    },
+}
 _DAWN = datetime(2000, 1, 1, tzinfo=UTC)
 _readers: set[object] = set()
 
@@ -63,7 +72,11 @@ async def _seat(_: Reading) -> AsyncIterator[None]:
 
 
 @router.get(
-    "/v1/events", status_code=200, response_class=EventStream, dependencies=[Depends(_seat)]
+    "/v1/events",
+    status_code=200,
+    response_class=EventStream,
+    responses={200: {"content": {sse.MEDIA_TYPE: {"schema": _FRAME}}}},
+    dependencies=[Depends(_seat)],
 )
 async def stream_events(
     call: Reading,
