@@ -1,0 +1,84 @@
+"""With two of each service and three NATS servers, any one process may be killed."""
+
+import json
+
+import pytest
+
+from skybus_provisioner.records import LINK
+from skybus_serve.records import SERVICE
+from skybus_shared.runtime import topology
+from tests.long.replicated import Replicated
+from tests.long.steady_work import SteadyWork
+from tests.system.alert_receivers import WebhookReceiver
+from tests.waiting import until
+
+
+def numbers_in(file):
+    return sorted(map(int, file.read_text().split()))
+
+
+def every_line(folder, name):
+    count = int((folder / f"{name}.lines").read_text())
+    return b"".join(b"line %d\n" % number for number in range(1, count + 1))
+
+
+@pytest.mark.timeout(600)
+def test_nothing_is_lost_or_doubled_though_one_process_of_each_kind_is_killed(tmp_path):
+    with Replicated(tmp_path) as bus, WebhookReceiver() as hook:
+        bus.start_all()
+        until(lambda: len(bus.copies(topology.COMMANDS)) == 3)
+        seeds = {file.read_text() for file in tmp_path.glob("homes/*/providers/ssh-seed")}
+        assert len(seeds) == 1
+        alerts = hook.config(rules=[{"when": "managed_job.succeeded"}])
+        with SteadyWork(bus, tmp_path, alerts=alerts) as work:
+            work.await_progress()
+            node = bus.client.cluster("sturdy").nodes[0].id
+            agent = bus.agent("sturdy").pid
+
+            bus.leader_of(topology.COMMANDS).kill()
+            work.await_progress()
+            bus.kill(linked := bus.holder("provisioner", LINK, node))
+            until(lambda: bus.holder("provisioner", LINK, node) != linked)
+            work.await_progress()
+            bus.kill(bus.holder("serve", SERVICE))
+            work.await_progress()
+            bus.kill(bus.gateway_with_most_callers())
+            work.await_progress()
+            # These take their messages and requests by turns, so neither replica is idle.
+            for kind in "job-controller", "log-aggregator", "load-balancer":
+                bus.kill(f"{kind}.a")
+                work.await_progress()
+            for kind in "optimizer", "billing", "alerts":
+                bus.kill(f"{kind}.a")
+            work.await_progress()
+
+        plain = bus.client.job("sturdy", work.counter.id)
+        assert (plain.status, plain.attempt, bus.agent("sturdy").pid) == ("SUCCEEDED", 1, agent)
+        assert work.followed == every_line(tmp_path, "plain")
+        managed = bus.client.jobs.wait(work.managed_counter)
+        assert (managed.status, managed.recoveries) == ("SUCCEEDED", 0)
+        assert work.managing.log(managed.id).encode() == every_line(tmp_path, "managed")
+        assert [f.read_text() for f in tmp_path.glob("*.starts")] == ["started\n"] * 2
+
+        assert numbers_in(tmp_path / "submissions") == list(range(len(work.submitted)))
+        queue = {job.id: job.status for job in bus.client.queue("sturdy")}
+        assert queue == dict.fromkeys([plain.id, *work.submitted], "SUCCEEDED")
+        assert numbers_in(tmp_path / "managed") == list(range(len(work.managed)))
+        everyone = [managed.id, *work.managed]
+        assert {job.id for job in bus.client.jobs.queue()} == set(everyone)
+
+        def alerted():
+            return sorted(event["data"]["id"] for event in hook.events("skybus.managed_job."))
+
+        until(lambda: len(alerted()) >= len(everyone))
+        assert alerted() == everyone
+
+        assert [replica["id"] for replica in work.serving.live("web")] == [1]
+        until(lambda: not bus.machines())
+        bus.client.costs.report()
+        used = bus.sql("SELECT id, ended_at FROM provisioner.usage ORDER BY id")
+        assert bus.sql("SELECT id, ended_at FROM billing.spans ORDER BY id") == used
+        events = [json.loads(message.data)["id"] for message in bus.stream(topology.EVENTS)]
+        assert work.told == events[: len(work.told)]
+        assert len(set(events)) == len(events)
+        assert not bus.stream(topology.DEAD_LETTERS)
