@@ -10,6 +10,7 @@ from skybus_shared import cloning, fit
 from skybus_shared.contracts.base import Command, Problem, Refusal, new_id, now
 from skybus_shared.contracts.clusters import (
     AutostopRule,
+    Cluster,
     ExpectJob,
     LaunchCluster,
     SetAutostop,
@@ -68,7 +69,7 @@ def _new_cluster(command: LaunchCluster) -> ClusterRecord:
     )
 
 
-async def _theirs_to_use(tx: Transaction, command: Command, name: str) -> ClusterRecord:
+async def _theirs_to_use(tx: Transaction, command: Command, name: str) -> Cluster:
     found = await store.existing(tx.db, command.workspace, name)
     command.require_right_to(f"Cluster {name}", found.owner)
     return found
