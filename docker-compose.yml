@@ -223,7 +223,7 @@ services:
 
   nats:
     <<: *lasting
-    image: nats:2.12-alpine
+    image: nats:2.15-alpine
     command: [nats-server, --config, /etc/skybus/nats/compose.conf, --store_dir, /data]
     ports: ["127.0.0.1:${SKYBUS_NATS_PORT:-4222}:4222"] # For subscribers to events.
     volumes: [nats:/data, "./deploy/nats:/etc/skybus/nats:ro"]
