@@ -61,6 +61,8 @@ def test_a_stray_is_reported_and_only_then_removed_and_no_other_is_touched(bus, 
     plant("of-another-installation", "someone else")
     plant("untagged", None)
     [stray] = until(bus.client.strays)
+    assert len(bus.user("vic", role="viewer").client.strays()) == 1
+    assert not bus.user("olga", workspaces=["other"]).client.strays()
     assert (stray.key, stray.cluster_name, stray.removed_at) == ("stray", "stray", None)
 
     def news():

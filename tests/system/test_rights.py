@@ -25,7 +25,7 @@ FOR_ADMINS = {
     *("get_budget", "set_budget", "delete_budget", "get_subscriber_access", "get_debug_report"),
     *("list_alerts", "list_alert_destinations", "send_test_alert", "retry_alerts"),
     *("discard_alerts", "list_dead_letters", "get_dead_letter", "replay_dead_letter"),
-    *("discard_dead_letter", "list_strays", "list_sim_instances", "preempt_sim_instances"),
+    *("discard_dead_letter", "list_sim_instances", "preempt_sim_instances"),
     *("refresh_price_lists", "import_price_list", "remove_price_list", "rotate_key"),
 }
 # Only these, and some of the admins', are in no workspace.

@@ -1,7 +1,6 @@
 """Commands that list and change clusters."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +10,7 @@ from skybus._cli import cells, session
 from skybus._cli.console import console
 from skybus._cli.overview import show_overview
 from skybus._client import Client
-from skybus._errors import AccessError, ConflictError, NotFoundError
+from skybus._errors import ConflictError, NotFoundError
 from skybus._requests import Request
 from skybus._resources import Autostop, Cluster, WaitFor
 from skybus._ssh_config import SshFiles
@@ -91,11 +90,10 @@ def status_command(
             services=show_services,
             all_users=all_users,
         )
-    with suppress(AccessError):  # They are for admins.
-        if not names and (strays := client.strays()):
-            console.warn(
-                f"No record knows {count(len(strays), 'machine')} of ours. See `skybus strays`."
-            )
+    if not names and (strays := client.strays()):
+        console.warn(
+            f"No record knows {count(len(strays), 'machine')} of ours. See `skybus strays`."
+        )
 
 
 def _row(cluster: Cluster, with_user: bool, verbose: bool) -> Sequence[object]:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
-from skybus_gateway.api.context import Administering, Limit
+from skybus_gateway.api.context import Administering, Limit, Reading
 from skybus_gateway.api.tasks import Body
 from skybus_shared.contracts import inventory
 from skybus_shared.contracts.base import Page
@@ -33,11 +33,17 @@ class PreemptBody(Body):
 
 @router.get("/strays")
 async def list_strays(
-    call: Administering,
+    call: Reading,
     removed: Annotated[bool, Query(description="Also those that are gone.")] = False,
 ) -> Page[Stray]:
-    """Machines with this installation's tag that no record knows: the newest 1,000."""
-    return await call.ask(inventory.ListStrays(**call.caller.ownership(), removed=removed))
+    """Machines with this installation's tag that no record knows: the newest 1,000.
+
+    An admin gets those of every workspace.
+    """
+    found = await call.ask(inventory.ListStrays(**call.caller.ownership(), removed=removed))
+    if call.principal.may("administer"):
+        return found
+    return Page[Stray](items=[s for s in found.items if s.workspace == call.caller.workspace])
 
 
 @router.post("/strays/remove")
