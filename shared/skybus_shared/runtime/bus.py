@@ -41,9 +41,6 @@ _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.+?
 _REMEDY = "Give NATS the accounts that this version's `skybus admin nats-accounts` prints."
 _DENIAL_SECONDS = 60  # How long a denial counts against a service's health.
 
-# asyncio says this of the NATS client whenever a connection with TLS ends, and no harm is done.
-logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
-
 
 class BusError(Exception):
     pass

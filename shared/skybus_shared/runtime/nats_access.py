@@ -1,5 +1,6 @@
 """How a process reaches NATS: its servers, its user, and its certificates."""
 
+import logging
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from urllib.parse import unquote, urlsplit
 from skybus_shared import tls
 
 _FORM = "nats://USER:PASSWORD@HOST:PORT, with any further HOST:PORT after commas"
+# asyncio says this of the NATS client whenever a connection with TLS ends, and no harm is done.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def _session() -> "requests.Session | None":
     if not (authority := next(filter(None, map(os.environ.get, names)), None)):
         return None
 
-    class Trusting(requests.Session):
+    class Trusting(requests.Session):  # type: ignore[misc]
         def merge_environment_settings(self, *arguments: Any, **options: Any) -> Any:
             merged = super().merge_environment_settings(*arguments, **options)
             return {**merged, "verify": authority}

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import NoReturn
+from contextlib import AsyncExitStack, suppress
 
 import nats.errors
 from nats.aio.client import Client
@@ -20,10 +19,11 @@ _RETRY_SECONDS = 0.1
 
 async def pull(
     client: Client, stream: str, consumer: str, receiver: Callable[[Msg], Awaitable[None]]
-) -> NoReturn:
+) -> None:
     """FastStream's own loop asks again with no pause, which takes a core while NATS elects."""
     jetstream, room = client.jetstream(), asyncio.Semaphore(_AT_ONCE)
     subscription = await jetstream.pull_subscribe_bind(consumer, stream)
+    seconds = _REPLICATED_PULL_SECONDS
 
     async def hand_over(message: Msg) -> None:
         try:
@@ -42,8 +42,14 @@ async def pull(
                 seconds = seconds if cluster and cluster.replicas else _PULL_SECONDS
                 return
 
-    seconds = _REPLICATED_PULL_SECONDS
-    async with asyncio.TaskGroup() as group:
+    async def leave() -> None:
+        """Or closing the connection would wait for what is left in the subscription."""
+        with suppress(nats.errors.Error, TimeoutError):
+            await subscription.unsubscribe()
+
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(leave)
+        group = await stack.enter_async_context(asyncio.TaskGroup())
         group.create_task(learn_if_replicated())
         while True:
             await room.acquire()
