@@ -14,6 +14,7 @@ from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.settings import Settings
 from skybus_shared.spec import SpecError, load_settings
 from tests.optimizer.markets import market_of, place
+from tests.waiting import eventually
 
 ANN = Tenant("lab", "ann")
 
@@ -84,6 +85,38 @@ async def test_sweeps_cover_each_account_and_those_alike_share_a_provider(server
     assert swept == {Tenant("default"), Tenant("lab"), *mapped}
     assert providers.get("ssh", Tenant("a", "eve")) is providers.get("ssh", Tenant("b", "mal"))
     assert providers.get("aws", ANN) is providers.get("aws", Tenant("b"))
+
+
+async def test_the_servers_own_account_is_swept_though_no_named_workspace_has_it(server):
+    config = {"aws": {"profile": "main"}, "workspaces": {"default": {"aws": {"profile": "lab"}}}}
+    providers = server(config, AWS_ACCESS_KEY_ID="unused")
+    swept = {providers.account(*each) for each in await providers.in_use() if each[0] == "aws"}
+    assert swept == {'{"profile":"main"}', '{"profile":"lab"}'}
+
+
+async def test_a_context_that_was_ruled_out_is_not_contacted_for_anothers_cluster(server, tmp_path):
+    signs_in = {"exec": {"command": "touch", "args": [str(tmp_path / "signed-in")]}}
+    kubeconfig = {
+        "clusters": [{"name": "prod", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "prod", "user": signs_in}],
+        "contexts": [{"name": "prod", "context": {"cluster": "prod", "user": "prod"}}],
+    }
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
+    environ = {"KUBECONFIG": str(tmp_path / "kubeconfig"), "PATH": "/usr/bin:/bin"}
+    account = server("{}", **environ).account("kubernetes", ANN)
+    providers = server({"kubernetes": {"allowed_contexts": ["dev"]}}, **environ)
+    former = await providers.holding("kubernetes", ANN, account)
+    assert not (tmp_path / "signed-in").exists()
+    await former.survey([None], is_named=True, afresh=False)  # It does sign in if asked.
+    await eventually((tmp_path / "signed-in").exists)
+    await former.close()
+
+
+def test_a_list_of_providers_that_was_emptied_opens_none(server):
+    providers = server("workspaces:\n  lab:\n    providers:\n    # - aws\n  other:\n")
+    machine = Machine(cloud="gcp", cpus=1, memory=1)
+    assert "not in workspaces.lab.providers" in providers.why_barred("lab", machine)
+    assert providers.why_barred("other", machine) is None
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ task_config:
     slurm: {sbatch_options: {account: lab, time_min: 5, partition: small}}
     kubernetes:
       kueue: {local_queue_name: team}
+      set_pod_resource_limits: true
       custom_metadata: {labels: {example.com/team: a}}
       pod_config:
         spec: {securityContext: {runAsUser: 1000}, tolerations: [{key: a}], serviceAccountName: low}
@@ -62,6 +63,10 @@ CROSSINGS = {
         "runAsUser",
     ),
     "inside a list's item": (f"{SPEC}.containers=[{{name: b, image: mine}}]", "containers.image"),
+    "a limit of its own": (
+        f"{SPEC}.containers=[{{resources: {{limits: {{cpu: 9}}}}}}]",
+        "resource_limits",
+    ),
     "an older field": (f"{SPEC}.serviceAccount=high", "serviceAccountName"),
     "dashes in front": ("slurm.sbatch_options.--account=rich", "account"),
     "a dash for an underscore": ("slurm.sbatch_options.time-min=99", "time_min"),
@@ -85,7 +90,10 @@ def test_a_client_cannot_get_round_it(flag, setting):
 
 @pytest.mark.parametrize(
     "resources",
-    ["labels: {example.com/team: b}", "infra: slurm/hpc/big", "zone: big", "autostop: {hook: x}"],
+    [
+        *("labels: {example.com/team: b}", "infra: slurm/hpc/big", "zone: big"),
+        *("autostop: {hook: x}", "image_id: 'docker:mine'"),
+    ],
 )
 def test_nor_through_its_resources(resources):
     with pytest.raises(Refusal, match="the task's resources changes it through resources"):
@@ -101,6 +109,7 @@ def test_nor_through_its_resources(resources):
         "config: {kubernetes: {pod_config: {spec: {securityContext: {fsGroup: 1}}}}}",
         "config: {kubernetes: {pod_config: {spec: {containers: [{env: [{name: A}]}]}}}}",
         "resources: {infra: aws/us-east-1/us-east-1a, labels: {example.com/team: b}}",
+        "resources: {infra: aws, image_id: 'docker:mine'}",
     ],
 )
 def test_the_same_value_and_its_neighbours_are_free(text):

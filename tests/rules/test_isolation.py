@@ -82,6 +82,7 @@ REFUSED = [
     (container(readinessProbe={"httpGet": {"host": "a"}}), "readinessProbe.httpGet.host"),
     (container(name="the-admins-sidecar", image="mine"), "containers.name"),
     (container(volumeMounts=[{"name": "the-admins", "mountPath": "/a"}]), "volumeMounts.name"),
+    (container(volumeMounts=[{"mountPath": "/the-admins", "subPath": "b"}]), "volumeMounts.name"),
     (metadata(namespace="skybus"), "custom_metadata.namespace"),
     (metadata(finalizers=["keep"]), "custom_metadata.finalizers"),
     (metadata(labels={"skybus-key": "theirs"}), "labels.skybus-key"),

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    IPvAnyAddress,
+    StringConstraints,
+    model_validator,
+)
 
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.alert_config import Alerts
@@ -31,7 +39,8 @@ class Workspace(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    providers: Places | None = None  # All of the server's, unless given.
+    # All of the server's, unless given. A list whose last line was deleted must not open them all.
+    providers: Annotated[Places | None, BeforeValidator(lambda v: [] if v is None else v)] = None
     isolation: Isolation = Isolation()
     task_config: TaskRules | None = None
 

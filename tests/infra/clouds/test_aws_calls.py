@@ -239,7 +239,11 @@ async def test_launches_keep_to_the_rate_that_ec2_allows(aws, driver):
 async def test_another_accounts_view_proves_nothing(aws, driver):
     [request] = await driver.launch()
     driver.rebuild(aws.double.other_account_environ)
-    for call in driver.provider.find, driver.provider.terminate:
+
+    def grow(node):  # A cluster in two accounts could not be taken down from either.
+        return driver.provider.choose_sites([node], [node.site])
+
+    for call in driver.provider.find, driver.provider.terminate, grow:
         with pytest.raises(ProviderError, match=f"it is in account {aws.double.account}"):
             await call(request)
     driver.rebuild()

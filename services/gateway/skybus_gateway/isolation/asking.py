@@ -9,6 +9,7 @@ from skybus_shared.spec import Resources, Task, TaskConfig
 
 POD = "config.kubernetes.pod_config"
 PORT = "service.load_balancer.port"
+_MOUNTED = f"{POD}.spec.containers.volumeMounts.name"
 _OUR_CONTAINER = "skybus", "ray-node"
 _OUR_VOLUMES = ("dshm",)
 _LONG_FLAGS = {"-e": "env", "-m": "memory", "-v": "volume", "-w": "workdir", "-u": "user"}
@@ -55,16 +56,21 @@ def _of_config(config: TaskConfig) -> Iterator[Ask]:
 
 def _of_pod(pod: dict[str, Any]) -> Iterator[Ask]:
     """By naming it, a task could take over an admin's sidecar, or mount a volume meant for that."""
-    spec = pod.get("spec")
-    volumes = spec.get("volumes") if isinstance(spec, dict) else None
-    listed = volumes if isinstance(volumes, list) else []
-    declared = (each for each in listed if isinstance(each, dict) and each.keys() - {"name"})
+    declared = (each for each in _items(pod.get("spec"), "volumes") if each.keys() - {"name"})
     own = [*_OUR_VOLUMES, *(each.get("name") for each in declared)]
     for ask in _leaves(POD, pod):
         is_ours = ask.setting == f"{POD}.spec.containers.name" and ask.value in _OUR_CONTAINER
-        is_own = ask.setting == f"{POD}.spec.containers.volumeMounts.name" and ask.value in own
-        if not (is_ours or is_own):
+        if not (is_ours or (ask.setting == _MOUNTED and ask.value in own)):
             yield ask
+    for container in _items(pod.get("spec"), "containers"):
+        # It would be merged into the admin's mount at that path, and could make that writable.
+        if any("name" not in mount for mount in _items(container, "volumeMounts")):
+            yield Ask(_MOUNTED, "")
+
+
+def _items(parent: object, key: str) -> list[dict[str, Any]]:
+    listed = parent.get(key) if isinstance(parent, dict) else None
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
 def _leaves(setting: str, value: Any) -> Iterator[Ask]:

@@ -26,6 +26,11 @@ _SPELLINGS = (
     (f"{_POD}.metadata", "kubernetes.custom_metadata"),
     (f"{_POD}.metadata.labels", "resources.labels"),
     (f"{_POD}.spec.priorityClassName", "resources.priority_class"),
+    (f"{_POD}.spec.containers.image", "resources.image_id"),
+    (
+        "kubernetes.set_pod_resource_limits",
+        *(f"{_POD}.spec.containers.resources.limits.{name}" for name in ("cpu", "memory")),
+    ),
     (
         f"{_POD}.spec.securityContext",
         *(f"{_POD}.spec.{kind}.securityContext" for kind in ("containers", "initContainers")),
@@ -132,7 +137,7 @@ def _resources_of(task: Task) -> Iterator[Settings]:
     for wanted in task.resources:
         written: Settings = {}
         if wanted.cloud in (None, "kubernetes"):
-            written |= {"labels": wanted.labels, "priority_class": wanted.priority_class}
+            written |= wanted.model_dump(include={"labels", "priority_class", "image_id"})
         if wanted.cloud in (None, "slurm"):
             written["zone"] = wanted.zone
         if wanted.autostop and wanted.autostop.hook:

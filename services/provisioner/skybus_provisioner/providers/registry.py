@@ -44,6 +44,15 @@ class _View(NamedTuple):
     account: str  # If it is one that the settings no longer name.
 
 
+class _Asked(NamedTuple):
+    """What a check should hear from first. With no regions, that is only the sign-in."""
+
+    regions: list[str | None]
+    is_named: bool = False
+    afresh: bool = False
+    audit: bool = False
+
+
 class Providers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -78,7 +87,8 @@ class Providers:
         view = self._view(cloud, tenant)
         if account and account != self.account(cloud, tenant):
             former = view._replace(account=account)
-            if (await self._check_one(former, [Concern()])).enabled:
+            # No place is asked: the former settings may allow some that are now ruled out.
+            if (await self._check_one(former, _Asked(regions=[]))).enabled:
                 return self._build(former)
         return self._build(view)
 
@@ -116,9 +126,10 @@ class Providers:
             self.config.current()
 
         async def check_one(cloud: str) -> ProviderStatus:
-            # One that is closed to the workspace is not asked.
-            asked = concerns if self._places(cloud, tenant.workspace) != [] else ()
-            status = await self._check_one(self._view(cloud, tenant), asked, afresh, audit)
+            ours, asked = [each for each in concerns if each.cloud in (None, cloud)], None
+            if ours and self._places(cloud, tenant.workspace) != []:  # Or it is closed to them.
+                asked = _Asked([c.region for c in ours], any(c.cloud for c in ours), afresh, audit)
+            status = await self._check_one(self._view(cloud, tenant), asked)
             return self._as_seen_in(tenant.workspace, status)
 
         return await asyncio.gather(*map(check_one, sorted(self._classes)))
@@ -133,7 +144,7 @@ class Providers:
         views: dict[_View, Tenant] = {}
         for cloud in self._classes:
             mapped = owners.tenants_of(self._owners(cloud), is_shared=self._settings.is_shared)
-            for tenant in *mapped, *map(Tenant, self.config.last_good().workspaces):
+            for tenant in *mapped, Tenant(), *map(Tenant, self.config.last_good().workspaces):
                 views.setdefault(self._view(cloud, tenant), tenant)
         statuses = await asyncio.gather(*map(self._lately, views))
         enabled = (view for view, status in zip(views, statuses, strict=True) if status.enabled)
@@ -211,26 +222,24 @@ class Providers:
         stamp = self.config.last_good(), self._environ.last_good(), age
         known, status = self._checked.get(view, (None, None))
         if status is None or known != stamp:
-            status = await self._check_one(view, ())
+            status = await self._check_one(view, None)
             self._checked[view] = stamp, status
         return status
 
-    async def _check_one(
-        self, view: _View, concerns: Sequence[Concern], afresh: bool = False, audit: bool = False
-    ) -> ProviderStatus:
+    async def _check_one(self, view: _View, asked: _Asked | None) -> ProviderStatus:
         name = view.cloud
         if self.endangers_host(name):
             return ProviderStatus(name=name, enabled=False, detail=ON_OWN_HOST, hint=OWN_HOST_HINT)
-        ours = [concern for concern in concerns if concern.cloud in (None, name)]
         try:
             provider = self._build(view)
-            regions, is_named = [c.region for c in ours], any(c.cloud for c in ours)
-            if ours and audit and isinstance(provider, SupportsAudit):
+            if asked and asked.audit and isinstance(provider, SupportsAudit):
                 async with asyncio.timeout(_AUDIT_SECONDS):
-                    return await provider.audit(regions)
-            if ours and isinstance(provider, SupportsSurvey):
+                    return await provider.audit(asked.regions)
+            if asked and isinstance(provider, SupportsSurvey):
                 async with asyncio.timeout(_SURVEY_SECONDS):
-                    await provider.survey(regions, is_named=is_named, afresh=afresh)
+                    await provider.survey(
+                        asked.regions, is_named=asked.is_named, afresh=asked.afresh
+                    )
             async with asyncio.timeout(_CHECK_SECONDS):
                 return await provider.check()
         except Exception as error:  # One broken provider must not hide the others.

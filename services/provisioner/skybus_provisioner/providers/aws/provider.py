@@ -66,7 +66,8 @@ class AwsProvider(VmProvider):
     async def choose_sites(self, requests: list[NodeRequest], taken: list[str]) -> list[str]:
         first = requests[0]
         account, zones = await self._account.identity(), await self._account.zones(_region(first))
-        zone = AwsSite.model_validate_json(taken[0]).zone if taken else _zone(first, zones)
+        earlier = await self._if_ours(AwsSite.model_validate_json(taken[0])) if taken else None
+        zone = earlier.zone if earlier else _zone(first, zones)
         site = AwsSite(
             **sites.usual_fields(first, self._settings),
             account=account["Account"],
