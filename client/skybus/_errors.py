@@ -119,6 +119,7 @@ class EventsMissedError(SkybusError):
 _BY_CODE: dict[str, type[SkybusError]] = {
     "invalid": InvalidRequestError,
     "unsupported": InvalidRequestError,
+    "misconfigured": InvalidRequestError,
     "incompatible": IncompatibleError,
     "over-budget": OverBudgetError,
     "too-large": InvalidRequestError,

@@ -279,9 +279,15 @@ def test_settings_apply_without_a_restart_and_a_mistake_stops_only_new_launches(
     assert bus.client.cluster("later").machine.accelerators == {"L4": 1}
 
     bus.home.config_file.write_text("local:\n  enabeld: false\n")
-    for call in bus.client.check, lambda: bus.launch("refused"):
-        with pytest.raises(SkybusError, match=r"config.yaml:2: .*'enabled'"):
+    with pytest.raises(SkybusError, match=r"config.yaml:2: .*'enabled'"):
+        bus.client.check()
+    # The details are for admins, and the whole workspace can read why a launch failed.
+    for call in bus.user("ann").client.check, lambda: bus.launch("refused"):
+        with pytest.raises(SkybusError, match=r"config\.yaml has a mistake") as refused:
             call()
+        said = f"{refused.value.message} {refused.value.hint}"
+        assert "enabeld" not in said
+        assert str(bus.home.root) not in said
     assert bus.finish(bus.submit("earlier", "echo fine"))[1] == b"fine\n"
 
     bus.home.config_file.write_text("local: {enabled: false}")

@@ -205,9 +205,10 @@ def test_while_it_fails_only_an_admin_gets_anything_done_and_only_to_end_work(bu
     bus.home.config_file.write_text(CONFIG + "admin_polcy: policies.Closed")
     bus.kill("gateway")
     bus.start("gateway")
-    for attempt in lambda: bus.submit("anns", "true"), lambda: ann.client.down("anns"):
-        with pytest.raises(InvalidRequestError, match="Did you mean 'admin_policy'"):
-            attempt()
+    with pytest.raises(InvalidRequestError, match="Did you mean 'admin_policy'"):
+        bus.submit("anns", "true")
+    with pytest.raises(InvalidRequestError, match=r"^The server's config\.yaml has a mistake"):
+        ann.client.down("anns")
     assert "As you are an admin" in bus.client.down("anns").warnings[0]
     elsewhere = bus.http.post("/v1/jobs/cancel?workspace=other&wait=60", json={"all_users": True})
     assert elsewhere.json()["status"] == "SUCCEEDED"

@@ -42,16 +42,39 @@ def test_an_admin_sets_up_a_team_from_the_command_line(bus, tmp_path):
     info = dana.json("workspace", "info")
     assert (info["name"], info["members"], info["providers"]) == ("vision", [name], ["local"])
     assert "still has clusters" in admin("workspace", "delete", "vision", code=1).err
-    admin("users", "remove", name)
+    assert "skybus status -u -w vision" in admin("users", "remove", name).err
     assert "was revoked" in dana("queue", "hers", code=1).err
     admin("down", "hers", "-w", "vision")
     admin("workspace", "delete", "vision")
     assert [each.name for each in bus.client.workspaces.list()] == ["default", "other"]
-    hers = admin.json("audit", "--user", name)
+    hers = admin.json("audit", "--user", name.title())
     assert [(e["operation"], e["status"] == 403) for e in hers] == [
         *[("launch", False), ("launch", True), ("list_jobs", True)]
     ]
     assert hers[0]["details"]["name"] == "hers"
+    assert next(bus.client.audit.entries(workspace="vision")).operation == "delete_workspace"
+
+
+def test_a_workspace_that_left_config_yaml_comes_back_whole(bus):
+    bus.configure(workspaces={"moved": {}})
+    ann = bus.user("ann", workspaces=["moved"])
+    ann.client.secrets.set("KEY", "the value", scope="workspace")
+    bus.configure()
+    with pytest.raises(AccessError, match="there is none"):
+        ann.client.secrets.list()
+    assert bus.client.workspaces.create("moved").members == ["ann"]
+    assert [secret.name for secret in ann.client.secrets.list(scope="workspace")] == ["KEY"]
+    bus.client.workspaces.delete("moved")
+    assert bus.client.workspaces.create("moved").members == []
+    assert not bus.caller("tester", TOKEN, "moved").client.secrets.list(scope="workspace")
+    bus.client.workspaces.delete("moved")
+
+
+def test_no_gateway_starts_with_a_users_name_for_its_administrator(bus):
+    bus.user("ann", role="viewer")
+    bus.spawn("namesake", ["gateway"], SKYBUS_ADMIN_USER="Ann")
+    until(lambda: bus.processes["namesake"].poll() == 1)
+    assert "Set SKYBUS_ADMIN_USER to another" in (bus.folder / "namesake.log").read_text()
 
 
 def test_a_removed_user_comes_back_only_by_an_admins_word_and_with_no_old_rights(bus):
@@ -118,6 +141,7 @@ def test_tokens_are_hashed_expire_and_follow_their_user(bus):
 
 def test_streams_tunnels_and_uploads_end_with_the_rights_that_opened_them(bus):
     ann, viewer = bus.user("ann"), bus.user("vic", role="viewer")
+    adam = bus.user("adam", role="admin")
     ann.client.launch(Task.from_command("echo begun; sleep 600"), "anns")
     logs = "/v1/clusters/anns/jobs/1/logs?follow=true"
 
@@ -125,12 +149,14 @@ def test_streams_tunnels_and_uploads_end_with_the_rights_that_opened_them(bus):
         yield f"{'0' * 64} 1000000\n".encode()
         until(lambda: next(bus.client.audit.entries(user="ann")).operation == "upload")
         bus.client.users.set_role("ann", "viewer")
+        bus.client.users.set_role("adam", "user")
         bus.client.tokens.revoke_all("vic")
         until(lambda: next(bus.client.audit.entries(user="ann", operation="upload")).status)
 
     with (
         viewer.http.stream("GET", logs) as followed,
         ann.client.tunnel("anns", command="echo in; sleep 600") as tunnel,
+        adam.client.tunnel("anns", command="sleep 600") as adams_tunnel,
     ):
         output = followed.iter_bytes()
         assert (next(output), tunnel.recv()) == (b"begun\n", b"in\n")
@@ -138,6 +164,8 @@ def test_streams_tunnels_and_uploads_end_with_the_rights_that_opened_them(bus):
             ann.http.post("/v1/uploads", content=endless_upload()).raise_for_status()
         with pytest.raises(SkybusError, match="needs the role user"):
             tunnel.recv()
+        with pytest.raises(SkybusError, match="only its owner or an admin"):
+            adams_tunnel.recv()
         with pytest.raises(httpx.RemoteProtocolError):
             next(output)
     assert next(bus.client.audit.entries(user="ann", operation="upload")).status == 403

@@ -83,9 +83,13 @@ def link_command(name: str) -> None:
 def remove_command(name: str, yes: bool) -> None:
     """Revoke a user's tokens, delete their secrets, and keep them from signing in."""
     session.confirm(f"Remove user {name}, with their tokens and secrets", yes=yes, named=True)
-    user = session.connect(None).users.remove(name)
+    users = session.connect(None).users
+    user = users.get(name)  # Once they are removed, they are in no workspace.
+    users.remove(name)
     console.result(f"{user.name} is removed.")
-    console.note("Their work runs on. `skybus status -u -w WORKSPACE` shows it.")
+    console.note("Their work runs on, and their schedules start more, until you end it. See:")
+    for workspace in user.workspaces or ["WORKSPACE"]:
+        console.note(f"  skybus status -u -w {workspace}")
 
 
 def _places(user: User) -> str:

@@ -69,7 +69,9 @@ def create_command(name: str) -> None:
     """Make a workspace, unless it exists."""
     made = session.connect(None).workspaces.create(name)
     console.result(f"Workspace {made.name} is ready.")
-    if not made.members:
+    if made.members:
+        console.note(f"It has members already: {', '.join(made.members)}.")
+    else:
         console.note(f"To let people in: skybus workspace add-member {made.name} USER")
 
 

@@ -43,7 +43,7 @@ from skybus_gateway.api import (
 from skybus_gateway.api.context import Gateway
 from skybus_gateway.api.job_access import JobAccess, revoke_tokens
 from skybus_gateway.api.observing import Measured
-from skybus_gateway.api.visits import RECHECK_SECONDS, Visits
+from skybus_gateway.api.visits import RECHECK_SECONDS, Visits, answer_refusal
 from skybus_gateway.diagnostics import streams
 from skybus_gateway.events import subscribers
 from skybus_gateway.identity import upkeep
@@ -55,6 +55,7 @@ from skybus_gateway.policy.settings import guarded_config
 from skybus_gateway.uploads import Uploads
 from skybus_gateway.vault import Vault, rotation
 from skybus_shared.contracts.api_access import IssueJobToken, OpenApiLine, RevokeJobTokens
+from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets, RevealSecrets
 from skybus_shared.runtime.service import Service
@@ -82,6 +83,7 @@ def build_app(settings: Settings) -> Service:
     service.every(60, "end of the policy's idle processes", reviewer.workers.end_idle)
     service.every(3600, "clean-up of tokens and audit", partial(upkeep.forget_old, service, config))
     gateway = Gateway(service, Identity(service, config), vault, Uploads(service), config, reviewer)
+    service.on_start(partial(gateway.identity.users.refuse_namesake, service))
     service.api = _build_api(gateway)
     return service
 
@@ -100,7 +102,7 @@ def _build_api(gateway: Gateway) -> FastAPI:
         docs_url=None,  # These pages load their scripts from other hosts.
         redoc_url=None,
         responses=problems.DOCUMENTED,
-        exception_handlers=problems.HANDLERS,
+        exception_handlers=problems.HANDLERS | {Refusal: answer_refusal},
         generate_unique_id_function=lambda route: route.name,
         telemetry={
             "tracer_provider": gateway.service.tracing.provider,

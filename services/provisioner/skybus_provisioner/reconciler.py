@@ -122,9 +122,10 @@ class ClusterReconciler:
                 )
                 tx.send(question)
         except Refusal as refusal:
+            problem, is_shared = refusal.problem, self._service.settings.is_shared
             async with lease.transaction() as tx, editing(tx, cluster.id) as edit:
                 if edit.cluster.machine is None:
-                    edit.give_up(refusal.problem)
+                    edit.give_up(problem.for_anyone() if is_shared else problem)
         return _PLAN_AGAIN_SECONDS
 
     async def _advance(

@@ -22,6 +22,7 @@ ProblemCode = Literal[
     "invalid-task",
     "unsupported",
     "incompatible",
+    "misconfigured",
     "unauthorized",
     "forbidden",
     "policy-refused",
@@ -75,6 +76,13 @@ class Problem(Model):
     code: ProblemCode
     detail: str
     hint: str | None = Field(default=None, description="What to do next.")
+
+    def for_anyone(self) -> "Problem":
+        """A mistake in the server's settings may name any workspace, and quote its values."""
+        if self.code != "misconfigured":
+            return self
+        hint = "An admin finds it with `skybus check`, or in the server's log."
+        return Problem(code=self.code, detail="The server's config.yaml has a mistake.", hint=hint)
 
 
 class Refusal(Exception):

@@ -153,7 +153,8 @@ class LiveFile(Generic[Value]):
         """For new work, which should not start under settings that the user did not mean."""
         value = self.last_good()
         if self._error is not None:
-            raise Refusal("invalid", self._error, f"Mend {self._path}. No restart is needed.")
+            hint = f"Mend {self._path}. No restart is needed."
+            raise Refusal("misconfigured", self._error, hint)
         return value
 
     def _read(self) -> bytes:

@@ -47,6 +47,7 @@ class Session:
     def require(self, action: Action, *, owner: str | None = None) -> None:
         """For an option that needs more rights than its route does, or a thing with an owner."""
         rights.authorise(self.principal, action, self.visit.workspace, owner=owner)
+        self.visit.further_needs.append((action, owner))
 
     def note(self, **details: str | int | float | bool | list[str] | None) -> None:
         """For the call's entry in the audit log."""
@@ -90,6 +91,8 @@ async def _admit(connection: HTTPConnection, action: Action, workspace: str | No
     async def check(known: Principal | None = None) -> Principal:
         visit.principal = principal = known or await gateway.identity.authenticate(connection)
         await gateway.identity.admit(principal, action, workspace)
+        for needed, owner in visit.further_needs:
+            rights.authorise(principal, needed, workspace, owner=owner)
         return principal
 
     visit.workspace = workspace

@@ -20,6 +20,7 @@ MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[ProblemCode, int] = {
     "invalid": 400,
     "incompatible": 400,
+    "misconfigured": 400,
     "unauthorized": 401,
     "forbidden": 403,
     "policy-refused": 403,
@@ -101,10 +102,6 @@ def respond_to(refusal: Refusal) -> JSONResponse:
     return response
 
 
-async def _refusal(_: HTTPConnection, refusal: Refusal) -> JSONResponse:
-    return respond_to(refusal)
-
-
 async def _bad_task(_: HTTPConnection, error: spec.SpecError) -> JSONResponse:
     return respond(Problem(code="invalid-task", detail=str(error)), errors=error.problems)
 
@@ -136,7 +133,6 @@ async def _http_error(_: HTTPConnection, error: HTTPException) -> JSONResponse:
 
 HANDLERS: dict[Any, Any] = {
     Answered: _answered,
-    Refusal: _refusal,
     spec.SpecError: _bad_task,
     RequestValidationError: _bad_call,
     WebSocketRequestValidationError: _bad_call,

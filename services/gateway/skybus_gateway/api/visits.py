@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -9,12 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skybus_gateway.api import problems
 from skybus_gateway.identity import audit
 from skybus_gateway.identity.records import Facts
-from skybus_gateway.identity.rights import Principal
+from skybus_gateway.identity.rights import Action, Principal
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.service import Service
 
@@ -34,6 +36,8 @@ class Visit:
     workspace: str | None = None
     # Raises a refusal once the caller may no longer make this call.
     recheck: Callable[[], Awaitable[Principal]] | None = None
+    # What the route required besides, each with its owner if any. These are checked again too.
+    further_needs: list[tuple[Action, str | None]] = field(default_factory=list)
     details: Facts = field(default_factory=dict)  # For the audit log. Never a secret.
     entry_id: int | None = None
     status: int | None = None
@@ -60,13 +64,26 @@ class Visit:
             "user": who.name if who else None,
             "token_id": who.token_id if who else None,
             "address": address,
-            "workspace": self.workspace,
+            "workspace": self.workspace or _workspace_in(self.scope["path"]),
             "operation": getattr(self.scope.get("route"), "name", "other"),
             "method": self.scope.get("method", "GET"),
             "path": self.scope["path"],  # The query is left out: people put tokens there.
         }
         async with service.connection() as db:
             self.entry_id = await audit.add(db, facts, self.status, self.details)
+
+
+def _workspace_in(path: str) -> str | None:
+    """A change to a workspace or its members is made from outside, and belongs in its history."""
+    found = re.match(r"/v1/workspaces/([^/]+)", path)
+    return found[1] if found else None
+
+
+async def answer_refusal(connection: HTTPConnection, refusal: Refusal) -> Response:
+    caller = Visit.of(connection).principal
+    if not (caller and caller.may("administer")):
+        refusal.problem = refusal.problem.for_anyone()
+    return problems.respond_to(refusal)
 
 
 class Visits:

@@ -42,14 +42,19 @@ async def complete(db: AsyncConnection, entry_id: int, status: int | None, detai
 
 
 def _plain(facts: Facts) -> Facts:
-    return {k: printable(v) if isinstance(v, str) else v for k, v in facts.items()}
+    texts = {k: printable(v) for k, v in facts.items() if isinstance(v, str)}
+    lists = {k: [*map(printable, v)] for k, v in facts.items() if isinstance(v, list)}
+    return {**facts, **texts, **lists}
 
 
 async def page(
     db: AsyncConnection, choice: Choice, *, after: int | None, limit: int
 ) -> Page[AuditEntry]:
     listing = sa.select(audit)
-    for key in "user", "workspace", "operation":
+    if choice.user is not None:  # The built-in administrator's name may have capitals.
+        name = printable(choice.user)
+        listing = listing.where(audit.c.user.in_([name, name.lower()]))
+    for key in "workspace", "operation":
         if (value := getattr(choice, key)) is not None:
             listing = listing.where(audit.c[key] == printable(value))
     if choice.since:

@@ -13,7 +13,8 @@ from skybus_gateway.identity.rights import Principal, Role, UserKind
 from skybus_gateway.tables import members, users
 from skybus_gateway.vault import stored
 from skybus_shared.contracts.base import SERVER, Page, Refusal, now
-from skybus_shared.runtime.settings import Settings
+from skybus_shared.runtime.service import Service
+from skybus_shared.runtime.settings import SettingError, Settings
 
 _OWN = sa.select(members.c.workspace).where(members.c.user == users.c.name)
 _WORKSPACES = sa.func.array(_OWN.order_by(members.c.workspace).scalar_subquery())
@@ -37,6 +38,16 @@ class Users:
             created_at=None,
             removed_at=None,
         )
+
+    async def refuse_namesake(self, service: Service) -> None:
+        """As the gateway starts. That user's tokens would be the administrator's."""
+        name = self.built_in.name.lower()
+        async with service.connection() as db:
+            if await db.scalar(sa.select(users.c.name).filter_by(name=name)):
+                raise SettingError(
+                    f"The built-in administrator would be named {name}, which is a user's name. "
+                    "Set SKYBUS_ADMIN_USER to another."
+                )
 
     async def find(self, db: AsyncConnection, name: str) -> User | None:
         """Also one who has been removed."""

@@ -54,14 +54,11 @@ class Workspaces:
         return (await self.describe(db, [name]))[0]
 
     async def create(self, db: AsyncConnection, name: str) -> None:
-        """Does nothing if it exists."""
+        """One that config.yaml names, or once named, keeps its members and its secrets."""
         names = await self.names(db)
-        if name in names:
-            return
-        if len(names) >= MAX_WORKSPACES:
+        if name not in names and len(names) >= MAX_WORKSPACES:
             raise Refusal("conflict", f"There are {MAX_WORKSPACES} workspaces, which is the limit.")
         await db.execute(insert(workspaces).values(name=name).on_conflict_do_nothing())
-        await self._empty(db, name)  # config.yaml may once have had one of this name.
 
     def require_deletable(self, name: str) -> None:
         if name == DEFAULT_WORKSPACE:
@@ -72,15 +69,12 @@ class Workspaces:
 
     async def delete(self, db: AsyncConnection, name: str) -> None:
         await db.execute(sa.delete(workspaces).filter_by(name=name))
-        await self._empty(db, name)
+        await db.execute(sa.delete(members).filter_by(workspace=name))
+        await tokens.revoke_all_in(db, name)
+        await stored.remove_all(db, "workspace", name)
 
     async def add_member(self, db: AsyncConnection, name: str, user: str) -> None:
         await db.execute(insert(members).values(workspace=name, user=user).on_conflict_do_nothing())
 
     async def remove_member(self, db: AsyncConnection, name: str, user: str) -> None:
         await db.execute(sa.delete(members).filter_by(workspace=name, user=user))
-
-    async def _empty(self, db: AsyncConnection, name: str) -> None:
-        await db.execute(sa.delete(members).filter_by(workspace=name))
-        await tokens.revoke_all_in(db, name)
-        await stored.remove_all(db, "workspace", name)
