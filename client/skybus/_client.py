@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from skybus import _resources
 from skybus._calls import PLAN_SECONDS, POLL_SECONDS, Calls
-from skybus._login import choose_endpoint, choose_token
+from skybus._login import choose_endpoint, choose_token, refuse_stray_token
 from skybus._logs import LogStream, job_path
 from skybus._requests import Request
 from skybus._resources import (
@@ -70,15 +70,16 @@ class Client:
         retry_for: float = 30,
         start_server: bool = True,
     ) -> None:
-        endpoint = choose_endpoint(endpoint)
+        chosen = choose_endpoint(endpoint)
         self.workspace = chosen_workspace(workspace).name
         self._report = on_progress or _log_warning
         self._remote = self._local = None
-        if endpoint:
-            self._remote = remote_gateway(endpoint, choose_token(endpoint, token))
+        if chosen:
+            self._remote = remote_gateway(chosen, choose_token(chosen, token))
         else:
             from skybus._local import LocalServer
 
+            refuse_stray_token(endpoint, token)
             self._local = LocalServer(self._report, may_start=start_server)
         self._transport = Transport(
             self._locate,

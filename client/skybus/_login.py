@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from skybus._errors import LocalFileError, from_os_error
+from skybus._errors import InvalidRequestError, LocalFileError, from_os_error
 from skybus_shared.home import Home, open_private
 
 STANDALONE = "standalone"  # As an endpoint, it passes over the saved login.
@@ -40,6 +40,17 @@ def choose_token(endpoint: str, given: str | None = None) -> str | None:
         return token
     login = saved_login()
     return login.token if login and login.endpoint == endpoint else None
+
+
+def refuse_stray_token(endpoint: str | None, token: str | None) -> None:
+    """Work that is meant for a team's server must not start on this machine, as its admin."""
+    is_named = plain(endpoint) or plain(os.environ.get("SKYBUS_ENDPOINT"))
+    if not is_named and (token or os.environ.get("SKYBUS_TOKEN")):
+        raise InvalidRequestError(
+            f"{'A token is given' if token else 'SKYBUS_TOKEN is set'}, but no server is named.",
+            f"Set SKYBUS_ENDPOINT to its address, or to `{STANDALONE}` for your own, "
+            "which needs no token.",
+        )
 
 
 def saved_login() -> Login | None:

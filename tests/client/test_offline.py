@@ -195,3 +195,14 @@ def test_gives_up_on_a_server_that_stays_away():
         with pytest.raises(skybus.UnavailableError, match=f"{endpoint}: Connection refused"):
             client.status()
     assert "Trying again" in seen[0].text
+
+
+def test_a_token_with_no_server_does_not_fall_back_to_this_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("SKYBUS_HOME", str(tmp_path))
+    monkeypatch.delenv("SKYBUS_ENDPOINT", raising=False)
+    with pytest.raises(skybus.InvalidRequestError, match="A token is given, but no server"):
+        skybus.Client(token="a team's")
+    monkeypatch.setenv("SKYBUS_TOKEN", "a team's")
+    with pytest.raises(skybus.InvalidRequestError, match="SKYBUS_TOKEN is set, but no server"):
+        skybus.Client()
+    assert skybus.Client("standalone").workspace == "default"
