@@ -1,8 +1,7 @@
 """Two replicas of every process, each with a home of its own, on three NATS servers with TLS."""
 
 import itertools
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -16,6 +15,7 @@ from tests.certificates import Authority
 from tests.nats_servers import client_settings, secure_servers
 from tests.ports import held_port
 from tests.system.deployment import Deployment
+from tests.system.forks import run_forked
 from tests.waiting import until
 
 KINDS = list(RIGHTS)
@@ -46,11 +46,9 @@ class Replicated(Deployment):
 
     def start_all(self):
         environ = super().environment("init") | {"SKYBUS_NATS_REPLICAS": "3"}
-        inits = [
-            subprocess.Popen([sys.executable, "-m", "skybus", "run", "init"], env=environ)
-            for _ in range(2)
-        ]
-        assert [init.wait() for init in inits] == [0, 0]
+        with ThreadPoolExecutor() as threads:
+            for code, _, said in threads.map(run_forked, [["run", "init"]] * 2, [environ] * 2):
+                assert code == 0, said
         self.start(*(f"{kind}.{letter}" for kind in KINDS for letter in "ab"))
 
     def spawn(self, name):

@@ -1,25 +1,34 @@
-"""Backups and restores by the real command: a team's server on a bucket, and a standalone home."""
+"""Backups and restores: a team's server on a bucket, and a standalone home."""
 
+import asyncio
 import gzip
 import io
 import stat
-import subprocess
 import tarfile
 
 import pytest
 
 from skybus import Autostop, Task
 from skybus_shared.runtime import schemas
+from skybus_standalone.backups import dumping, loading
 from tests.buckets import bucket_server
-from tests.client.shell import SKYBUS, Shell, clean_environment
+from tests.client.shell import Shell, clean_environment
 from tests.long.test_sweeps import wait_for_a_sweep
 from tests.releases import Release
 from tests.system.deployment import SERVICES, TOKEN, Deployment, wait_for_file
+from tests.system.forks import run_forked
 from tests.system.managing import Managing
 from tests.waiting import until
 
 SIM = "resources: {infra: sim, cpus: 2}\n"
 OWN = "job-controller", "provisioner"
+
+
+def admin(environ, *words, stdin=b"", code=0):
+    ended, out, said = run_forked(words, environ, stdin)
+    assert ended == code, said
+    assert "Traceback" not in said
+    return out, said
 
 
 class Team:
@@ -39,12 +48,11 @@ class Team:
 
     def admin(self, *words, stdin=b"", code=0, **environ):
         environ = self.bus.backends.environment() | self._environ | environ
-        done = subprocess.run(
-            [*SKYBUS, "admin", *words], env=environ, input=stdin, capture_output=True
-        )
-        assert done.returncode == code, done.stderr.decode()
-        assert b"Traceback" not in done.stderr
-        return done.stdout, done.stderr.decode()
+        return admin(environ, *words, stdin=stdin, code=code)
+
+    async def require_empty(self):
+        async with dumping.connected(self.bus.backends.admin_database_url) as db:
+            await loading.require_empty(db)
 
     def lose_superuser(self):
         """As with a managed Postgres."""
@@ -70,15 +78,20 @@ class Team:
             (self.folder / name).touch()
 
 
-@pytest.fixture
-def team(tmp_path):
-    with bucket_server() as buckets, Deployment(tmp_path, **(store := buckets.settings())) as bus:
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    with bucket_server() as buckets, Deployment(folder, **(store := buckets.settings())) as bus:
         bus.configure(sim={"enabled": True}, sweep_seconds=1, stray_grace_seconds=0)
-        yield Team(bus, buckets, store)
+        team = Team(bus, buckets, store)
+        team.start()
+        asyncio.run(team.require_empty())  # A server that has only been started is not used.
+        team.empty = team.admin("backup", "-")[0]
+        yield team
 
 
 def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
-    bus, client = team.bus, team.bus.client
+    bus, client, jobs = team.bus, team.bus.client, Managing(team.bus)
     (workdir := tmp_path / "workdir").mkdir()
 
     def show(text):
@@ -86,9 +99,10 @@ def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
         task = Task.from_yaml("run: cat file", workdir=str(workdir))
         return bus.finish(client.exec(task, "dev").jobs[0])
 
-    team.start()
+    managed = jobs.launch(f"{SIM}run: {team.held('managed')!r}")
     for name in "dev", "doomed", "resting", "idle":
         bus.launch(name, SIM)
+    jobs.await_output(managed, "started")
     client.stop("resting")
     ann = bus.user("ann", workspaces=["default"])
     first, _ = show("first")
@@ -140,12 +154,14 @@ def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
     waited = client.wait(client.request(waiting.id)).job
     job, output = show("fourth")
     assert (job.id, output) == (waited.id + 1, b"fourth")  # The node has seen a higher number.
-    team.let_go("runs-on", "waited")
+    team.let_go("runs-on", "waited", "managed")
     for job in runs_on, waited:
         ended, output = bus.finish(job)
         assert (ended.status, output[-5:]) == ("SUCCEEDED", b"done\n")
-    runs = (tmp_path / "runs").read_text().split()
-    assert len(runs) == len(set(runs)) == 8
+    ended = jobs.finish(managed)
+    assert (ended["status"], ended["recoveries"]) == ("SUCCEEDED", 0)
+    runs = (team.folder / "runs").read_text().split()
+    assert len(runs) == len(set(runs)) == 9
 
     bus.kill("provisioner")
     team.start()
@@ -166,19 +182,15 @@ def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
 
 def test_a_bucket_and_a_restore_that_break_off_lose_nothing(team, tmp_path):
     bus, jobs = team.bus, Managing(team.bus)
+    log = team.folder / "provisioner.log"
     team.start()
     team.lose_superuser()
-    empty = team.admin("backup", "-")[0]
-    team.stop()
-    team.admin("restore", "-", stdin=empty)  # A server that has only been started counts as empty.
-    team.start()
-
-    run = f"echo started; {wait_for_file(tmp_path / 'go')}; echo made > out"
+    run = f"echo started; {wait_for_file(team.folder / 'go')}; echo made > out"
     job_id = jobs.launch(f"{SIM}artifacts: [out]\nrun: {run!r}")
     jobs.await_output(job_id, "started")
     team.buckets.fault = "403 Forbidden", "AccessDenied"
     team.let_go("go")
-    until(lambda: "A save waits" in (tmp_path / "provisioner.log").read_text())
+    until(lambda: "A save waits" in log.read_text())
     refusal = team.admin("backup", str(tmp_path / "never.tar"), code=1)[1]
     assert "refuses the server's credentials" in refusal
     assert not [*tmp_path.glob("never*"), *tmp_path.glob(".skybus-*")]
@@ -189,21 +201,21 @@ def test_a_bucket_and_a_restore_that_break_off_lose_nothing(team, tmp_path):
 
     later = Release(tmp_path, "90.0")
     later.add_migration("billing", "SELECT 1 / 0", additive=True)
-    refusal = team.admin("restore", "--replace", "-", stdin=empty, code=1, **later.environ)[1]
-    assert "division by zero" in refusal
-    assert bus.sql("SELECT FROM jobs.managed_jobs")
+    failing = team.admin("restore", "--replace", "-", stdin=team.empty, code=1, **later.environ)
+    assert "division by zero" in failing[1]
+    assert (known := len(bus.sql("SELECT FROM jobs.managed_jobs")))
     assert not bus.sql(schemas.IS_RESTORING)
 
     # Its tables are committed, and then its streams cannot be made.
     team.admin("restore", "--replace", "-", stdin=backup, code=1, SKYBUS_NATS_REPLICAS="3")
     bus.spawn("provisioner")
     assert bus.processes.pop("provisioner").wait(60) == 1
-    assert "A restore has not finished" in (tmp_path / "provisioner.log").read_text()
+    assert "A restore has not finished" in log.read_text()
     later.edit("skybus_billing/migrations/0002_test.py", "SELECT 1 / 0", "CREATE TABLE novel ()")
     sql = "CREATE TABLE seen AS SELECT count(*) FROM managed_jobs"
     later.add_migration("job-controller", sql, additive=True)
     team.admin("restore", "-", stdin=backup, **later.environ)
-    assert bus.sql("TABLE jobs.seen")[0][0] == 1
+    assert bus.sql("TABLE jobs.seen")[0][0] == known
     team.start()
     assert jobs.job(job_id)["status"] == "SUCCEEDED"
 
@@ -221,8 +233,8 @@ def test_a_home_moves_with_its_keys_and_objects(tmp_path):
         token = old("api", "token").out
         assert "has your stored secrets" in old("admin", "backup", "b.tar").err
         assert stat.S_IMODE((tmp_path / "b.tar").stat().st_mode) == 0o600
-        assert "exists" in old("admin", "backup", "b.tar", code=1).err
-        assert "api stop" in old("admin", "restore", "b.tar", code=1).err
+        assert "exists" in admin(old.env, "backup", tmp_path / "b.tar", code=1)[1]
+        assert "api stop" in admin(old.env, "restore", tmp_path / "b.tar", code=1)[1]
         old("api", "stop")
         bare = old("admin", "backup", "--no-keys", "--no-objects", "-").stdout
         with tarfile.open(fileobj=io.BytesIO(bare)) as tar:

@@ -56,7 +56,7 @@ def engine(project, collector, tmp_path_factory):
     with Engine(project, folder, prometheus.programs(folder)) as engine:
         engine.callback(lambda: [end_processes(home) for home in folder.glob(NODE_HOMES)])
         engine.ports["collector", 4318] = collector.server_port
-        engine.up("prometheus", "init")
+        engine.up("objects", "postgres", "nats", "prometheus")  # Together, as Compose starts them.
         for first in range(0, len(PROCESSES), 3):  # All at once would starve a busy machine.
             engine.up(*PROCESSES[first : first + 3])
         yield engine
@@ -92,9 +92,7 @@ def test_a_workdir_and_a_log_go_through_s3_and_the_launch_is_traced(
     engine, collector, skybus, tmp_path
 ):
     (tmp_path / "work").mkdir()
-    text = (
-        os.urandom(9 * 2**19).hex("\n", 500) + "\n"
-    )  # Enough for several parts, and for a segment.
+    text = os.urandom(9 * 2**19).hex("\n", 500) + "\n"  # Several parts, and a segment.
     (tmp_path / "work/long.txt").write_text(text)
     skybus("launch", "-d", "-c", "a", "--infra", "local", "--workdir", "work", "cat long.txt")
     until(

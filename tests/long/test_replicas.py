@@ -12,6 +12,8 @@ from tests.long.steady_work import SteadyWork
 from tests.system.alert_receivers import WebhookReceiver
 from tests.waiting import until
 
+BY_TURNS = "job-controller", "log-aggregator", "load-balancer", "optimizer", "billing", "alerts"
+
 
 def numbers_in(file):
     return sorted(map(int, file.read_text().split()))
@@ -37,18 +39,14 @@ def test_nothing_is_lost_or_doubled_though_one_process_of_each_kind_is_killed(tm
 
             bus.leader_of(topology.COMMANDS).kill()
             work.await_progress()
-            bus.kill(linked := bus.holder("provisioner", LINK, node))
+            # Several at a time, so that their leases and messages time out together.
+            linked = bus.holder("provisioner", LINK, node)
+            for name in linked, bus.holder("serve", SERVICE), bus.gateway_with_most_callers():
+                bus.kill(name)
             until(lambda: bus.holder("provisioner", LINK, node) != linked)
             work.await_progress()
-            bus.kill(bus.holder("serve", SERVICE))
-            work.await_progress()
-            bus.kill(bus.gateway_with_most_callers())
-            work.await_progress()
             # These take their messages and requests by turns, so neither replica is idle.
-            for kind in "job-controller", "log-aggregator", "load-balancer":
-                bus.kill(f"{kind}.a")
-                work.await_progress()
-            for kind in "optimizer", "billing", "alerts":
+            for kind in BY_TURNS:
                 bus.kill(f"{kind}.a")
             work.await_progress()
 

@@ -7,6 +7,8 @@ so each still has only its own code, messages and metrics.
 import multiprocessing
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 from skybus_standalone.__main__ import main
 
@@ -43,12 +45,38 @@ class Fork:
             os.kill(self.pid, number)
 
 
+def run_forked(words, environ, stdin=b""):
+    """What `skybus run init` or `skybus admin` hands over to. Returns its code and two outputs."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("in", "out", "err")]
+        streams[0].write_bytes(stdin)
+        process = _context.Process(target=_run_to_end, args=(words, environ, streams))
+        process.start()
+        try:
+            process.join()
+        finally:
+            process.kill()
+        return process.exitcode, streams[1].read_bytes(), streams[2].read_text()
+
+
+def _run_to_end(words, environ, streams):
+    for number, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
+    with open(0) as sys.stdin:
+        _main(words, environ)
+
+
 def _run(services, environ, listener, log):
     with open(log, "ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    _main(["run", *services], environ | {"SKYBUS_LISTEN": f"fd://{listener.detach()}"})
+
+
+def _main(words, environ):
     os.environ.clear()
-    os.environ.update(environ, SKYBUS_LISTEN=f"fd://{listener.detach()}")
-    sys.path.insert(0, environ["PYTHONPATH"])
-    sys.argv = ["skybus", "run", *services]
+    os.environ.update(environ)
+    if path := environ.get("PYTHONPATH"):
+        sys.path.insert(0, path)
+    sys.argv = ["skybus", *map(str, words)]
     sys.exit(main())
