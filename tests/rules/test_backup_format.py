@@ -4,6 +4,8 @@ import gzip
 import hashlib
 import io
 import json
+import lzma
+import random
 import tarfile
 
 import pytest
@@ -83,12 +85,14 @@ def test_no_cut_or_changed_byte_passes_with_other_contents():
         assert contents(changed) == expected, "only padding may change unnoticed"
 
 
+XZ = lzma.compress(packed({"objects/a": random.Random(1).randbytes(99_999)}), preset=0)
 NEWER = {"release": "7.0"}
 AHEAD = {"revision": "9999", "tables": {}, "sequences": {}}
 REFUSED = {
     "nothing": (b"", "not a Skybus backup"),
     "another file": (b"hello" * 500, "not a Skybus backup"),
     "cut, compressed": (gzip.compress(packed())[:-300], "cut short|not a Skybus"),
+    "damaged, compressed": (XZ[:-999] + bytes(9) + XZ[-990:], "damaged"),
     "a path that leads out": (packed({"objects/../../x": b""}), "damaged"),
     "a newer format": (packed(**NEWER, format=2, schemas=[]), "Upgrade to 7.0"),
     "newer tables": (packed(**NEWER, schemas={"alerts": AHEAD}), "9999. Upgrade to 7.0"),

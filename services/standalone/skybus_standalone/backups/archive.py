@@ -4,6 +4,7 @@ A tar file, written and read in one pass. `manifest.json` is first, and `SHA256S
 """
 
 import hashlib
+import lzma
 import re
 import tarfile
 import time
@@ -116,7 +117,7 @@ def verify(file: IO[bytes]) -> Manifest:
             if name == SUMS or not is_sound_name(name):
                 raise BackupError("The backup is damaged: it does not match its checksums.")
             expected.update(_line(digest, name))
-    except (tarfile.TarError, EOFError, zlib.error, UnicodeError):
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, UnicodeError):
         pass
     if manifest is None:
         raise BackupError("This is not a Skybus backup: it does not start with its manifest.")
