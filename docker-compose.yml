@@ -103,8 +103,6 @@ services:
     depends_on: *backends
     environment:
       <<: [*administrator, *objects]
-      SKYBUS_SECRET_KEY: ${SKYBUS_SECRET_KEY:?run deploy/make-secrets}
-      SKYBUS_OLD_SECRET_KEYS:
 
   gateway:
     <<: *service
@@ -120,6 +118,7 @@ services:
       SKYBUS_ADMIN_TOKEN: ${SKYBUS_ADMIN_TOKEN:?run deploy/make-secrets}
       SKYBUS_SECRET_KEY: ${SKYBUS_SECRET_KEY:?run deploy/make-secrets}
       SKYBUS_OLD_SECRET_KEYS:
+      SKYBUS_LOST_SECRET_KEY:
       SKYBUS_OIDC_CLIENT_SECRET:
       SKYBUS_PROXY_SECRET:
       SKYBUS_SUBSCRIBER_NATS_URL:
@@ -147,6 +146,7 @@ services:
       SKYBUS_NATS_URL: nats://provisioner:${SKYBUS_NATS_PROVISIONER_PASSWORD:?run deploy/make-secrets}@nats:4222
       SKYBUS_DATABASE_URL: *provisioner-database
       SKYBUS_PROVIDER_SSH_SEED: ${SKYBUS_PROVIDER_SSH_SEED:?run deploy/make-secrets}
+      SKYBUS_DOWNGRADE_AGENTS: "true" # No newer provisioner runs beside it.
       SKYBUS_UNSAFE_HOST_JOBS: ${SKYBUS_UNSAFE_HOST_JOBS:-false}
 
   job-controller:

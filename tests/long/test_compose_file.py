@@ -32,7 +32,7 @@ def test_each_secret_goes_only_to_those_that_need_it(project, services):
     objects = {"objects", "admin", "gateway", "optimizer", "provisioner", "log-aggregator"}
     expected = {
         "SKYBUS_ADMIN_TOKEN": {"gateway"},
-        "SKYBUS_SECRET_KEY": {"gateway", "admin"},
+        "SKYBUS_SECRET_KEY": {"gateway"},
         "SKYBUS_PROVIDER_SSH_SEED": {"provisioner"},
         "SKYBUS_OBJECTS_PASSWORD": objects,
         "SKYBUS_GRAFANA_PASSWORD": {"grafana"},
@@ -68,6 +68,11 @@ def test_all_that_lasts_is_checked_and_nothing_of_ours_is_root_or_runs_jobs(serv
         assert (services[name].get("user"), services[name]["cap_drop"]) == (None, ["ALL"])
         assert "SKYBUS_SHARED" not in services[name]["environment"]
     assert services["provisioner"]["environment"]["SKYBUS_UNSAFE_HOST_JOBS"] == "false"
+
+
+def test_what_an_error_tells_the_operator_to_set_reaches_its_service(services):
+    assert services["provisioner"]["environment"]["SKYBUS_DOWNGRADE_AGENTS"] == "true"
+    assert "SKYBUS_LOST_SECRET_KEY" in services["gateway"]["environment"]
 
 
 def mounted(service, inside):

@@ -40,5 +40,4 @@ spec:
               env:
                 {{- include "skybus.adminEnv" $root | indent 16 }}
                 {{- include "skybus.objectStoreEnv" $root | indent 16 }}
-                {{- include "skybus.keyEnv" $root | indent 16 }}
                 {{- include "skybus.extraEnv" $process | indent 16 }}
