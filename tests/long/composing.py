@@ -99,9 +99,11 @@ class Engine(ExitStack):
             assert not code, self.log(name)
             return code == 0
         assert code is None, self.log(name)
-        if self.passes_check(name):
+        # Each check is a process, which takes time from those that are starting.
+        is_loading = name in PROCESSES and "Listening" not in self.log(name)
+        if not is_loading and self.passes_check(name):
             return True
-        time.sleep(0.2)  # Each check is a process, which takes time from those that are starting.
+        time.sleep(0.2)
         return False
 
     def passes_check(self, name):

@@ -1,6 +1,7 @@
 """docker-compose.yml as the real Compose reads it, and the secrets that it needs."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -138,8 +139,8 @@ SAVED = {
 
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=list(SAVED))
-def test_an_upgrade_adds_the_missing_secrets_and_keeps_the_rest(saved, tmp_path):
-    file = checkout(tmp_path) / ".env"
+def test_an_upgrade_adds_the_missing_secrets_and_keeps_the_rest(saved, project, tmp_path):
+    file = shutil.copytree(project, tmp_path, dirs_exist_ok=True) / ".env"
     file.write_bytes(saved)
     contents = []
     for _ in range(2):
