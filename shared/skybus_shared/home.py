@@ -41,6 +41,12 @@ class Home:
         return f"Home({str(self.root)!r})"
 
 
+def named_config() -> Path | None:
+    """It must exist: to take it as empty would drop the policy and the limits in it."""
+    named = os.environ.get("SKYBUS_CONFIG")
+    return Path(named).expanduser().absolute() if named else None
+
+
 def open_private(path: str | os.PathLike[str], flags: int) -> int:
     """An `opener` for `open`, whose new files only this user can read."""
     return os.open(path, flags, 0o600)

@@ -18,3 +18,16 @@ def test_a_read_that_fails_once_is_no_lasting_mistake(tmp_path):
     path.rmdir()
     path.write_text("same")
     assert live.current() == "same"
+
+
+def test_a_config_that_was_named_is_not_taken_as_empty_when_it_vanishes(tmp_path, monkeypatch):
+    path = tmp_path / "config.yaml"
+    path.write_text("rules")
+    usual, named = LiveFile(path, bytes.decode), LiveFile(path, bytes.decode)
+    assert usual.current() == named.current() == "rules"
+    path.unlink()
+    assert usual.current() == ""
+    monkeypatch.setenv("SKYBUS_CONFIG", str(path))
+    assert named.last_good() == "rules"
+    with pytest.raises(Refusal, match="No such file"):
+        named.current()

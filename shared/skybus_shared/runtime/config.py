@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from skybus_shared.contracts.base import Refusal
+from skybus_shared.home import named_config
 from skybus_shared.runtime.alert_config import Alerts
 from skybus_shared.runtime.auth_config import Auth
 from skybus_shared.runtime.isolation_config import Isolation, Places
@@ -161,6 +162,8 @@ class LiveFile(Generic[Value]):
         try:
             return self._path.read_bytes()
         except FileNotFoundError:
+            if self._path == named_config():
+                raise
             return b""
 
 

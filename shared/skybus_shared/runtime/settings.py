@@ -3,13 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl
 
 from skybus_shared import tls
 from skybus_shared.contracts.base import ServiceName, new_id
-from skybus_shared.home import Home
+from skybus_shared.home import Home, named_config
 from skybus_shared.runtime.nats_access import NatsAccess
 from skybus_shared.runtime.nats_accounts import url_variable
 from skybus_shared.runtime.nats_rights import ADMIN
@@ -28,10 +27,9 @@ class Settings:
     @classmethod
     def from_environment(cls) -> Self:
         home = Home.current()
-        if named := os.environ.get("SKYBUS_CONFIG"):
-            home.config_file = Path(named).expanduser().absolute()
-            # A missing file would count as empty, and so drop the policy and the limits in it.
-            if not home.config_file.is_file():
+        if named := named_config():
+            home.config_file = named
+            if not named.is_file():
                 raise SettingError(f"SKYBUS_CONFIG is {named}, which is not a file.")
         return cls(home, os.environ.get("SKYBUS_INSTANCE") or new_id(), dict(os.environ))
 
