@@ -6,7 +6,10 @@ from collections import Counter
 import pytest
 import sqlalchemy as sa
 
+from skybus_shared.runtime import leases
+from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import LeaseLost
+from tests.runtime.conftest import MIGRATIONS
 from tests.waiting import eventually
 
 
@@ -122,3 +125,30 @@ async def test_work_comes_round_again_when_it_asks_to_or_fails(start, fails):
     await wake(service, "key", delay=0.01)
     await eventually(lambda: is_idle(service))
     assert failures == ([0, 1, 2] if fails else [0, 0, 0])
+
+
+async def test_a_replica_that_stops_tells_another_to_take_its_work(start, settings, monkeypatch):
+    monkeypatch.setattr(leases, "_SWEEP_SECONDS", 3600)  # So that only the signal can tell it.
+    passes, looked, claim = [], set(), leases.Reconciler._claim
+
+    async def hold(lease):
+        passes.append(lease)
+        await asyncio.Event().wait()
+
+    async def noted(reconciler):
+        pause = await claim(reconciler)
+        looked.add(reconciler)
+        return pause
+
+    def wire(service):
+        service.reconcile("thing", hold).duration = 3600
+
+    monkeypatch.setattr(leases.Reconciler, "_claim", noted)
+    other = await start(wire, "other")
+    await eventually(lambda: looked)
+    wire(holder := Service("optimizer", settings("holder"), migrations=MIGRATIONS))
+    async with holder.running():
+        await wake(holder, "key")
+        await eventually(lambda: passes)
+    await eventually(lambda: len(passes) == 2)
+    assert await sql(other, "SELECT holder FROM leases") == [("other",)]

@@ -201,10 +201,12 @@ class Service:
         await roll_call.attend(self.bus, self.tracing, self.settings, self.trouble)
 
     async def _stop(self) -> None:
-        for reconciler in self._reconcilers.values():
+        for kind, reconciler in self._reconcilers.items():
             with suppress(Exception):  # Leases that cannot be given back expire.
                 async with asyncio.timeout(2):
                     await reconciler.give_up_all()
+                    # Or another replica would find them only at its next sweep.
+                    await self.bus.signal(f"lease.{self.name}.{kind}", "all")
         with suppress(Exception):
             async with asyncio.timeout(1):
                 await self.tracing.keeper.flush(self.bus)
