@@ -58,7 +58,7 @@ async def test_a_replay_is_handled_once_however_many_ask_and_only_once_it_can_be
     [letter] = await letters(service, 1)
     await settled(jetstream)
     assert letter.about.error.startswith("RuntimeError in ")
-    assert letter.shown() == [{**WHO, "request_id": None, "word": "***"}]
+    assert letter.shown() == [{**WHO, "request_id": None, "own_only": False, "word": "***"}]
 
     with pytest.raises(Refusal, match="still cannot handle dead letter 1: RuntimeError"):
         await settle(service, letter)

@@ -134,14 +134,16 @@ def test_a_follower_sees_only_what_it_may_and_misses_nothing_across_restarts(bus
     jobs = [json.loads(line)["data"] for line in seen.splitlines()]
     assert [(job["cluster"], job["id"]) for job in jobs] == [("ours", 1), ("ours", 2), ("ours", 3)]
 
+    reader = bus.user("vic", role="viewer", workspaces=["default", "other"])
+
     def created(**options):
-        found = bus.client.events.stream("cluster.created", after=start, **options)
+        found = reader.client.events.stream("cluster.created", after=start, **options)
         return [event.data["name"] for event in found]
 
     assert created(all_workspaces=True) == ["theirs", "ours"]
     assert created() == created(owner="tester") == ["ours"]
     assert created(owner="nobody") == []
-    bus.configure(workspaces={})
+    bus.client.workspaces.remove_member("other", "vic")
     assert created(all_workspaces=True) == ["ours"]
 
     wiped = bus.client.events.stream("job.succeeded", name="ours", after="1-1")

@@ -178,9 +178,11 @@ def test_a_deadline_uses_spot_while_it_can_and_on_demand_when_it_must(jobs, bus)
     # With nothing saved, each second on spot is a second less to begin again in.
     unsaved = jobs.launch(f"{task}deadline: 1h\nrun: {HELD_AT_FIRST}")
     jobs.await_output(unsaved, "attempt 1")
-    bus.sql(
-        "UPDATE jobs.managed_jobs SET begun_at = now() - interval '3495 s' WHERE id = $1", unsaved
-    )
+    measured = """SELECT (t.memory ->> 'longest_start')::float FROM jobs.tasks t
+        JOIN jobs.managed_jobs j ON j.uid = t.job_uid WHERE j.id = $1"""
+    left = 103.5 + 1.5 * until(lambda: bus.sql(measured, unsaved)[0][0])  # Just above its margin.
+    moving = "UPDATE jobs.managed_jobs SET begun_at = now() - $2 * interval '1 s' WHERE id = $1"
+    bus.sql(moving, unsaved, 3600 - left)
     ended = jobs.finish(unsaved)
     first, second = jobs.attempts(unsaved)
     assert (first["machine"]["use_spot"], first["outcome"]) == (True, "moved")
