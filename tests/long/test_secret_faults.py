@@ -81,6 +81,7 @@ def test_a_pool_and_a_service_take_a_new_value_when_they_are_updated(serve, jobs
     until(lambda: jobs.workers("keyed") == {2: "READY"} and status_with("value-two") == 200)
     assert (tmp_path / "setups").read_text() == "value-one\nvalue-two\n"
     assert jobs.call("GET", "/pools/keyed/logs") == "***\n"
+    serve.call("DELETE", "/services/keyed", wait=60)
 
 
 def test_replicas_rotate_through_a_kill_and_a_wrong_key_is_named(bus, tmp_path, monkeypatch):

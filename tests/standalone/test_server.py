@@ -15,6 +15,7 @@ import pytest
 
 from skybus._standalone import StartError, ensure_running, running, stop
 from skybus_shared.home import Home
+from skybus_shared.runtime.nats_accounts import USERS
 from skybus_standalone import listeners
 from skybus_standalone.services import ROLES
 from skybus_standalone.supervisor import back_off
@@ -79,7 +80,7 @@ def test_the_users_shell_and_the_servers_secrets_stay_apart(raced):
     assert environ["OTEL_RESOURCE_ATTRIBUTES"] == "team=a"
     assert not {"BANK_PIN", "AWS_PROFILE"} & environ.keys()
     passwords = [urlsplit(url).password for name, url in environ.items() if name.endswith("_URL")]
-    assert len(set(passwords)) == len(ROLES) + 3  # With the admin's, and two for NATS.
+    assert len(set(passwords)) == len(ROLES) + 1 + len(USERS)  # With Postgres's administrator.
     commands = [word for pid in server.pids.values() for word in psutil.Process(pid).cmdline()]
     public = " ".join([*commands, home.server_log.read_text()])
     assert not [secret for secret in (*passwords, server.token) if secret in public]

@@ -141,7 +141,7 @@ class Deployment:
 
     def spawn(self, name, services=None, program=None, listener=None, **more):
         """`name` names the process, and is the service that it runs unless `services` are given."""
-        services = self._services.setdefault(name, services or [name])
+        services = self._services[name] = services or self._services.get(name, [name])
         if listener:
             self._listeners[name] = self._listeners[listener]
         self.url(name)
