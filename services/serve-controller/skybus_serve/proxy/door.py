@@ -4,7 +4,6 @@ import asyncio
 import os
 import socket
 import ssl
-import sys
 import tempfile
 
 from skybus_serve.proxy.client_side import HANDSHAKE_SECONDS, ClientSide
@@ -58,8 +57,8 @@ def _context(pem: str) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.set_alpn_protocols(["http/1.1"])
     # OpenSSL reads a key only from a file, so it gets one that has no name.
-    is_linux = sys.platform == "linux"
-    with open(os.memfd_create("tls"), "w+") if is_linux else tempfile.TemporaryFile("w+") as file:
+    in_memory = getattr(os, "memfd_create", None)  # macOS and conda's Python lack it.
+    with open(in_memory("tls"), "w+") if in_memory else tempfile.TemporaryFile("w+") as file:
         print(pem, file=file, flush=True)
         file.seek(0)
         context.load_cert_chain(f"/dev/fd/{file.fileno()}", password=_no_passphrase)
