@@ -11,21 +11,26 @@ LIMIT_SECONDS = 60
 
 def until(condition):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + LIMIT_SECONDS
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition)}"
-        time.sleep(0.03)
+        time.sleep(_pause(began, condition))
     return value
 
 
 async def eventually(condition):
-    deadline = time.monotonic() + LIMIT_SECONDS
+    began = time.monotonic()
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition)}"
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(_pause(began, condition))
+
+
+def _pause(began, condition):
+    """A long wait asks less often, which leaves the cores to what it waits for."""
+    waited = time.monotonic() - began
+    assert waited < LIMIT_SECONDS, f"never came true: {inspect.getsource(condition)}"
+    return min(max(waited / 10, 0.025), 0.25)
 
 
 def alive(pid):
