@@ -70,9 +70,10 @@ class Desk:
     ) -> AlertDestinations:
         rules, mistake = self._settings.read()
         pending = await store.pending(db)
-        states = {row.name: row for row in await db.execute(sa.select(destinations))}
         oldest_last = _TROUBLES.order_by(messages.c.aside_until.desc().nulls_last())
         troubles = {row.destination: row for row in await db.execute(oldest_last)}
+        # Read second, so that no failure is shown with the pause that came before it.
+        states = {row.name: row for row in await db.execute(sa.select(destinations))}
         items = []
         for name in sorted({*rules.destinations, *pending}):
             known, state, trouble = (
