@@ -257,4 +257,4 @@ class Deployment:
 
 def wait_for_file(path):
     """A shell line that holds a job until the test creates this file."""
-    return f"until [ -e '{path}' ]; do sleep 0.02; done"
+    return f"until [ -e '{path}' ]; do sleep 0.05; done"

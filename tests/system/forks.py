@@ -19,6 +19,10 @@ _context.set_forkserver_preload(
         "skybus_standalone.run",
         "skybus_shared.runtime.service",
         "sqlalchemy.dialects.postgresql",
+        "alembic",
+        "cryptography.x509",
+        "fastapi",
+        "requests",
     ]
 )
 
