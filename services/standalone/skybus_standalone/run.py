@@ -18,7 +18,7 @@ from starlette.applications import Starlette
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
-from skybus_shared.runtime.limit_config import MAX_FRAME_KIB
+from skybus_shared.runtime.http_server import server_config
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
 from skybus_shared.runtime.topology import TopologyError
@@ -156,21 +156,7 @@ def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, 
 
 
 def _http_server(app: Starlette, served: Served | None) -> _Server:
-    config = uvicorn.Config(
-        app,
-        http=BoundedHead,
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        ws_max_size=MAX_FRAME_KIB * 1024,
-        ws_per_message_deflate=False,
-        ws_ping_timeout=None,  # A pong waits behind data that the client has not read.
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=1,  # Followers of logs resume where they were.
-    )
-    config.load()
+    config = server_config(app, BoundedHead, idle_seconds=75)
     config.ssl = served.context if served else None
     return _Server(config)
 

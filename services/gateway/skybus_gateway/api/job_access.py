@@ -28,7 +28,7 @@ from skybus_shared.contracts.api_access import (
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.requests import SealedSecrets
 from skybus_shared.runtime import sealing
-from skybus_shared.runtime.limit_config import MAX_FRAME_KIB
+from skybus_shared.runtime.http_server import server_config
 from skybus_shared.runtime.pipe import Pipe, PipeClosed
 from skybus_shared.runtime.queries import problem_of
 from skybus_shared.runtime.service import Service
@@ -93,22 +93,7 @@ class JobAccess:
 
     @cached_property
     def _config(self) -> uvicorn.Config:
-        config = uvicorn.Config(
-            self._guard,
-            interface="asgi3",
-            http=H11Protocol,
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            ws_max_size=MAX_FRAME_KIB * 1024,
-            ws_per_message_deflate=False,
-            ws_ping_timeout=None,
-            timeout_keep_alive=IDLE_SECONDS,
-        )
-        config.load()
-        return config
+        return server_config(self._guard, H11Protocol, idle_seconds=IDLE_SECONDS)
 
     async def _serve(self, pipe: Pipe, subject: str, resources: AsyncExitStack) -> None:
         admitted = asyncio.Event()
