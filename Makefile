@@ -36,9 +36,9 @@ test-long: $(INSTALLED)
 testbeds:
 	-for bed in ssh-hosts slurm kubernetes; do tests/infra/testbed/$$bed prepare || exit; done
 
-# Needs root, on Debian 12. Each testbed has a worker of its own.
+# Needs root, on Debian 12. The tests of one testbed share a worker.
 test-infra: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 4 --dist loadgroup tests/infra
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup tests/infra
 
 test-live: $(INSTALLED)
 	@test -n "$(INFRA)" || { echo "This rents real machines. To agree, name where: make test-live INFRA='aws gcp/europe-west4'" >&2; exit 2; }
