@@ -12,8 +12,9 @@ def pytest_itemcollected(item):
     item.add_marker(pytest.mark.xdist_group("clouds"))
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def _no_way_out():
+    """A wider scope would last into the other testbeds' tests on this worker."""
     with pytest.MonkeyPatch.context() as patch:
         for name, value in NO_WAY_OUT.items():
             patch.setenv(name, value)

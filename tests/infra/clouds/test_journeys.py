@@ -245,7 +245,7 @@ def test_a_stopped_cluster_keeps_its_disk_and_can_be_cloned(cloud, bus, skybus):
     assert skybus(*cloning, "cat /opt/mark").out == "kept\n"
     assert "only for a new one" in skybus(*cloning, "true", code=1).err
     other = "launch", "-y", "-c", "old", "--disk-size", 500
-    assert "not launched with image x" in skybus(*other, "--image-id", "x", "true", code=1).err
+    assert "not launched with image gpu" in skybus(*other, "--image-id", "gpu", "true", code=1).err
     assert "keeps the disk_size" in skybus(*other, "true").err
     assert output_of(bus, bus.submit("old", "cat /opt/mark")) == "kept\n"
 

@@ -87,9 +87,9 @@ unbook() { ! is_booked || rm -rf "$board$key"; }
 halt() { touch "$node/stopped" && { ! is_booked || touch "$board$key/stopped"; }; }
 """
 # With no lock to go stale: each writes first and looks second, so of two at once, at least one
-# sees the other and steps back.
+# sees the other and steps back. A removal may take the empty workdir from under the first mkdir.
 _CLAIM = f"""
-(umask 077; mkdir -p "$node/home") || exit
+(umask 077; mkdir -p "$node/home" 2>/dev/null || mkdir -p "$node/home") || exit
 printf '%s\\n' "$record" >"$node/draft" || exit
 [ -f "$node/record" ] && undo=halt || undo='unbook; rm -rf "$node"'
 mv -f "$node/draft" "$node/record" && rm -f "$node/stopped" "$node/ending" || exit
@@ -105,7 +105,7 @@ export {HOST_HOME}="$HOME" HOME="$node/home" CUDA_DEVICE_ORDER=PCI_BUS_ID
 unset SSH_CLIENT SSH_CONNECTION SSH_AUTH_SOCK
 mkdir -p "$HOME" && cd && exec """
 _CLEAR = f"""
-[ -d "$node" ] || {{ unbook; exit; }}
+[ -d "$node" ] || {{ rmdir "$root" 2>/dev/null; unbook; exit; }}
 true >"$node/ending"
 if [ -d "$node/home/{STATE_FOLDER}" ]; then
   {python.REQUIRE}
