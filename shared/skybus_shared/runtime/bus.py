@@ -9,14 +9,14 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import nats.errors
-from faststream.message import StreamMessage
 from faststream.nats import NatsBroker
 from faststream.security import BaseSecurity
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from nats.js.api import ConsumerInfo
 
 from skybus_shared.contracts.base import Problem, Query, Refusal, Reply
@@ -31,11 +31,11 @@ Answer = TypeVar("Answer")
 ID_HEADER = "Nats-Msg-Id"
 PROBLEM_HEADER = "Skybus-Problem"
 WORKING_HEADER = "Skybus-Working"  # On what a slow query's owner sends until it has the answer.
+LEAVING_HEADER = "Skybus-Leaving"  # On what a replica hands back as it stops.
 BUS_ERRORS = (nats.errors.Error, TimeoutError)
 QUERY_SECONDS = 5
 _CONNECT_SECONDS = 20
 _LOOK_SECONDS = 0.4
-_WORKERS = 64
 _OLDEST_SERVER = (2, 10, 23)  # Older ones drop consumer filters, and lose data when they crash.
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "(.+?)"', re.IGNORECASE)
 _REMEDY = "Give NATS the accounts that this version's `skybus admin nats-accounts` prints."
@@ -69,9 +69,7 @@ class Bus:
             reconnect_time_wait=0.1,  # type: ignore[arg-type]
             error_cb=self._log_error,
             closed_cb=self._exit_unless_closing,
-            graceful_timeout=1,
             apply_types=False,
-            decoder=_raw,
             logger=None,
         )
 
@@ -117,12 +115,6 @@ class Bus:
         """Reads the service's durable consumer. The receiver must acknowledge each message."""
         self._consumers[stream] = receiver
 
-    def serve_queries(self, receiver: Receiver) -> None:
-        subject = f"skybus.qry.{self._service}.*"
-        self._broker.subscriber(subject, queue=self._service, max_workers=_WORKERS, no_reply=True)(
-            receiver
-        )
-
     async def start(self) -> None:
         await self._broker.start()
         self._pulls = [
@@ -164,7 +156,9 @@ class Bus:
         while True:
             try:
                 reply = await self._request(query.bus_subject(), body, headers, query.seconds)
-                break
+                if LEAVING_HEADER not in (reply.headers or {}):
+                    break
+                asked_at = time.monotonic()
             except BUS_ERRORS:
                 if self._denied.get(subject := query.bus_subject().lower(), 0) >= asked_at:
                     raise Refusal("internal", f"{self._denial_of(subject)}.", _REMEDY) from None
@@ -239,6 +233,13 @@ class Bus:
             with suppress(*BUS_ERRORS):
                 await subscription.unsubscribe()
 
+    async def drain(self, subscription: Subscription) -> None:
+        """Ends a subscription once its receiver has had all that NATS sent to it."""
+        # In nats-py's own drain the PING overtakes the UNSUB, and what comes between them is lost.
+        await self.client._send_unsubscribe(subscription._id)
+        await self.client.flush()
+        await subscription.drain()  # type: ignore[no-untyped-call]
+
     @asynccontextmanager
     async def watching(
         self, topic: str, key: str, *also: asyncio.Event
@@ -299,7 +300,3 @@ async def _answered(call: Callable[[], Awaitable[Answer]]) -> Answer:
 def _has_passed(consumer: ConsumerInfo, sequence: int) -> bool:
     is_idle = not (consumer.num_pending or consumer.num_ack_pending)
     return is_idle or bool(consumer.ack_floor and consumer.ack_floor.stream_seq >= sequence)
-
-
-async def _raw(message: StreamMessage[Any]) -> Any:
-    return message.raw_message

@@ -7,10 +7,18 @@ from contextlib import suppress
 from typing import Any
 
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from skybus_shared.contracts.base import Model, Problem, Query, Refusal
 from skybus_shared.runtime import metrics, wire
-from skybus_shared.runtime.bus import BUS_ERRORS, PROBLEM_HEADER, QUERY_SECONDS, WORKING_HEADER, Bus
+from skybus_shared.runtime.bus import (
+    BUS_ERRORS,
+    LEAVING_HEADER,
+    PROBLEM_HEADER,
+    QUERY_SECONDS,
+    WORKING_HEADER,
+    Bus,
+)
 from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.objects import StoreError
 from skybus_shared.runtime.telemetry import Tracing
@@ -18,7 +26,9 @@ from skybus_shared.runtime.telemetry import Tracing
 log = logging.getLogger(__name__)
 Answerer = Callable[[Any], Awaitable[Model]]
 
+_AT_ONCE = 64
 _WORKING_SECONDS = 1
+_FINISH_SECONDS = 1
 
 
 def problem_of(error: Exception, service: str) -> Problem:
@@ -42,13 +52,32 @@ class Queries:
         self._service = service
         self._bus = bus
         self._tracing = tracing
+        self._subscription: Subscription | None = None
+        self._in_hand: dict[asyncio.Task[None], Msg] = {}
+        self._room = asyncio.Semaphore(_AT_ONCE)
 
-    async def receive(self, raw: Msg) -> None:
-        if raw.subject in self.answerers:
-            await self.answer(raw, *self.answerers[raw.subject])
-        else:
-            detail = f"The {self._service} does not know {raw.subject}."
-            await self._refuse(raw, Problem(code="unsupported", detail=detail, hint="Upgrade it."))
+    async def start(self) -> None:
+        self._subscription = await self._bus.client.subscribe(
+            f"skybus.qry.{self._service}.*", queue=self._service, cb=self._take
+        )
+
+    async def stop(self) -> None:
+        """Answers what it has taken, or hands it back for another replica to answer."""
+        subscription, self._subscription = self._subscription, None
+        if subscription is None:
+            return
+        with suppress(*BUS_ERRORS):
+            async with asyncio.timeout(_FINISH_SECONDS):
+                await self._bus.drain(subscription)
+        if self._in_hand:
+            await asyncio.wait(self._in_hand, timeout=_FINISH_SECONDS)
+        unfinished = dict(self._in_hand)
+        for task in unfinished:
+            task.cancel()
+        with suppress(*BUS_ERRORS):
+            for raw in unfinished.values():
+                await self._bus.client.publish(raw.reply, headers={LEAVING_HEADER: "yes"})
+        await asyncio.gather(*unfinished, return_exceptions=True)
 
     async def answer(self, raw: Msg, model: type[Query[Any]], answerer: Answerer) -> None:
         parent = (raw.headers or {}).get("traceparent")
@@ -65,6 +94,22 @@ class Queries:
             finally:
                 if reassuring:
                     reassuring.cancel()
+
+    async def _take(self, raw: Msg) -> None:
+        task = asyncio.create_task(self._answer_in_turn(raw))
+        self._in_hand[task] = raw
+        task.add_done_callback(self._in_hand.pop)
+
+    async def _answer_in_turn(self, raw: Msg) -> None:
+        try:
+            if raw.subject not in self.answerers:
+                detail = f"The {self._service} does not know {raw.subject}."
+                problem = Problem(code="unsupported", detail=detail, hint="Upgrade it.")
+                return await self._refuse(raw, problem)
+            async with self._room:
+                await self.answer(raw, *self.answerers[raw.subject])
+        except BUS_ERRORS as error:
+            log.warning("The answer to %s could not be sent: %r", raw.subject, error)
 
     async def _reassure(self, raw: Msg) -> None:
         while True:

@@ -163,9 +163,11 @@ class Service:
                         group.create_task(forever(f"The {self.name}'s {name}", step))
                         for name, step in self._loops.items()
                     ]
+                    await self.queries.start()
                     await self.bus.start()
                     log.info("The %s service is running", self.name)
                 yield
+                await self.queries.stop()  # First, since an answer may need the loops.
                 for loop in loops:
                     loop.cancel()
         finally:
@@ -197,10 +199,10 @@ class Service:
         self.health.streams = list(self._filters)
         for stream in self._filters:
             self.bus.consume(stream, self.inbox.receive)
-        self.bus.serve_queries(self.queries.receive)
         await roll_call.attend(self.bus, self.tracing, self.settings, self.trouble)
 
     async def _stop(self) -> None:
+        await self.queries.stop()
         for kind, reconciler in self._reconcilers.items():
             with suppress(Exception):  # Leases that cannot be given back expire.
                 async with asyncio.timeout(2):
