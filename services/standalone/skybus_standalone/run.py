@@ -94,7 +94,8 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
     async with AsyncExitStack() as stack:
         servers = {}
         for variable, address, app in _sites(settings, services):
-            server = _http_server(app, None if address.startswith(_PLAIN) else served)
+            tls = None if address.startswith(_PLAIN) else served
+            server = _http_server(app, tls, settings.stop_seconds)
             servers[server] = stack.enter_context(_listen(variable, address))
         try:
             for service in services:
@@ -155,9 +156,10 @@ def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, 
         yield "SKYBUS_METRICS_LISTEN", apart, Starlette(routes=probe_routes(services))
 
 
-def _http_server(app: Starlette, served: Served | None) -> _Server:
+def _http_server(app: Starlette, served: Served | None, stop_seconds: int) -> _Server:
     config = server_config(app, BoundedHead, idle_seconds=75)
     config.ssl = served.context if served else None
+    config.timeout_graceful_shutdown = stop_seconds  # Followers of logs resume where they were.
     return _Server(config)
 
 

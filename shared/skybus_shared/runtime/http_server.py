@@ -24,7 +24,6 @@ def server_config(
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # A pong waits behind data that the client has not read.
         timeout_keep_alive=idle_seconds,
-        timeout_graceful_shutdown=1,  # Followers of logs resume where they were.
     )
     config.load()
     return config

@@ -89,6 +89,14 @@ class Settings:
             raise SettingError("SKYBUS_LOG_LEVEL must be debug, info, warning or error.")
         return level
 
+    @property
+    def stop_seconds(self) -> int:
+        """How long the calls that are open may go on once the process is told to stop."""
+        text = self.environ.get("SKYBUS_STOP_SECONDS") or "1"
+        if not (text.isdecimal() and len(text) <= 4):
+            raise SettingError(f"SKYBUS_STOP_SECONDS is {text}, and must be from 0 to 9999.")
+        return int(text)
+
     def _require(self, *names: str) -> str:
         for name in names:
             if value := self.environ.get(name):

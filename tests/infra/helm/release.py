@@ -56,7 +56,7 @@ class Release:
                 "admin_policy": "rules.Rules",
             },
             "configFiles": {"rules.py": POLICY},
-            "defaults": {"drainSeconds": 2, "resources": {"requests": {"cpu": "10m"}}},
+            "defaults": {"resources": {"requests": {"cpu": "10m"}}},
             "services": SERVICES,
         }
         self.trust = ssl.create_default_context(cafile=outside.folder / "ca.crt")

@@ -63,7 +63,8 @@ def calling_throughout(release):
     ended = False
 
     def call():
-        release.get("/v1/clusters").raise_for_status()
+        answer = release.get("/v1/clusters")
+        assert answer.status_code == 200, answer.text
         return ended
 
     def keep_calling():

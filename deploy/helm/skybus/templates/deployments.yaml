@@ -98,6 +98,7 @@ spec:
             {{- if eq $name "gateway" }}
             - {name: SKYBUS_LISTEN, value: "0.0.0.0:46590"}
             - {name: SKYBUS_METRICS_LISTEN, value: "0.0.0.0:46591"}
+            - {name: SKYBUS_STOP_SECONDS, value: "15"}
             {{- include "skybus.gatewayEnv" $root | indent 12 }}
             {{- else }}
             - {name: SKYBUS_LISTEN, value: "0.0.0.0:46591"}

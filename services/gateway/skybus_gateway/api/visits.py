@@ -17,7 +17,7 @@ from skybus_gateway.api import problems
 from skybus_gateway.identity import audit
 from skybus_gateway.identity.records import Facts
 from skybus_gateway.identity.rights import Action, Principal
-from skybus_shared.contracts.base import Refusal
+from skybus_shared.contracts.base import Problem, Refusal
 from skybus_shared.runtime.service import Service
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ STRANGERS_A_MINUTE = 60  # Refusals of unknown callers that are audited, by each
 _KEY = "skybus.visit"
 _POLICY_VIOLATION = 1008
 _LONGEST_REASON = 123  # What a close frame holds.
+_STOPPING = Problem(code="unavailable", detail="The gateway is stopping.", hint="Try again.")
 
 
 @dataclass(eq=False)
@@ -142,6 +143,11 @@ class Visits:
                     reason = problem.detail.encode()[:_LONGEST_REASON].decode(errors="ignore")
                     close = {"code": _POLICY_VIOLATION, "reason": reason}
                     await send({"type": "websocket.close", **close})
+        except asyncio.CancelledError:
+            if visit.status is None:  # uvicorn would answer 500, which no client tries again.
+                with suppress(OSError, RuntimeError):
+                    await problems.respond(_STOPPING)(visit.scope, receive, send_noted)
+            raise
         finally:
             self._open.pop(visit, None)
 
