@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 import pytest
 
 from tests.system.deployment import TOKEN, Deployment
+from tests.system.forks import run_forked
 from tests.waiting import LIMIT_SECONDS
 
 BODY = b'{"value": "kept"}'
@@ -53,3 +54,10 @@ def test_a_gateway_with_time_to_stop_finishes_its_calls_and_no_more(bus):
         connection.send(BODY[5:])
         assert connection.getresponse().status == 200
     assert bus.processes.pop("gateway").wait(LIMIT_SECONDS) == 0
+
+
+def test_a_time_that_is_no_number_is_refused_by_name(bus):
+    environ = bus.environment("gateway") | {"SKYBUS_STOP_SECONDS": "15s"}
+    code, _, said = run_forked(["run", "gateway"], environ)
+    assert code == 1
+    assert "SKYBUS_STOP_SECONDS is 15s, and must be from 0 to 9999." in said

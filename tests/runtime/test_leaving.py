@@ -81,6 +81,6 @@ async def test_with_no_other_replica_the_asker_is_told_so(start, replica):
     await asker.queries.stop()
     async with replica(Ponder, never):
         asking = asyncio.create_task(asker.bus.ask(Ponder(**WHO), patience=0))
-        await taken.wait()
+        await eventually(taken.is_set)
     with pytest.raises(Refusal, match="optimizer is not answering"):
         await asking

@@ -121,7 +121,7 @@ class Bus:
             asyncio.create_task(pulling.pull(self.client, stream, self._service, receiver))
             for stream, receiver in self._consumers.items()
         ]
-        await self.client.flush()
+        await self._settle()
 
     async def close(self) -> None:
         self._closing = True
@@ -235,9 +235,8 @@ class Bus:
 
     async def drain(self, subscription: Subscription) -> None:
         """Ends a subscription once its receiver has had all that NATS sent to it."""
-        # In nats-py's own drain the PING overtakes the UNSUB, and what comes between them is lost.
-        await self.client._send_unsubscribe(subscription._id)
-        await self.client.flush()
+        await self.client._send_unsubscribe(subscription._id)  # Its own drain flushes only once.
+        await self._settle()
         await subscription.drain()  # type: ignore[no-untyped-call]
 
     @asynccontextmanager
@@ -253,6 +252,11 @@ class Bus:
 
         async with self.listening(f"skybus.sig.{topic}.{key}", receive):
             yield signalled
+
+    async def _settle(self) -> None:
+        """Returns once NATS has acted on all that we sent. nats-py's first PING overtakes it."""
+        await self.client.flush()
+        await self.client.flush()
 
     def _denial_of(self, subject: str) -> str:
         return f"NATS denies its user {self._access.user} the subject {subject}"

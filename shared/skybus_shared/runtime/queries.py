@@ -54,6 +54,7 @@ class Queries:
         self._tracing = tracing
         self._subscription: Subscription | None = None
         self._in_hand: dict[asyncio.Task[None], Msg] = {}
+        self._is_leaving = False
         self._room = asyncio.Semaphore(_AT_ONCE)
 
     async def start(self) -> None:
@@ -71,13 +72,13 @@ class Queries:
                 await self._bus.drain(subscription)
         if self._in_hand:
             await asyncio.wait(self._in_hand, timeout=_FINISH_SECONDS)
-        unfinished = dict(self._in_hand)
-        for task in unfinished:
-            task.cancel()
-        with suppress(*BUS_ERRORS):
+        self._is_leaving = True
+        if unfinished := dict(self._in_hand):
+            for task in unfinished:
+                task.cancel()
             for raw in unfinished.values():
-                await self._bus.client.publish(raw.reply, headers={LEAVING_HEADER: "yes"})
-        await asyncio.gather(*unfinished, return_exceptions=True)
+                await self._hand_back(raw)
+            await asyncio.wait(unfinished, timeout=_FINISH_SECONDS)  # Postgres may be frozen.
 
     async def answer(self, raw: Msg, model: type[Query[Any]], answerer: Answerer) -> None:
         parent = (raw.headers or {}).get("traceparent")
@@ -96,9 +97,16 @@ class Queries:
                     reassuring.cancel()
 
     async def _take(self, raw: Msg) -> None:
-        task = asyncio.create_task(self._answer_in_turn(raw))
-        self._in_hand[task] = raw
-        task.add_done_callback(self._in_hand.pop)
+        if self._is_leaving:  # The drain ran out of time.
+            await self._hand_back(raw)
+        else:
+            task = asyncio.create_task(self._answer_in_turn(raw))
+            self._in_hand[task] = raw
+            task.add_done_callback(self._in_hand.pop)
+
+    async def _hand_back(self, raw: Msg) -> None:
+        with suppress(*BUS_ERRORS):
+            await self._bus.client.publish(raw.reply, headers={LEAVING_HEADER: "yes"})
 
     async def _answer_in_turn(self, raw: Msg) -> None:
         try:

@@ -71,6 +71,18 @@ def test_the_api_server_accepts_every_object_and_each_process_has_its_replicas(c
     assert of_kind(most, "PodDisruptionBudget").keys() == PROCESSES - {"alerts"}
 
 
+def test_a_gateway_is_not_killed_before_its_calls_have_had_their_time(chart_bed, most):
+    def times(objects):
+        pod = of_kind(objects, "Deployment")["gateway"]["spec"]["template"]["spec"]
+        variables = pod["containers"][0]["env"]
+        [given] = [each["value"] for each in variables if each["name"] == "SKYBUS_STOP_SECONDS"]
+        return given, pod["terminationGracePeriodSeconds"]
+
+    longer = MOST | {"services": {"gateway": {"env": {"SKYBUS_STOP_SECONDS": "100"}}}}
+    assert times(most) == ("15", 50)
+    assert times(rendered(chart_bed, longer)) == ("100", 135)
+
+
 def test_each_process_is_given_only_its_own_credentials(most):
     def given(pod):
         [container] = pod["containers"]

@@ -8,6 +8,10 @@
 {{- $takesCalls := has $name (list "gateway" "load-balancer") }}
 {{- $storesObjects := ne (len $process.runs) (len (without $process.runs "gateway" "optimizer" "provisioner" "log-aggregator")) }}
 {{- $envFrom := $process.envFrom }}
+{{- $env := deepCopy $process.env }}
+{{- if and (eq $name "gateway") (not (hasKey $env "SKYBUS_STOP_SECONDS")) }}
+  {{- $_ := set $env "SKYBUS_STOP_SECONDS" "15" }}
+{{- end }}
 
 {{- $files := include "skybus.backendFiles" $root | fromYaml }}
 {{- $_ := set $files "config" (dict "configMap" (dict "name" (print (include "skybus.name" $) "-config"))) }}
@@ -54,7 +58,7 @@ spec:
     spec:
       serviceAccountName: {{ $fullName }}
       automountServiceAccountToken: {{ and (eq $name "provisioner") $values.jobs.enabled }}
-      terminationGracePeriodSeconds: {{ add 30 $process.drainSeconds }}
+      terminationGracePeriodSeconds: {{ add 30 $process.drainSeconds (int $env.SKYBUS_STOP_SECONDS) }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -98,7 +102,6 @@ spec:
             {{- if eq $name "gateway" }}
             - {name: SKYBUS_LISTEN, value: "0.0.0.0:46590"}
             - {name: SKYBUS_METRICS_LISTEN, value: "0.0.0.0:46591"}
-            - {name: SKYBUS_STOP_SECONDS, value: "15"}
             {{- include "skybus.gatewayEnv" $root | indent 12 }}
             {{- else }}
             - {name: SKYBUS_LISTEN, value: "0.0.0.0:46591"}
@@ -127,7 +130,7 @@ spec:
             {{- if $storesObjects }}
             {{- include "skybus.objectStoreEnv" $root | indent 12 }}
             {{- end }}
-            {{- include "skybus.extraEnv" $process | indent 12 }}
+            {{- include "skybus.extraEnv" (dict "env" $env) | indent 12 }}
 {{- if gt (int $process.replicas) 1 }}
 ---
 apiVersion: policy/v1
