@@ -10,7 +10,7 @@ from skybus_provisioner import (
     handlers,
     history,
     managed,
-    measures,
+    metrics,
     needed_uploads,
     ports,
     queries,
@@ -19,9 +19,9 @@ from skybus_provisioner import (
     strays,
 )
 from skybus_provisioner.buckets import wiring as buckets
-from skybus_provisioner.budgets import keeper as budget_keeper
 from skybus_provisioner.budgets import queries as budget_queries
-from skybus_provisioner.links.keeper import LinkKeeper
+from skybus_provisioner.budgets import reconciler as budget_reconciler
+from skybus_provisioner.links.reconciler import LinkReconciler
 from skybus_provisioner.providers.registry import Providers
 from skybus_provisioner.reconciler import ClusterReconciler, wake_on_news
 from skybus_provisioner.records import BUDGET, CLUSTER, LINK
@@ -47,7 +47,7 @@ def build_app(settings: Settings) -> Service:
     providers = Providers(settings)
     objects = open_store(settings)
     sweeper = Sweeper(service, providers)
-    measures.start_at_zero(providers.installed)
+    metrics.start_at_zero(providers.installed)
 
     service.handle(clusters.LaunchCluster, partial(handlers.launch_cluster, providers))
     service.handle(clusters.KeepCluster, managed.keep_cluster)
@@ -86,9 +86,9 @@ def build_app(settings: Settings) -> Service:
     lender = buckets.serve(service, providers, objects)
     volumes.serve(service, providers)
     service.reconcile(CLUSTER, ClusterReconciler(service, providers), limit=MAX_CLUSTERS_AT_ONCE)
-    service.reconcile(LINK, LinkKeeper(service, providers, objects, lender), limit=MAX_LINKS)
-    service.reconcile(BUDGET, budget_keeper.keep, limit=4)
-    service.before_scrape(partial(measures.set_gauges, service))
+    service.reconcile(LINK, LinkReconciler(service, providers, objects, lender), limit=MAX_LINKS)
+    service.reconcile(BUDGET, budget_reconciler.reconcile, limit=4)
+    service.before_scrape(partial(metrics.set_gauges, service))
     service.repeat("news", partial(wake_on_news, service, providers))
     service.repeat("sweep", sweeper.step)
     memory = remembering.Memory(service)

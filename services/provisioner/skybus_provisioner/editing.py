@@ -14,7 +14,7 @@ from skybus_provisioner import (
     holding,
     hooks,
     lifecycle,
-    measures,
+    metrics,
     store,
     tables,
 )
@@ -171,7 +171,7 @@ class Edit:
 
     def time(self, phase: str, since: datetime) -> None:
         assert self.cluster.machine is not None
-        times = measures.PHASES.labels(self.cluster.machine.cloud, phase)
+        times = metrics.PHASES.labels(self.cluster.machine.cloud, phase)
         self.tx.after_commit.append(partial(times.observe, (now() - since).total_seconds()))
 
     def mark_active(self, until: datetime | None = None) -> None:

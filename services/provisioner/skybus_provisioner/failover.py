@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from skybus_provisioner import lifecycle, measures
+from skybus_provisioner import lifecycle, metrics
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.lifecycle import Setback
 from skybus_provisioner.records import ClusterRecord, NodeRecord, Ports, Role
@@ -56,7 +56,7 @@ def fail_try(
     shortage = Shortage(**setback._asdict(), machine=machine, nodes=obtained + 1)
     edit.end_try(setback.kind, setback.reason)
     edit.note(f"Failed on {fit.spell_place(machine)}: {setback.reason}")
-    edit.tx.after_commit.append(measures.FAILOVERS.labels(machine.cloud, setback.kind).inc)
+    edit.tx.after_commit.append(metrics.FAILOVERS.labels(machine.cloud, setback.kind).inc)
     cluster.deadline = cluster.trouble = None
     if machine.rented and setback.kind in _SHORTAGES:
         announce(edit, "refused", shortage)
@@ -158,7 +158,7 @@ def note_preemption(edit: Edit, verb: str) -> None:
     reason = "the cloud took a spot machine back"
     machine = edit.cluster.machine
     if verb == "preempted":
-        edit.tx.after_commit.append(measures.PREEMPTIONS.labels(machine.cloud).inc)
+        edit.tx.after_commit.append(metrics.PREEMPTIONS.labels(machine.cloud).inc)
     announce(edit, verb, Shortage(kind="preemption", scope="zone", machine=machine, reason=reason))
 
 

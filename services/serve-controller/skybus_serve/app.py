@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_serve import handlers, keeper, metrics, needed_uploads, queries, volume_needs
+from skybus_serve import handlers, metrics, needed_uploads, queries, reconciler, volume_needs
 from skybus_serve.records import SERVICE
 from skybus_serve.routes import ListRoutes
 from skybus_shared.contracts import serving
@@ -39,6 +39,6 @@ def build_app(settings: Settings) -> Service:
     service.answer_from_database(ListServeManifests, needed_uploads.list_manifests)
     service.answer_from_database(ListServicesVolumes, volume_needs.list_needs)
 
-    service.reconcile(SERVICE, partial(keeper.keep, service, config), limit=MAX_SERVICES)
+    service.reconcile(SERVICE, partial(reconciler.reconcile, service, config), limit=MAX_SERVICES)
     metrics.serve(service, config)
     return service

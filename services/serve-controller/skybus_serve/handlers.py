@@ -1,4 +1,4 @@
-"""What the serve-controller records for each command and event. Its keeper acts on it."""
+"""What the serve-controller records for each command and event. The reconciler acts on it."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

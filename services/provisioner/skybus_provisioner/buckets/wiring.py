@@ -3,10 +3,10 @@
 from functools import partial
 
 from skybus_provisioner.buckets import removing
-from skybus_provisioner.buckets.holders import Holders
 from skybus_provisioner.buckets.lending import Lender
 from skybus_provisioner.buckets.locating import Locator
 from skybus_provisioner.buckets.rclone import Rclones
+from skybus_provisioner.buckets.reconciler import HolderReconciler
 from skybus_provisioner.buckets.registry import Stores
 from skybus_provisioner.buckets.tables import BUCKET
 from skybus_provisioner.providers.registry import Providers
@@ -21,6 +21,6 @@ def serve(service: Service, providers: Providers, objects: ObjectStore) -> Lende
     service.answer_from_database(ListBuckets, removing.list_buckets)
     service.answer(DeleteBucket, partial(removing.delete_bucket, service))
     service.answer(LocateBuckets, Locator(service, stores))
-    service.reconcile(BUCKET_HOLDER, Holders(service, stores, objects), limit=32)
+    service.reconcile(BUCKET_HOLDER, HolderReconciler(service, stores, objects), limit=32)
     service.reconcile(BUCKET, partial(removing.reconcile, stores), limit=4)
     return Lender(service, stores, Rclones(home.cache, home.config_file.parent))

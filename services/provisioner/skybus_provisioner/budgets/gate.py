@@ -6,7 +6,7 @@ then. So each launch sees what every earlier one holds.
 
 from dataclasses import replace
 
-from skybus_provisioner import failover, holding, measures
+from skybus_provisioner import failover, holding, metrics
 from skybus_provisioner.budgets import rules, store
 from skybus_provisioner.budgets.store import Reading
 from skybus_provisioner.editing import Edit
@@ -82,13 +82,13 @@ async def _refuse(edit: Edit, budget: Budget, reading: Reading, why: str) -> Non
     current = await store.publish_news(edit.tx, budget, reading)
     reason = f"cluster {name} of {edit.cluster.owner} was refused: {why}"
     await store.publish(edit.tx, "refused", current.model_copy(update={"reason": reason}))
-    edit.tx.after_commit.append(measures.REFUSALS.labels("refuse").inc)
+    edit.tx.after_commit.append(metrics.REFUSALS.labels("refuse").inc)
 
 
 def _queue(edit: Edit, budget: Budget, ticket: Ticket, why: str) -> None:
     cluster, why = edit.cluster, f"waiting for budget {budget.name}: {why}"
     if cluster.ticket is None or cluster.ticket.budget_id != budget.id:
         edit.note(why[0].upper() + why[1:])
-        edit.tx.after_commit.append(measures.REFUSALS.labels("queue").inc)
+        edit.tx.after_commit.append(metrics.REFUSALS.labels("queue").inc)
     cluster.ticket = ticket.model_copy(update={"budget_id": budget.id, "why": why})
     edit.moves_budgets = True  # Room may have been kept for it, at its old price.

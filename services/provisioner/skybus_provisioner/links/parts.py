@@ -15,7 +15,7 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from skybus_provisioner.links.wishes import MAX_PARTS, JoinWish, PartWish
-from skybus_provisioner.measures import TRANSFERS
+from skybus_provisioner.metrics import TRANSFERS
 from skybus_shared.link.mux import Channel
 from skybus_shared.link.protocol import MIN_DIRECT_BYTES, PartReply, SaveKind, SaveReply
 from skybus_shared.runtime.objects import ObjectStore, StoreError

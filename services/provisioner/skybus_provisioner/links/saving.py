@@ -14,7 +14,7 @@ from typing import NamedTuple
 from skybus_provisioner import saves
 from skybus_provisioner.links.parts import Parts, Refused, reply
 from skybus_provisioner.links.translation import SaveHeader
-from skybus_provisioner.measures import TRANSFERS
+from skybus_provisioner.metrics import TRANSFERS
 from skybus_provisioner.records import Assignment
 from skybus_shared import manifest
 from skybus_shared.contracts.base import now

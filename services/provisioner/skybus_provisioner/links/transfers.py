@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from skybus_provisioner.links.wishes import SaveWish, UploadWish
-from skybus_provisioner.measures import TRANSFERS
+from skybus_provisioner.metrics import TRANSFERS
 from skybus_provisioner.records import Assignment
 from skybus_shared.contracts.base import SERVER, now
 from skybus_shared.contracts.logs import MAX_CHUNK_BYTES, LogChunk, LogTags

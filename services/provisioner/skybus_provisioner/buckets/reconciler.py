@@ -28,7 +28,7 @@ _IDLE_SECONDS = 60  # A pool or a service may end with no cluster left to tell u
 _MOST_TOLD = 1000
 
 
-class Holders:
+class HolderReconciler:
     def __init__(self, service: Service, stores: Stores, objects: ObjectStore) -> None:
         self._service, self._stores = service, stores
         self._preparer = Preparer(service, stores, objects)

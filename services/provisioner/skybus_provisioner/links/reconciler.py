@@ -31,7 +31,7 @@ _NODE = (
 )
 
 
-class LinkKeeper:
+class LinkReconciler:
     def __init__(
         self, service: Service, providers: Providers, objects: ObjectStore, lender: Lender
     ) -> None:

@@ -11,7 +11,7 @@ from skybus_shared.runtime.leases import Lease
 _LOOK_SECONDS = 300  # In case a wake-up was missed.
 
 
-async def keep(lease: Lease) -> float | None:
+async def reconcile(lease: Lease) -> float | None:
     async with lease.transaction() as tx:
         if (budget := await store.lock(tx.db, id=lease.key)) is None:
             return None

@@ -42,15 +42,15 @@ _BREAK = timedelta(seconds=2 * _RESYNC_SECONDS)  # With no pass for this long, w
 _ENDPOINT_PATIENCE = timedelta(seconds=20)
 
 
-async def keep(service: Service, config: LiveFile[Config], lease: Lease) -> None:
+async def reconcile(service: Service, config: LiveFile[Config], lease: Lease) -> None:
     try:
         async with asyncio.TaskGroup() as group:
-            await Keeper(service, config, lease, group).run()
+            await _ServiceReconciler(service, config, lease, group).run()
     except* Exception as errors:
         raise errors.exceptions[0] from None
 
 
-class Keeper:
+class _ServiceReconciler:
     def __init__(
         self, service: Service, config: LiveFile[Config], lease: Lease, group: asyncio.TaskGroup
     ) -> None:
