@@ -104,7 +104,9 @@ class Tariff(Model):
     """Dollars a gigabyte, for data that leaves a region."""
 
     to_internet: float = Field(ge=0, le=1000)
+    """Dollars a gigabyte, to anywhere outside the cloud."""
     between_regions: float = Field(ge=0, le=1000)
+    """Dollars a gigabyte, to another of its regions."""
 
 
 class Abilities(Model):

@@ -109,11 +109,17 @@ class _Section(BaseModel):
 
 class Smtp(_Section):
     host: Annotated[str, _matching(r"[-A-Za-z0-9_.:]+", "a host's name or address")]
+    """The mail server."""
     port: int | None = Field(default=None, ge=1, le=65535)
+    """By default the usual one for `security`."""
     security: Literal["starttls", "tls", "none"] = "starttls"
+    """`none` takes a password only on loopback."""
     username: str | None = None
+    """To sign in with."""
     password: SecretStr | None = None
+    """The text itself, or `file:PATH`."""
     sender: Address
+    """The From address."""
 
     @model_validator(mode="after")
     def _can_sign_in_safely(self) -> Self:
@@ -126,10 +132,16 @@ class Smtp(_Section):
 
 class Destination(_Section):
     webhook: Url | None = None
+    """A URL that gets signed JSON, or `file:PATH`."""
     secret: Annotated[list[Key], _ONE_OR_MANY, Field(max_length=4)] = []
+    """Up to four `whsec_` keys that sign it. Each may be `file:PATH`."""
     slack: Url | None = None
+    """An incoming webhook's URL, or `file:PATH`."""
     email: Annotated[list[Address], _ONE_OR_MANY, Field(max_length=50)] = []
+    """Up to 50 addresses."""
     interval_seconds: float | None = Field(default=None, ge=0.1, le=86_400)
+    """The least time between messages. By default 1 for a webhook, 30 for Slack and 300 for
+    e-mail."""
 
     @model_validator(mode="after")
     def _has_one_channel(self) -> Self:
@@ -157,17 +169,26 @@ class Rule(_Section):
     when: Annotated[list[Annotated[str, AfterValidator(_trigger)]], _ONE_OR_MANY, _SOME] = list(
         CONDITIONS
     )
+    """Conditions, or patterns of event types."""
     to: Annotated[list[Name], _ONE_OR_MANY, _SOME] = []
+    """Destinations. By default all."""
     workspaces: Annotated[list[Name], _ONE_OR_MANY, _SOME] = []
+    """Whose events count. By default all."""
     users: Annotated[list[str], _ONE_OR_MANY, _SOME] = []
+    """Whose events count. By default all."""
 
 
 class Alerts(_Section):
     destinations: dict[Name, Destination] = Field(default={}, max_length=100)
+    """Up to 100, each with one of `webhook`, `slack` and `email`."""
     rules: list[Rule] = Field(default=[Rule()], max_length=100)
+    """Up to 100. By default every condition goes to every destination; `[]` raises nothing."""
     smtp: Smtp | None = None
+    """How e-mail is sent."""
     ca_file: Path | None = None
+    """An authority to trust besides the system's."""
     max_retry_seconds: float = Field(default=60, ge=0.1, le=86_400)
+    """The longest pause between tries."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -52,33 +52,55 @@ class _Section(BaseModel):
 
 class Oidc(_Section):
     issuer: Annotated[str, AfterValidator(private_address)]
+    """Exactly as the provider's discovery document has it."""
     client_id: str = Field(min_length=1)
+    """As registered there."""
     client_secret_file: Path | None = None
+    """Holds the client's secret, unless `SKYBUS_OIDC_CLIENT_SECRET` does."""
     ca_file: Path | None = None
-    scopes: list[str] = ["email"]  # Besides openid.
+    """A private authority behind the provider's certificate."""
+    scopes: list[str] = ["email"]
+    """Besides `openid`."""
     allowed_domains: list[Domain] = []
+    """Of the e-mail address. With neither this nor groups, every account gets in."""
     allowed_groups: list[str] = []
+    """The account must be in one of these."""
     groups_claim: str = "groups"
+    """The claim that lists its groups."""
     require_verified_email: bool = True
+    """Refuses an account whose address the provider has not verified."""
 
 
 class Proxy(_Section):
     header: HeaderName = "X-Auth-Request-Email"
+    """Holds the user's name or e-mail address."""
     addresses: list[IPvAnyNetwork] = []
+    """From which the proxy connects. It needs these or a secret."""
     secret_header: HeaderName = "X-Skybus-Proxy-Secret"
+    """In which the proxy sends its secret."""
     secret_file: Path | None = None
+    """Holds that secret, unless `SKYBUS_PROXY_SECRET` does."""
     allowed_domains: list[Domain] = []
+    """Of the e-mail address. By default any."""
 
 
 class Auth(_Section):
     url: Annotated[str, AfterValidator(_origin)] | None = None
+    """Where browsers reach the gateway, with no path. HTTPS, but for loopback."""
     default_role: Literal["viewer", "user", "admin"] = "viewer"
+    """Of a user who signs in for the first time."""
     default_workspaces: list[str] = []
+    """Which such a user joins."""
     session_hours: float = Field(default=12, gt=0, le=24 * 90)
+    """How long a browser's session lasts."""
     login_days: float = Field(default=30, gt=0, le=365)
+    """How long the token of `api login` lasts."""
     forwarded_by: list[IPvAnyNetwork] = []
+    """Proxies whose `X-Forwarded-For` is believed."""
     oidc: Oidc | None = None
+    """An OpenID Connect provider. Not with `proxy`."""
     proxy: Proxy | None = None
+    """A proxy that signs people in, and names them in a header."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -27,7 +27,8 @@ Places = Annotated[list[Annotated[str, AfterValidator(_place)]], ONE_OR_MANY]
 class Isolation(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    # Each is SETTING, with all that is under it, or SETTING=VALUE. `*` stands for any text.
     allow: Annotated[list[Annotated[str, AfterValidator(_setting)]], ONE_OR_MANY] = Field(
         default=[], max_length=1000
     )
+    """What tasks may also set: `SETTING`, with all under it, or `SETTING=VALUE`. `*` is any
+    text."""

@@ -39,27 +39,43 @@ class _Section(BaseModel):
 
 
 class OtlpStore(_Section):
-    endpoint: Url | None = None  # With its path, which is usually /v1/logs.
+    endpoint: Url | None = None
+    """With its path, usually `/v1/logs`. By default from `OTEL_EXPORTER_OTLP_*`."""
     additional_tags: Tags = {}
+    """Up to 20, for every line."""
 
 
 class AwsStore(_Section):
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] | None = None
+    """By default `AWS_REGION`, or the profile's."""
     profile: Word | None = None
+    """In place of the server's usual AWS credentials."""
     credentials_file: Annotated[str, Field(pattern=r"^[/~][^\x00]*$")] | None = None
+    """In place of AWS's usual file."""
     endpoint: Url | None = None
+    """In place of AWS's own."""
     log_group_name: str = Field(default="skybus-logs", pattern=r"^[-._/#A-Za-z0-9]{1,512}$")
+    """The group that gets the streams."""
     log_stream_prefix: str = Field(default="skybus-", pattern=r"^[^:*]{0,200}$")
+    """The start of each stream's name."""
     auto_create_group: bool = True
+    """Makes the group if there is none."""
     additional_tags: Tags = {}
+    """Up to 20, for every line."""
 
 
 class Logs(_Section):
     """A limit that is null does not apply."""
 
     keep_days: Days | None = 90
+    """Older output is removed. `null` lifts this limit, as it does the next two."""
     max_log_gb: Gigabytes | None = 5
+    """A longer log loses its middle."""
     max_total_gb: Gigabytes | None = 50
-    store: Annotated[list[StoreName], BeforeValidator(_listed)] = []  # Where lines are also sent.
+    """Past this, the oldest output of all workspaces is removed."""
+    store: Annotated[list[StoreName], BeforeValidator(_listed)] = []
+    """Where lines are also sent."""
     otlp: OtlpStore = OtlpStore()
+    """For an OTLP receiver."""
     aws: AwsStore = AwsStore()
+    """For CloudWatch Logs."""

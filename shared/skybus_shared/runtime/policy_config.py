@@ -38,11 +38,16 @@ def _class_path(text: str) -> str:
 
 class AdminPolicy(_Section):
     class_path: Annotated[str, AfterValidator(_class_path)] | None = Field(None, alias="class")
+    """A Python class, as `module.Class`."""
     url: Url | None = None
+    """A service to ask instead, or `file:PATH`."""
     token: SecretStr | None = None
+    """A bearer token for it, or `file:PATH`."""
     ca_file: str | None = None
+    """An authority for it, in place of the usual ones."""
     # A client waits 30 s for an answer.
     timeout_seconds: float = Field(default=10, ge=0.1, le=25)
+    """How long the policy may take."""
 
     @model_validator(mode="before")
     @classmethod
@@ -75,8 +80,11 @@ class TaskRules(_Section):
     """What the admin says of every task's `config`, on the server or in one workspace."""
 
     defaults: TaskConfig | None = None
+    """Keys of a task's `config` that a client may change."""
     fixed: TaskConfig | None = None
+    """Those that every task gets, and no client may change."""
     locked: Annotated[list[Annotated[str, AfterValidator(_setting)]], ONE_OR_MANY] = []
+    """Dotted paths in it that no client may set."""
 
     @field_validator("fixed", mode="before")
     @classmethod

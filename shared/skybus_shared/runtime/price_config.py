@@ -35,16 +35,24 @@ class _Section(BaseModel):
 
 class Discount(_Section):
     infra: Infra
+    """Where it holds. `*` is any text."""
     percent: float = Field(ge=0, le=100)
+    """Off the list price."""
     instance_type: str | None = None
-    spot: bool = False  # Whether it also applies to spot prices.
+    """Only for these. `*` is any text."""
+    spot: bool = False
+    """Whether it also applies to spot prices."""
 
 
 class OwnPrice(_Section):
     infra: Infra
+    """Where it holds. `*` is any text."""
     accelerator: str | None = None
+    """Only for nodes with this model."""
     per_node_hour: Dollars = 0
+    """Dollars."""
     per_gpu_hour: Dollars = 0
+    """Dollars."""
 
 
 class Egress(Tariff):
@@ -53,16 +61,26 @@ class Egress(Tariff):
 
 class Prices(_Section):
     url: Annotated[str, AfterValidator(_url)] = CATALOG_URL
-    refresh_hours: float = Field(default=7, ge=0, le=24 * 365)  # 0 switches the timer off.
+    """Where `CLOUD/vms.csv` is downloaded from."""
+    refresh_hours: float = Field(default=7, ge=0, le=24 * 365)
+    """Between downloads. 0 switches the timer off."""
     also_refresh: list[Cloud] = Field(default=[], max_length=100)
+    """Clouds to download besides the enabled ones."""
     discounts: list[Discount] = Field(default=[], max_length=100)
+    """The first that matches applies."""
     own_hardware: list[OwnPrice] = Field(default=[], max_length=100)
+    """What your own machines count as costing. The first that matches applies; with none,
+    nothing."""
     egress: dict[Cloud, Egress] = {}
+    """By cloud, in place of the usual prices of data that leaves a region."""
 
 
 class Shortages(_Section):
     """How long other launches keep away from a place, by what happened there."""
 
     capacity_seconds: Lifetime = 300
+    """After it had no capacity."""
     quota_seconds: Lifetime = 600
+    """After it had no quota."""
     preemption_seconds: Lifetime = 600
+    """After it took a spot machine back."""

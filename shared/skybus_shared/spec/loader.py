@@ -46,6 +46,7 @@ class Loaded:
 
 class _FirstDocument(Header):
     execution: Annotated[str, one_of("serial", "parallel")] | None = None
+    """`serial` is a pipeline or a graph, and `parallel` a job group."""
 
 
 def load(

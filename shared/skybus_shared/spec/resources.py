@@ -130,10 +130,15 @@ class Autostop(Section):
     defaults: ClassVar = {"wait_for": "jobs_and_ssh", "hook_timeout": 3600}
 
     idle_minutes: Minutes = 0
+    """How long it must be idle. A bare number is minutes."""
     down: bool = False
+    """Takes it down, and does not stop it."""
     wait_for: Annotated[str, one_of("jobs_and_ssh", "jobs", "none")] | None = None
+    """What counts as use."""
     hook: str | None = None
+    """A script that each node runs first."""
     hook_timeout: Seconds | None = None
+    """How long that may take."""
 
 
 class JobRecovery(Section):
@@ -141,29 +146,43 @@ class JobRecovery(Section):
     short_key = "strategy"
 
     strategy: Annotated[str, one_of("FAILOVER", "EAGER_NEXT_REGION", "NONE")] | None = None
+    """Where it looks first after a preemption. `NONE` fails the job."""
     max_restarts_on_errors: Count | None = None
+    """How often it runs again after its own code has failed."""
     recover_on_exit_codes: Annotated[list[Annotated[int, Field(ge=0, le=255)]], ONE_OR_MANY] = (
         Field(default_factory=list)
     )
+    """Exit codes after which it always runs again."""
 
 
 class AcceleratorArgs(Section):
     defaults: ClassVar = {"tpu_vm": True}
 
     runtime_version: str | None = None
+    """The TPU's software."""
     tpu_name: str | None = None
+    """The start of the TPU's name."""
     tpu_vm: bool | None = None
+    """False fits nowhere: only TPU VMs are rented."""
     gcp_queued_resource: bool | None = None
+    """Waits in GCP's queue for the TPU."""
 
 
 class Disk(Section):
     name: str | None = None
+    """The volume's. If there is none of that name, it is made."""
     path: str | None = None
+    """Where it is mounted."""
     disk_size: DiskSize | None = None
+    """Of a new one."""
     disk_tier: DiskTier | None = None
+    """Of a new one."""
     storage_type: str | None = None
+    """Only `network`."""
     attach_mode: str | None = None
+    """`read_write` or `read_only`."""
     auto_delete: bool | None = None
+    """Deletes it with the cluster, though it has a name."""
 
 
 ImageId = Annotated[Annotated[dict[str, str], IF_MAP] | Annotated[str, OTHERWISE], BY_SHAPE]
@@ -179,29 +198,53 @@ class Resources(Section):
 
     # First, because the cloud may follow from it.
     accelerators: Annotated[dict[str, Amount] | None, BeforeValidator(_accelerators)] = None
+    """`H100`, `H100:8`, `L4:0.5` or `{H100: 8}`; by memory, `80GB+:4` or `nvidia:80GB`."""
     cloud: Annotated[str | None, AfterValidator(cloud_name), Field(validate_default=True)] = None
+    """The first part of `infra`. None of the three may stand beside it."""
     region: Annotated[str | None, AfterValidator(wildcard)] = None
+    """The second: also a Kubernetes context, an SSH pool or a Slurm cluster."""
     zone: Annotated[str | None, AfterValidator(wildcard)] = None
+    """The third: also a Slurm partition."""
     accelerator_args: AcceleratorArgs | None = None
+    """For TPUs on GCP."""
     cpus: Annotated[str, BeforeValidator(_cpus)] | None = None
+    """`4`, or `4+` for at least 4."""
     memory: Annotated[str, BeforeValidator(_memory)] | None = None
+    """`16`, `16+`, or `4x` for 4 GB a CPU. `0` only on Slurm."""
     instance_type: str | None = None
+    """The cloud's name for a kind of machine."""
     use_spot: bool = False
+    """Rents machines that cost less, and may be taken back."""
     disk_size: DiskSize | None = None
+    """Of the boot disk."""
     ephemeral_storage: DiskSize | None = None
+    """A pod's request for its host's disk."""
     disk_tier: DiskTier | None = None
+    """The boot disk's speed."""
     network_tier: Annotated[str, one_of("standard", "best")] | None = None
+    """`best` asks for EFA, gVNIC or InfiniBand, where the cloud has it."""
     local_disk: Annotated[str, BeforeValidator(_local_disk)] | None = None
+    """Instance storage: `nvme:1000+`, `ssd:500`. A part left out is `nvme` or `100+`."""
     max_hourly_cost: Annotated[float, Field(gt=0)] | None = None
-    estimated_duration: Duration | None = None  # On these resources, if not the task's own.
+    """The most dollars that one node may cost."""
+    estimated_duration: Duration | None = None
+    """On these resources, if not the task's own."""
     ports: Annotated[list[str], BeforeValidator(_ports)] = Field(default_factory=list)
+    """To open on the head: `8080`, `8000-8010`, `80,443`, or a list of these."""
     image_id: ImageId | None = None
+    """A machine image, `docker:IMAGE`, or a map by region that may have a `docker` key."""
     labels: dict[str, str] = Field(default_factory=dict)
+    """Tags of machines and labels of pods. Costs can be reported by them."""
     autostop: AutostopOrOff | None = None
+    """Stops an idle cluster. Also a duration, `true` for 0 minutes, or `false` for never."""
     job_recovery: JobRecovery | None = None
+    """What a managed task does when it is interrupted."""
     priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None
+    """Higher goes first, in a cluster's or a pool's queue."""
     priority_class: str | None = None
+    """A pod's PriorityClass; with Kueue, its WorkloadPriorityClass."""
     volumes: list[Disk] = Field(default_factory=list)
+    """Disks to attach: another way to write the task's `volumes`."""
 
     def container_image(self, region: str | None) -> str | None:
         image = self.image_id

@@ -73,12 +73,19 @@ class ReadinessProbe(Section):
     short_key = "path"
 
     path: Annotated[str, AfterValidator(_probe_path)]
+    """What is asked for. A 2xx means ready."""
     initial_delay_seconds: Seconds | None = None
+    """How long after the start of `run` a replica may take to get ready."""
     timeout_seconds: Duration | None = None
+    """For one probe."""
     endpoint_probe_interval_seconds: Duration | None = None
+    """Between the probes of a ready replica."""
     consecutive_failure_threshold_timeout: Seconds | None = None
+    """How long it may then fail them before it is replaced."""
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    """To send with each probe."""
     post_data: Annotated[FreeValue, BeforeValidator(_json_body)] | None = None
+    """A map or JSON text to send, which makes the probe a POST."""
 
 
 QpsTarget = Annotated[Annotated[dict[str, Target], IF_MAP] | Annotated[Target, OTHERWISE], BY_SHAPE]
@@ -88,17 +95,29 @@ class ReplicaPolicy(Section):
     defaults: ClassVar = _DELAYS
 
     min_replicas: Replicas
+    """The fewest. With 0, the service sleeps until a request comes."""
     max_replicas: Replicas | None = None
+    """The most. A range needs a target, and a target needs this."""
     target_qps_per_replica: QpsTarget | None = None
+    """Requests a second. A map by accelerator goes with `instance_aware_least_load`."""
     target_concurrency_per_replica: Target | None = None
+    """Requests in flight."""
     target_latency_seconds: Annotated[Seconds, Field(ge=0.001)] | None = None
+    """Time to the body's first byte, at the 95th percentile."""
     window_seconds: Annotated[Seconds, Field(ge=1, le=3600)] | None = None
+    """Over which traffic is measured. By default 60."""
     num_overprovision: Replicas | None = None
+    """Spares, above what the traffic wants."""
     upscale_delay_seconds: Seconds | None = None
+    """How long a wish for more must last."""
     downscale_delay_seconds: Seconds | None = None
+    """How long a wish for fewer must last."""
     base_ondemand_fallback_replicas: Replicas | None = None
+    """So many of a spot service's replicas are always on demand."""
     dynamic_ondemand_fallback: bool | None = None
+    """On-demand replicas stand in for missing spot ones."""
     spot_placer: Annotated[str, one_of("dynamic_fallback")] | None = None
+    """Keeps away from zones that have lately preempted this service."""
 
     @model_validator(mode="after")
     def _can_scale(self) -> Self:
@@ -121,32 +140,49 @@ class LoadBalancer(Section):
     defaults: ClassVar = {"stream_timeout_seconds": 120}
 
     stream_timeout_seconds: Duration | None = None
+    """How long a request may pass no byte either way."""
     affinity_header: HeaderName | None = None
+    """Requests with the same value in this header go to the same replica."""
     hold_seconds: Annotated[Seconds, Field(le=86_400)] | None = None
+    """How long a request waits while no replica is ready. By default 300."""
     max_held_requests: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    """How many may wait so. By default 1,000."""
     drain_seconds: Annotated[Seconds, Field(le=86_400)] | None = None
+    """How long a replica that is to go may finish its requests. By default 120."""
     port: Port | None = None
+    """The endpoint's, in place of the next free one. It cannot change later."""
 
 
 class Tls(Section):
     keyfile: str
+    """The private key in PEM, on your machine."""
     certfile: str
+    """The certificate chain in PEM, on your machine."""
 
 
 class Service(Section):
     defaults: ClassVar = {"load_balancing_policy": "least_load"}
 
     readiness_probe: ReadinessProbe | None = None
+    """How a replica is known to be ready. By default `/`."""
     replicas: Replicas | None = None
+    """A fixed count, by default 1. Not with `replica_policy`."""
     replica_policy: ReplicaPolicy | None = None
+    """How the count follows the traffic."""
     ports: Port | None = None
+    """The replica's port that gets the traffic. By default the one in `resources.ports`."""
     load_balancing_policy: (
         Annotated[str, one_of("least_load", "round_robin", _BY_INSTANCE)] | None
     ) = None
+    """How a request's replica is chosen."""
     load_balancer: LoadBalancer | None = None
+    """How the endpoint treats requests."""
     tls: Tls | None = None
+    """Makes the endpoint HTTPS."""
     bearer_token: str | None = None
+    """What callers must send. Best given as a secret's name, `$API_KEY`."""
     update_timeout_seconds: Duration | None = None
+    """For an update's next replica to get ready. By default an hour more than the initial delay."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -175,12 +211,19 @@ Workers = Annotated[int, Field(ge=0, le=MAX_WORKERS)]
 
 class Pool(Section):
     workers: Workers | None = None
+    """A fixed count, by default 1."""
     min_workers: Workers | None = None
+    """The fewest, by default `workers`."""
     max_workers: Workers | None = None
+    """The most. The pool then follows its queue. `min_workers` and the next three need it."""
     queue_length_threshold: Count | None = None
+    """How many tasks must wait before it grows. By default 1."""
     upscale_delay_seconds: Seconds | None = None
+    """How long they must have waited. By default 0."""
     downscale_delay_seconds: Seconds | None = None
-    preemption_grace_seconds: Seconds | None = None  # None: a job never gives way to another.
+    """How long a worker is idle before it goes. By default 1200."""
+    preemption_grace_seconds: Seconds | None = None
+    """If set, a task gives way to one of higher priority, with this long to save."""
 
     @model_validator(mode="after")
     def _can_scale(self) -> Self:

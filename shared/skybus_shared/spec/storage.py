@@ -16,12 +16,16 @@ SINGLE_WRITER = ("ReadWriteOnce", "ReadWriteOncePod")
 
 class GitWorkdir(Section):
     url: Annotated[str, Field(min_length=1)]
+    """The repository, which each node clones."""
     ref: str | None = None
+    """A branch, tag or commit."""
 
 
 class MountOptions(Section):
     read_only: bool | None = None
+    """Refuses writes."""
     hf_mount_args: list[str] = Field(default_factory=list)
+    """Has no effect."""
 
 
 def _as_rclone_reads(pattern: str, example: str) -> AfterValidator:
@@ -44,23 +48,38 @@ Time = Annotated[
 
 class CacheOptions(Section):
     transfers: Count | None = None
+    """Files sent at once."""
     buffer_size: Size | None = None
+    """Memory for each open file, as `64M`."""
     vfs_cache_max_size: Size | None = None
+    """The most disk that the cache takes."""
     vfs_cache_max_age: Time | None = None
+    """How long an unused file stays cached, as `1h30m`."""
     vfs_read_ahead: Size | None = None
+    """How much is fetched ahead of a reader."""
     vfs_read_chunk_size: Size | None = None
+    """How much one request fetches."""
     vfs_read_chunk_streams: Count | None = None
+    """Such requests at once."""
     vfs_write_back: Time | None = None
+    """The pause between closing a file and sending it."""
     read_only: bool | None = None
+    """Refuses writes."""
 
 
 class BucketConfig(Section):
     mount: MountOptions | None = None
+    """For `MOUNT`."""
     mount_cached: CacheOptions | None = None
+    """For `MOUNT_CACHED`, laid over `type`. The names and values are rclone's."""
     disk_size: DiskSize | None = None
+    """With `store: volume`, of a new one."""
     disk_tier: DiskTier | None = None
+    """With `store: volume`, of a new one."""
     storage_type: str | None = None
+    """With `store: volume`; only `network`."""
     attach_mode: str | None = None
+    """With `store: volume`; `read_write` or `read_only`."""
 
 
 def _paths(value: object) -> object:
@@ -80,12 +99,20 @@ class Bucket(Section):
     defaults: ClassVar = {"mode": "MOUNT"}
 
     name: str | None = None
+    """A bucket, made if need be. It may go on with a path."""
     source: Annotated[str | list[str], BeforeValidator(_paths)] | None = None
+    """A bucket's URL; or one or more local paths, which need a `name`."""
     store: Annotated[str, AfterValidator(_store)] | None = None
+    """`s3`, `gcs`, `azure`, `r2`, `nebius`, `oci`, `ibm`, `coreweave`, `vastdata` or `hf`;
+    `s3/NAME` for another endpoint; `volume` for a disk."""
     mode: Annotated[str, one_of("MOUNT", "COPY", "MOUNT_CACHED")] | None = None
+    """How the node gets it. `type` or `config.mount_cached` implies `MOUNT_CACHED`."""
     persistent: bool | None = None
+    """Whether it outlasts its clusters. By default a bucket does, and a disk does not."""
     type: Annotated[str, one_of(*_PRESETS)] | None = None
+    """A preset for the cache."""
     config: BucketConfig | None = None
+    """Options of the mount or the disk."""
 
     @model_validator(mode="after")
     def _names_a_bucket(self) -> Self:
@@ -136,14 +163,21 @@ VolumeType = Annotated[Name, AfterValidator(str.lower)]  # Each provider names i
 
 class VolumeConfig(Section):
     storage_class_name: Annotated[str, Field(max_length=253)] | None = None
+    """Of a Kubernetes claim."""
     access_mode: Annotated[str, one_of(*SINGLE_WRITER, "ReadWriteMany", "ReadOnlyMany")] | None = (
         None
     )
+    """Who may mount it at once. The default goes by the type."""
     namespace: Name | None = None
+    """On Kubernetes."""
     host_path: HostPath | None = None
+    """The folder of a `k8s-hostpath`, or of a `folder` to adopt."""
     cleanup_on_deletion: bool | None = None
+    """Deleting a `k8s-hostpath` empties that folder on every node."""
     disk_tier: DiskTier | None = None
+    """A cloud disk's speed."""
     disk_type: Name | None = None
+    """On GCP, `hyperdisk-balanced` for machines that take no other."""
 
 
 class Volume(Section):
@@ -152,13 +186,21 @@ class Volume(Section):
     short_key = "name"
 
     name: str | None = None
+    """An existing volume. With `size`, it is made if there is none."""
     sub_path: Annotated[str, AfterValidator(_sub_path)] | None = None
+    """Mounts only this folder of it."""
     size: DiskSize | None = None
+    """Of a new one. With no `name`, that is deleted with the cluster."""
     type: VolumeType | None = None
+    """Of a new one, such as `k8s-pvc` or `aws-ebs`."""
     labels: dict[str, str] = Field(default_factory=dict)
+    """Of a new one."""
     config: VolumeConfig | None = None
+    """Of a new one."""
     host_path: HostPath | None = None
+    """On Slurm, a folder of the compute node, in place of a volume."""
     mode: Annotated[str, one_of("ro", "rw")] | None = None
+    """Read-only or writable. By default only a `host_path` is read-only."""
 
     @model_validator(mode="after")
     def _names_a_volume(self) -> Self:
@@ -182,9 +224,16 @@ class VolumeFile(Section):
     """A volume's own file. Read it with `load_settings`. Flags may give what it leaves out."""
 
     name: Name | None = None
+    """Unique in its workspace."""
     type: VolumeType | None = None
+    """Such as `k8s-pvc` or `aws-ebs`. It follows from `infra` if left out."""
     infra: Annotated[str, AfterValidator(_infra)] | None = None
+    """Where it lives. A cloud needs its region."""
     size: DiskSize | None = None
+    """It cannot be changed later."""
     use_existing: bool | None = None
+    """Adopts one that the provider has. Deleting it then only forgets it."""
     labels: dict[str, str] = Field(default_factory=dict)
+    """Its tags or labels."""
     config: VolumeConfig | None = None
+    """As for a task's new volume."""

@@ -58,8 +58,11 @@ class ManagedSecret(Section):
     """A reference to a stored secret."""
 
     name: str
+    """The stored secret's."""
     scope: Literal["personal", "workspace", "global"] | None = None
+    """Where it is stored. By default the narrowest scope that has the name."""
     mount_path: str | None = None
+    """Gives it to the job as a file at this path, and not as a variable."""
 
 
 class Task(Section):
@@ -68,36 +71,64 @@ class Task(Section):
     derived_keys = ("resources_ordered",)
 
     name: Name | None = None
+    """Letters and digits, joined by one or two of `.`, `_` and `-`."""
     workdir: Workdir | None = None
+    """A local folder or a git repository, put at `~/sky_workdir` on every node."""
     num_nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 1
+    """How many nodes, the head included."""
     setup: str | None = None
+    """A shell script that every node runs first. `exec` skips it."""
     run: str | None = None
+    """A shell script that every node runs: the job itself."""
     envs: dict[str, str] = Field(default_factory=dict)
+    """Variables, kept as they are spelled. A blank one must be given with `--env`."""
     secrets: list[str] = Field(default_factory=list)  # Names only; the values travel apart.
+    """As `envs`, but encrypted, and masked in output. A blank one is a stored secret."""
     managed_secrets: list[ManagedSecret] = Field(default_factory=list)
+    """Stored secrets, each as `[SCOPE.]NAME` or `NAME: {mount_path: PATH}`."""
     resources: Annotated[list[Resources], Field(min_length=1)] = Field(
         default_factory=lambda: [Resources()]
     )
+    """What each node needs, and where it may be."""
     resources_ordered: bool = False
     file_mounts: dict[str, Mount] = Field(default_factory=dict)
+    """By path on the node: a local path or a bucket's URL to copy, or a bucket."""
     volumes: dict[str, Volume] = Field(default_factory=dict)
+    """By path on the node: a volume to mount."""
     config: TaskConfig | None = None
+    """Settings for this task, laid over the user's, the project's and the server's."""
     service: Service | None = None
+    """How `serve up` keeps replicas of it. Not with `pool`."""
     pool: Pool | None = None
+    """How many workers `jobs pool apply` keeps."""
     event_callback: str | None = None
+    """A script that the server runs when a managed task's status changes."""
     api_server_access: bool | None = None
+    """Gives the job a token, and a way to the API."""
     depends_on: Annotated[list[str], ONE_OR_MANY] | None = None
+    """The tasks of this file that must succeed first."""
     estimated_duration: Duration | None = None
-    deadline: Deadline | None = None  # A moment, or seconds from the submission.
+    """How long it takes when nothing interrupts it, for plans and `deadline`."""
+    deadline: Deadline | None = None
+    """When a managed task must be done: a time from its submission, or an ISO 8601 moment."""
     max_duration: Duration | None = None
+    """It fails once it has run this long, over all its attempts."""
     checkpoint_interval: Annotated[Duration, AfterValidator(_interval)] | None = None
+    """How often a managed task's `$SKYBUS_CHECKPOINT_DIR` is saved. At least 0.1 s."""
     artifacts: Artifacts = Field(default_factory=list)
+    """Files, folders or globs to keep of a managed task. They may name its `envs`."""
     matrix: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
-    max_parallel: Parallelism | None = None  # Of this task's copies.
+    """Variables, each with a list of values. It runs once for each combination."""
+    max_parallel: Parallelism | None = None
+    """How many of its copies run at once."""
     inputs: Transfer = Field(default_factory=dict)
+    """One `URL: gigabytes` that it reads, for a plan's cost of transfers."""
     outputs: Transfer = Field(default_factory=dict)
+    """One `URL: gigabytes` that it writes, for the same."""
     volume_mounts: list[FreeMap] = Field(default_factory=list)
+    """Found in files that SkyPilot saved. Write `volumes` instead."""
     file_mounts_mapping: dict[str, str] = Field(default_factory=dict)
+    """Found in files that SkyPilot saved. Write `file_mounts` instead."""
 
     @field_validator("file_mounts", "volumes")
     @classmethod
@@ -162,11 +193,17 @@ class Header(Section):
     """What the first document of a pipeline or a job group shares with the workload."""
 
     name: Annotated[str, Field(max_length=255)] | None = None
+    """The whole job's. A group needs one."""
     primary_tasks: Annotated[list[str], ONE_OR_MANY] = Field(default_factory=list)
-    termination_delay: Delay | None = None  # In seconds; a map has task names and `default`.
+    """The tasks that decide a group's outcome. The others end when these do."""
+    termination_delay: Delay | None = None
+    """How long those others may go on. A map has task names, and `default`."""
     inter_connection: bool | None = None
-    max_parallel: Parallelism | None = None  # Of all its tasks together.
+    """Whether a group's tasks are placed together and can reach each other by name."""
+    max_parallel: Parallelism | None = None
+    """How many of all its tasks run at once."""
     schedule: Schedule | None = None
+    """Starts a new job at each firing. A lone task may have this key itself."""
 
 
 class Workload(Header):

@@ -91,4 +91,6 @@ class Schedule(Section):
     short_key = "cron"
 
     cron: Annotated[str, AfterValidator(_cron)]
+    """Five fields, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`, in quotes."""
     time_zone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
+    """An IANA name, such as `Europe/Berlin`."""

@@ -109,18 +109,22 @@ def duration(unit: str) -> Callable[[object], float]:
     return read
 
 
-def one_of(*choices: str) -> AfterValidator:
+class Choice:
     """Accepts any case, and gives the spelling listed."""
-    spellings = {choice.lower(): choice for choice in choices}
 
-    def read(text: str) -> str:
-        if text.lower() not in spellings:
-            raise Invalid(
-                f"{quote(text)} is not one of {', '.join(choices)}", did_you_mean(text, choices)
-            )
-        return spellings[text.lower()]
+    def __init__(self, choices: tuple[str, ...]) -> None:
+        self.choices = choices
 
-    return AfterValidator(read)
+    def __call__(self, text: str) -> str:
+        for choice in self.choices:
+            if choice.lower() == text.lower():
+                return choice
+        cause = f"{quote(text)} is not one of {', '.join(self.choices)}"
+        raise Invalid(cause, did_you_mean(text, self.choices))
+
+
+def one_of(*choices: str) -> AfterValidator:
+    return AfterValidator(Choice(choices))
 
 
 def is_name(text: str) -> bool:

@@ -25,7 +25,9 @@ class UnixAccount(BaseModel):
 
     # It may be put into a ProxyCommand, so it has nothing that a shell would act on.
     user: Annotated[str, shaped(r"\w[\w.@-]{0,255}", "an account's name")]
+    """The account's name."""
     identity_file: str | None = None
+    """Its key, on the server."""
 
 
 def _account(value: Any) -> Any:
@@ -36,10 +38,12 @@ class Owners(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     workspace: WorkspaceName | None = None
+    """The only one that may use it. On a shared server `default`, unless it has `users`."""
     users: Annotated[
         dict[str, Annotated[UnixAccount, BeforeValidator(_account)]],
         BeforeValidator(lambda users: {} if users is None else users),
     ] = {}
+    """Each user's own account there. Nobody else may use it."""
 
     @property
     def maps_users(self) -> bool:

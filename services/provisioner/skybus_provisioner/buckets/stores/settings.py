@@ -26,23 +26,37 @@ class StoreSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     endpoint: Endpoint | None = None
-    node_endpoint: Endpoint | None = None  # If nodes know it by another address.
+    """Its address."""
+    node_endpoint: Endpoint | None = None
+    """The one that nodes use, if that is another."""
     addressing: Literal["path", "virtual"] | None = None
-    region: Word | None = None  # Of new buckets.
-    cloud: Word | None = None  # That an S3 endpoint is on.
-    account: Word | None = None  # R2's account id, OCI's namespace, Azure's storage account.
+    """How an S3 endpoint takes a bucket's name."""
+    region: Word | None = None
+    """Of new buckets."""
+    cloud: Word | None = None
+    """That an S3 endpoint is on, for egress prices."""
+    account: Word | None = None
+    """R2's account id, OCI's namespace, or Azure's storage account."""
     project: Annotated[str, shaped(PROJECT_PATTERN, "a project's id")] | None = None
+    """On GCS, of new buckets."""
 
-    credentials_file: Line | None = None  # From the folder of config.yaml, if it is relative.
+    credentials_file: Line | None = None
+    """A file of AWS profiles, or Google's JSON."""
     profile: Line | None = None
-    machine_identity: bool = False  # The server may ask its machine's metadata address.
+    """In place of the usual one."""
+    machine_identity: bool = False
+    """Lets the server use its machine's own identity."""
 
-    # For nodes. By default, where the store gives them. True never hands over wider ones.
     temporary_credentials: bool | None = None
+    """`true` never gives nodes more than their task needs, and `false` always gives keys."""
     lifetime_seconds: int | None = Field(default=None, ge=900, le=366 * 86_400)
+    """Of temporary credentials, cut to what the store allows."""
     role: Role | None = None
+    """The ARN of a role to assume for nodes."""
     sts_endpoint: Endpoint | None = None
-    node_profile: Line | None = None  # Keys to hand over in place of the server's.
+    """Where temporary credentials come from."""
+    node_profile: Line | None = None
+    """Keys that nodes get in place of the server's."""
 
 
 _EVERYWHERE = {"endpoint", "node_endpoint", "region", "temporary_credentials"}

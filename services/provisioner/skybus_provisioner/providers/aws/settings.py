@@ -10,9 +10,13 @@ class AwsSettings(VmSettings):
     heeded = OPTIONAL
 
     profile: Name | None = None
+    """In place of `AWS_PROFILE`."""
     security_group_name: Name | None = None
+    """An existing group in place of ours. It must admit SSH and its own members."""
     instance_profile: Name | None = None
+    """A name or an ARN, for the nodes."""
     disk_encrypted: bool = False
+    """Encrypts disks with the account's default key."""
 
 
 class AwsSite(Site):

@@ -23,8 +23,11 @@ class AzureSettings(VmSettings):
     heeded = tuple(name for name in OPTIONAL if not name.endswith("_reservations"))
 
     subscription_id: Annotated[str, shaped(GUID, "a subscription's id, not its name")] | None = None
+    """Where machines and volumes go."""
     resource_group: Annotated[str, shaped(GROUP_NAME, "a resource group's name")] = _USUAL_GROUP
+    """Their group, which is made if need be."""
     managed_identity: Annotated[str, shaped(_IDENTITY, "an identity's name or id")] | None = None
+    """A user-assigned identity for the nodes: its name in that group, or its id."""
 
     @property
     def is_meant_for_machines(self) -> bool:

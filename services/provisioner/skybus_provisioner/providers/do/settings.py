@@ -7,7 +7,8 @@ from skybus_provisioner.providers.vm.sites import Site
 class DoSettings(VmSettings):
     heeded = "images", "vpc_name", "allowed_cidrs", "ssh_user"
 
-    context: Name | None = None  # One of doctl's.
+    context: Name | None = None
+    """One of doctl's, whose token is used."""
 
 
 class DoSite(Site):

@@ -17,9 +17,13 @@ class GcpSettings(VmSettings):
     project: Annotated[str, shaped(PROJECT_PATTERN, "a project's id, and not its name")] | None = (
         None
     )
+    """Its id, in place of that of the credentials."""
     service_account: Name | None = None
+    """An e-mail address, or `default`, for the nodes."""
     manage_firewall: bool = True
+    """`false` makes no rules, so the network's own must admit SSH, the nodes and `ports`."""
     queued_seconds: int = Field(default=3600, ge=1, le=30 * 86_400)
+    """How long a queued TPU may wait."""
 
 
 class GcpSite(Site):

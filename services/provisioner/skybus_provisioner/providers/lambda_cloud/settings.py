@@ -10,6 +10,7 @@ class LambdaSettings(VmSettings):
     heeded = "labels", "images", "allowed_cidrs"
 
     credentials_file_path: Name | None = None
+    """A file like `lambda_keys`, in place of that and the variable."""
 
 
 class LambdaSite(Site):

@@ -37,9 +37,11 @@ class LocalSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     enabled: bool = True
+    """Whether tasks may run on the server's own machine."""
     max_nodes: int = Field(default=32, ge=1)
-    # Stands in for discovery: models and counts, numbered from device 0 in this order.
+    """In one cluster."""
     gpus: dict[str, Annotated[int, Field(ge=0, le=1024)]] | None = None
+    """Models and counts, in place of asking `nvidia-smi`. Numbered from device 0 in this order."""
 
 
 class _Record(BaseModel):

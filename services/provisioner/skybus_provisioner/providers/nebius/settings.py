@@ -20,10 +20,15 @@ class NebiusSettings(VmSettings):
     )
 
     profile: Name | None = None
+    """One of the Nebius CLI's."""
     credentials_file_path: str | None = None
+    """A service account's JSON file."""
     tenant_id: TenantId | None = None
-    projects: dict[PlaceName, ProjectId] = {}  # By region.
+    """For a person who is in several."""
+    projects: dict[PlaceName, ProjectId] = {}
+    """Their ids, by region."""
     fabrics: Names = []
+    """InfiniBand fabrics to prefer, in order."""
 
     @field_validator("ssh_user")
     @classmethod

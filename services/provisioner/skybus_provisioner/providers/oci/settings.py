@@ -25,8 +25,11 @@ class OciSettings(VmSettings):
     )
 
     profile: Name | None = None
+    """In OCI's config file, in place of `DEFAULT`."""
     compartment: CompartmentId | None = None
-    instance_principal: bool = False  # A policy lets the nodes stop and delete instances.
+    """Its OCID. By default the root."""
+    instance_principal: bool = False
+    """Says that a policy lets the nodes stop and delete instances."""
 
     @model_validator(mode="before")
     @classmethod

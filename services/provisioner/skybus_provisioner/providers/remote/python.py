@@ -51,7 +51,8 @@ done
 class SendsPython(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    python_archive: str | None = None  # A tar file or a folder, in place of conda-forge's Python.
+    python_archive: str | None = None
+    """A tar file or a folder to send to nodes with no Python, in place of conda-forge's."""
 
 
 def words_of(command: Command) -> str:

@@ -14,8 +14,10 @@ CudaVersion = Annotated[str, shaped(r"\d{1,3}\.\d{1,3}", 'a version in quotes, s
 class RunPodSettings(VmSettings):
     heeded = "images", "unclaimed_seconds"
 
-    profile: Name | None = None  # A table of config.toml.
+    profile: Name | None = None
+    """A table of `config.toml`, in place of all other keys."""
     min_cuda_version: CudaVersion | None = None
+    """In quotes, as `"12.8"`. Hosts with an older driver are not taken."""
     ssh_user: str = container.USER
 
     @property

@@ -31,15 +31,25 @@ class SimSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     enabled: bool = False
+    """Whether the simulated cloud is there."""
     max_nodes: int = Field(default=32, ge=1)
-    capacity: dict[Zone, Machines] = {}  # How many may run at once. Unlimited where not given.
+    """In one cluster."""
+    capacity: dict[Zone, Machines] = {}
+    """By zone, how many machines may run at once. Unlimited where not given."""
     quota: dict[Region | Literal["all"], Machines] = {}
-    disk_price: float = Field(default=0, ge=0, le=1)  # Dollars for a gigabyte-hour.
+    """The same by region, and under `all` for the account."""
+    disk_price: float = Field(default=0, ge=0, le=1)
+    """Dollars for a gigabyte-hour, also while the machine is stopped."""
     create_seconds: Delay = 0
+    """How long a machine takes to come."""
     listing_lag_seconds: Delay = 0
+    """Lookups show the machines of this long ago."""
     call_timeout_seconds: float = Field(default=30, ge=1, le=3600)
-    faults: dict[Fault, Annotated[float, Field(ge=0, le=1)]] = {}  # The chance in each call.
+    """How long a call may take."""
+    faults: dict[Fault, Annotated[float, Field(ge=0, le=1)]] = {}
+    """The chance of each in a call."""
     seed: int = 0
+    """Of those chances."""
 
 
 def _offers() -> list[Offer]:

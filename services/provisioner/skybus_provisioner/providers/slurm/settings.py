@@ -24,19 +24,27 @@ class Policy(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    # The login node and all the compute nodes must see this folder.
     workdir: Workdir = "~/.skybus-slurm"
+    """A folder that the login node and all the compute nodes share."""
     sbatch_options: Annotated[sbatch.Options, AfterValidator(sbatch.checked)] = {}
+    """Long options of `sbatch`. `true` gives a bare flag."""
     cpu_partition: str | None = None
-    gpu_partition_map: dict[str, Partitions] = {}  # Names the GPUs of a GRES that has no type.
-    provision_timeout: Annotated[int, Field(ge=-1, le=10**9)] = 86_400  # -1 waits for ever.
+    """The only partition for tasks that have no GPUs and name none."""
+    gpu_partition_map: dict[str, Partitions] = {}
+    """Names the GPUs of a GRES that has no type, as `{V100: [PARTITION]}`."""
+    provision_timeout: Annotated[int, Field(ge=-1, le=10**9)] = 86_400
+    """Seconds that a job may be pending. -1 waits for ever."""
     warning_seconds: Annotated[int, Field(ge=1, le=65_535)] = 120
+    """How long before the time limit jobs are warned."""
     accept_new_host_keys: bool = False
+    """Trusts a login node's key when it is first seen."""
 
 
 class ClusterSettings(Policy, Owners):
     login: HostName | None = None
+    """Its login node. With neither this nor `ssh_config`, Slurm's commands run on the server."""
     ssh_config: str | None = None
+    """In place of `~/.ssh/config` and the system's."""
 
     @model_validator(mode="after")
     def _can_sign_in(self) -> Self:
@@ -47,7 +55,10 @@ class ClusterSettings(Policy, Owners):
 
 class SlurmSettings(Policy, SendsPython):
     enabled: bool = True
+    """Whether the clusters are used."""
     clusters: dict[PlaceName, ClusterSettings | None] = {}
+    """Each is named in a task as `slurm/NAME`, and may have its own of the settings from `workdir`
+    to `accept_new_host_keys`."""
 
     def owners(self) -> list[Owners]:
         return [cluster or Owners() for cluster in self.clusters.values()]

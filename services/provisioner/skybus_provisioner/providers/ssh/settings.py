@@ -33,33 +33,46 @@ class _Account(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     user: str | None = None
+    """The account, in front of what the SSH config says."""
     identity_file: str | None = None
+    """Its key, likewise."""
 
 
 class HostSettings(_Account):
     host: HostName
-    address: str | None = None  # At which the other hosts reach it.
-    # These stand in for what is discovered. GPUs are numbered from device 0, in this order.
+    """A name from the SSH config, or `[USER@]HOST[:PORT]`."""
+    address: str | None = None
+    """At which the other hosts reach it. By default the one that we reached."""
     cpus: Annotated[float, Field(gt=0, le=10**6)] | None = None
+    """In place of what is discovered."""
     memory: Annotated[float, Field(gt=0, le=10**9)] | None = None
+    """In GB, in place of what is discovered."""
     gpus: dict[str, Annotated[int, Field(ge=0, le=1024)]] | None = None
+    """Models and counts, in place of what is discovered. Numbered from device 0 in this order."""
 
 
 class Pool(_Account, Owners):
     hosts: list[Annotated[HostSettings, _short_for("host")]] = Field(
         min_length=1, max_length=MAX_HOSTS
     )
+    """Up to 256."""
     ssh_config: str | None = None
+    """In place of `~/.ssh/config` and the system's."""
     accept_new_host_keys: bool | None = None
+    """In place of the provider's own setting."""
     workdir: Workdir = "~/.skybus-nodes"
-    # Where all of a host's accounts note what they have taken, if several may use it.
+    """Where nodes live on each host."""
     bookings: Annotated[str, shaped(r"/[^\n]*", "an absolute path")] = "/var/tmp"
+    """Where all of a host's accounts note what they have taken, if several may use it."""
 
 
 class SshSettings(SendsPython):
     enabled: bool = True
+    """Whether the pools are used."""
     pools: dict[PlaceName, Pool] = {}
+    """Groups of hosts, each named in a task as `ssh/NAME`."""
     accept_new_host_keys: bool = False
+    """Trusts a host's key when it is first seen."""
 
     def owners(self) -> list[Owners]:
         return list(self.pools.values())
