@@ -24,6 +24,7 @@ class DeleteOptions(Body):
 async def list_buckets(
     call: Reading, after: Annotated[str | None, Query(pattern=_WORDS)] = None, limit: Limit = 100
 ) -> Page[Bucket]:
+    """Those that the workspace's tasks have named."""
     return await call.ask(ListBuckets(**call.caller.ownership(), after=after, limit=limit))
 
 

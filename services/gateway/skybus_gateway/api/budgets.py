@@ -29,6 +29,7 @@ async def list_budgets(
 
 @router.get("/{name}")
 async def get_budget(call: Administering, name: BudgetName) -> Budget:
+    """Its terms, and how much of them is used."""
     query = budgets.ListBudgets(**call.caller.ownership(), everyones=True, name=name, limit=1)
     return (await call.ask(query)).items[0]
 

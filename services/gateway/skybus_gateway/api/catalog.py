@@ -41,6 +41,7 @@ class RefreshBody(Body):
 
 @router.get("")
 async def list_price_lists(call: Reading) -> Page[PriceListInfo]:
+    """Each cloud's, with where it came from and when."""
     return await call.ask(prices.ListPriceLists(**call.caller.ownership()))
 
 

@@ -155,6 +155,7 @@ async def list_clusters(
     after: Annotated[str | None, Query(pattern=r"^[-\w.]+:\w+$")] = None,
     limit: Limit = 200,
 ) -> Page[Cluster]:
+    """By name, until they are gone."""
     query = clusters.ListClusters(
         **call.caller.ownership(),
         only=selection(search, status, owner),
@@ -169,6 +170,7 @@ async def list_clusters(
 
 @router.get("/{name}")
 async def get_cluster(call: Reading, name: ClusterName) -> Cluster:
+    """With its nodes, and the reason for any wait."""
     return await call.ask(clusters.GetCluster(**call.caller.ownership(), name=name))
 
 
@@ -207,6 +209,7 @@ async def stop(write: Writes, name: ClusterName) -> Response:
 
 @router.post("/{name}/start", **ANSWERS)
 async def start(write: Writes, name: ClusterName, body: StartBody | None = None) -> Response:
+    """Start its stopped machines again, where their disks are."""
     admitted = await admit(write, "start", name, body or StartBody())
     command = clusters.StartCluster(**write.caller.ownership(), name=name, **dict(admitted.options))
     return await write.send(admitted, name, command)
@@ -214,11 +217,13 @@ async def start(write: Writes, name: ClusterName, body: StartBody | None = None)
 
 @router.put("/{name}/autostop", **ANSWERS)
 async def set_autostop(write: Writes, name: ClusterName, rule: AutostopBody) -> Response:
+    """Have it stopped, or taken down, once it has been idle for so long."""
     return await _change_autostop(write, name, AutostopOptions(autostop=rule))
 
 
 @router.delete("/{name}/autostop", **ANSWERS)
 async def cancel_autostop(write: Writes, name: ClusterName) -> Response:
+    """It then stays up while it is idle."""
     return await _change_autostop(write, name, AutostopOptions(autostop=False))
 
 

@@ -61,6 +61,7 @@ async def list_dead_letters(
 
 @router.get("/dead-letters/{letter_id}")
 async def get_dead_letter(call: Administering, letter_id: LetterId) -> OpenedLetter:
+    """With the message, and why it failed."""
     bus = call.gateway.service.bus
     with bus.needed():
         letter = await Shelf(bus).get(letter_id)
@@ -75,6 +76,7 @@ async def replay_dead_letter(call: Administering, letter_id: LetterId) -> Settle
 
 @router.delete("/dead-letters/{letter_id}")
 async def discard_dead_letter(call: Administering, letter_id: LetterId) -> Settled:
+    """Delete it, unhandled."""
     return await _settle(call, letter_id, replay=False)
 
 

@@ -205,6 +205,7 @@ async def list_tasks(
     after: JobId | None = None,
     limit: Limit = 200,
 ) -> Page[ManagedTask]:
+    """Those of one managed job, by number."""
     query = managed.ListTasks(
         **call.caller.ownership(),
         job_id=await id_of(call, job_id),

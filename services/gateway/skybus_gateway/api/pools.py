@@ -125,6 +125,7 @@ async def list_pools(
 
 @router.get("/pools/{name}")
 async def get_pool(call: Reading, name: PoolName) -> Pool:
+    """With its workers."""
     return await call.ask(pools.GetPool(**call.caller.ownership(), name=name))
 
 

@@ -71,6 +71,7 @@ async def read_saved_file(
     kind: SaveKind = "artifacts",
     rank: Annotated[int, Query(ge=0, le=1_000_000)] = 0,
 ) -> Stream:
+    """The bytes of one file of its artifacts or its checkpoint."""
     uid = (await get_task(call, job_id, task)).task.uid
     pieces = _objects(call).stream([save_key(call.caller.workspace, uid, kind, rank, digest)])
     try:

@@ -44,6 +44,7 @@ class Validation(BaseModel):
 
 @router.get("/info")
 async def get_info(call: SignedIn) -> ServerInfo:
+    """The server's version, and who the caller is."""
     caller = call.principal
     return ServerInfo(
         version=VERSION,

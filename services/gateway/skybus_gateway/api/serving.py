@@ -165,6 +165,7 @@ async def plan_service(call: Reading, body: CreateBody) -> ServicePlan:
 
 @router.post("/services/{name}/rollback", **ANSWERS)
 async def roll_back_service(write: Writes, name: ServiceName, body: RollbackBody) -> Response:
+    """Update it to an earlier revision: by default the last other one that worked."""
     admitted = await admit(write, "serve_rollback", name, body)
     body = admitted.options
     deleted = await pinning.deleted_under(write, name)
@@ -204,6 +205,7 @@ async def get_service(
     after: Annotated[int | None, Query(description="Wait for a later `version`.")] = None,
     wait: Wait = 0,
 ) -> ModelService:
+    """With its replicas, its traffic and its last update."""
     query = serving.GetService(**call.caller.ownership(), name=name)
     found, loop = await call.ask(query), asyncio.get_running_loop()
     until = loop.time() + wait

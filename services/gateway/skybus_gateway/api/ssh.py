@@ -35,6 +35,7 @@ async def get_ssh_host_key(call: Reading) -> HostKey:
 async def ssh(
     call: Writing, socket: WebSocket, name: ClusterName, node: Annotated[int, Query(ge=0)] = 0
 ) -> None:
+    """An SSH connection to one of its nodes, for which the bearer token is the only sign-in."""
     await admit(call, "ssh", name, NoOptions())
     reached = await call.reach(name, node)
     async with reached.tunnel(Hold()) as hold:

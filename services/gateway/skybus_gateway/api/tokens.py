@@ -45,6 +45,7 @@ def _whose(call: Session, user: str | None) -> str:
 
 @router.post("")
 async def create_token(call: SignedIn, body: NewToken, response: Response) -> IssuedToken:
+    """Only this answer has the token's text."""
     identity, limits = call.gateway.identity, call.gateway.config.last_good().tokens
     name, days = _whose(call, body.user), body.days or min(limits.days, limits.max_days)
     if days > limits.max_days:
@@ -83,6 +84,7 @@ async def list_tokens(
     after: Annotated[str | None, Query(pattern=_ID)] = None,
     limit: Limit = 200,
 ) -> Page[Token]:
+    """Without their text."""
     name = _whose(call, user)
     if all_users:
         call.require("administer")

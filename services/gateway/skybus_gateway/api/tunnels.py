@@ -34,6 +34,7 @@ async def tunnel(
     port: Annotated[int | None, Query(ge=1, le=65535)] = None,
     command: Annotated[str | None, Query(min_length=1)] = None,
 ) -> None:
+    """Bytes to and from a TCP port, or a shell command, on one of its nodes."""
     admitted = await admit(call, "tunnel", name, TunnelOptions(port=port, command=command))
     port, command = admitted.options.port, admitted.options.command
     target: Port | Exec

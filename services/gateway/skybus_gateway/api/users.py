@@ -34,6 +34,7 @@ async def list_users(
     after: Annotated[str | None, Query(pattern=r"^[^\x00]{1,200}$")] = None,
     limit: Limit = 200,
 ) -> Page[User]:
+    """People and service accounts."""
     async with call.gateway.service.connection() as db:
         return await call.gateway.identity.users.page(db, removed=removed, after=after, limit=limit)
 

@@ -112,6 +112,7 @@ async def list_volumes(
 
 @router.get("/volumes/{name}")
 async def get_volume(call: Reading, name: VolumeName) -> Volume:
+    """With the clusters that use it."""
     page = await call.ask(volumes.ListVolumes(**call.caller.ownership(), names=[name]))
     if not page.items:
         raise volumes.no_volume(name)

@@ -31,6 +31,7 @@ async def list_workspaces(
 
 @router.get("/{name}")
 async def get_workspace(call: SignedIn, name: WorkspaceName) -> Workspace:
+    """With its members."""
     rights.authorise(call.principal, "read", name)
     async with call.gateway.service.connection() as db:
         return await call.gateway.identity.workspaces.get(db, name)
@@ -78,6 +79,7 @@ async def _work_in(call: Session, place: Owned) -> list[str]:
 
 @router.put("/{name}/members/{user}")
 async def add_member(call: Managing, name: WorkspaceName, user: UserName) -> Workspace:
+    """It holds at once, for all of the user's tokens."""
     identity = call.gateway.identity
     async with call.gateway.service.transaction() as tx:
         await identity.workspaces.require(tx.db, name)
