@@ -6,7 +6,7 @@ CONSOLE := services/gateway/console
 NODE_MODULES := $(CONSOLE)/node_modules/.package-lock.json
 STORM := tests/long/test_stormy_jobs.py tests/long/test_killed_provisioner.py
 
-.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench bench-infra dashboards accounts support-table pins
+.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench bench-infra dashboards accounts docs pins
 
 install: $(INSTALLED)
 
@@ -98,8 +98,8 @@ dashboards: $(INSTALLED)
 accounts: $(INSTALLED)
 	$(BIN)/skybus admin nats-accounts > deploy/nats/accounts.conf
 
-support-table: $(INSTALLED)
-	$(BIN)/python docs/support_table.py
+docs: $(INSTALLED)
+	$(BIN)/python -m docs.generator
 
 # Needs uv.
 pins:

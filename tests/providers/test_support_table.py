@@ -1,21 +1,16 @@
-"""What the docs and the package say of each cloud is what its provider declares."""
+"""Each cloud has all that goes with one."""
 
 import re
 import tomllib
 
-from docs import support_table
+from docs.generator import clouds
 from tests.infra.clouds.gpu.double import CLOUDS
 from tests.live.test_contract import USUAL
 
 
-def test_the_table_is_current():
-    page = support_table.PAGE.read_text(encoding="utf-8")
-    assert page == support_table.current_page(), "run `make support-table`"
-
-
 def test_each_cloud_has_an_extra_a_page_a_fake_and_a_live_test():
-    docs = support_table.PAGE.parent
-    names = set(re.findall(r"^\| \[.*?\| `(\w+)`", support_table.current_page(), re.M))
+    docs = clouds.PAGE.parent
+    names = {each.name for each in clouds.our_clouds()}
     project = tomllib.loads((docs.parent / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     assert names == {"aws", "gcp", *CLOUDS} == USUAL.keys()

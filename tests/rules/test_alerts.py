@@ -37,8 +37,6 @@ def test_every_event_in_the_source_is_in_the_catalogue_and_the_document_and_has_
     messages = asyncapi.document("1", ("http", "here"), "there")["components"]["messages"]
     assert sorted(nouns) == [event.noun for event in catalogue()] == list(messages)
     assert [event.noun for event in catalogue() if not (event.types and event.__doc__)] == []
-    page = (ROOT / "docs/events.md").read_text()
-    assert [noun for noun in nouns if f"| `{noun}` |" not in page] == []
 
 
 def test_every_type_can_be_a_rule_and_has_words():

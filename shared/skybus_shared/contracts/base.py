@@ -179,14 +179,20 @@ class Event(Message):
     types: ClassVar[tuple[str, ...]]  # Every `type` that it is sent with.
     schema_name: ClassVar[str]
 
-    specversion: Literal["1.0"] = "1.0"
+    specversion: Literal["1.0"] = Field(default="1.0", description="Of CloudEvents.")
     id: str = Field(default_factory=new_id, description="The same if it is delivered again.")
     source: str = Field(description="The service that owns the entity.")
-    type: str = Field(description="skybus.NOUN.VERB")
+    type: str = Field(description="`skybus.NOUN.VERB`.")
     subject: str = Field(description="The entity's id.")
-    time: datetime = Field(default_factory=now)
-    datacontenttype: Literal["application/json"] = "application/json"
-    dataschema: str = Field(default="", validate_default=True, description="Ends in its version.")
+    time: datetime = Field(default_factory=now, description="When the change was made.")
+    datacontenttype: Literal["application/json"] = Field(
+        default="application/json", description="That of `data`."
+    )
+    dataschema: str = Field(
+        default="",
+        validate_default=True,
+        description="Names the schema of `data`, and ends in its version.",
+    )
     entityversion: int = Field(description="Of two events about an entity, the higher is newer.")
 
     def __init_subclass__(cls, *, noun: str, verbs: Iterable[str] = (), version: int = 1) -> None:

@@ -44,7 +44,7 @@ class Loaded:
         return replace(self, workload=self.workload.model_copy(update={"tasks": list(tasks)}))
 
 
-class _FirstDocument(Header):
+class FirstDocument(Header):
     execution: Annotated[str, one_of("serial", "parallel")] | None = None
     """`serial` is a pipeline or a graph, and `parallel` a job group."""
 
@@ -85,7 +85,7 @@ def _load(
         report.abort(documents[MAX_TASKS].mark, f"the file has more than {MAX_TASKS} tasks")
     _lift_schedule(first, documents, report)
     apply_to_header(first, overrides, report)
-    header = check(_FirstDocument, first, report)
+    header = check(FirstDocument, first, report)
     if header is None:
         raise report.error()
     parallel = header.execution == "parallel"

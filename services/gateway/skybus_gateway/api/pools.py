@@ -89,6 +89,7 @@ async def apply_pool(write: Writes, body: PoolBody) -> Response:
 
 @task_route(router, "/plan/pools")
 async def plan_pool(call: Reading, body: PoolBody) -> PoolPlan:
+    """Where one worker would run, and the most workers that it may want."""
     _, task, warnings = await body.checked(call)
     made = await plans.for_one_of_many(call, task, warnings)
     return PoolPlan(**dict(made), workers=blueprints.scaling_of(task).max_workers)

@@ -17,7 +17,7 @@ from skybus_shared.contracts.base import Problem, ProblemCode, Refusal
 from skybus_shared.runtime.queries import problem_of
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES: dict[ProblemCode, int] = {
+STATUSES: dict[ProblemCode, int] = {
     "invalid": 400,
     "incompatible": 400,
     "misconfigured": 400,
@@ -69,7 +69,7 @@ def relabel(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def respond(problem: Problem, *, status: int | None = None, **more: Any) -> JSONResponse:
-    status = status or _STATUSES[problem.code]
+    status = status or STATUSES[problem.code]
     details = ProblemDetails(
         **dict(problem),
         **more,

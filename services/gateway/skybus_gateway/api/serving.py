@@ -155,6 +155,7 @@ async def _send(
 
 @task_route(router, "/plan/services")
 async def plan_service(call: Reading, body: CreateBody) -> ServicePlan:
+    """Where one replica would run, and the most replicas that it may want."""
     _, task, warnings = await body.checked(call, "serve_up", body.service)
     scaling = revisions.scaling_of(task)
     if scaling.base_ondemand_fallback_replicas or scaling.dynamic_ondemand_fallback:

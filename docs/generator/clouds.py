@@ -1,20 +1,22 @@
-"""Writes the table in clouds.md from what the providers declare. `make support-table` runs it."""
+"""The table in clouds.md, from what the providers declare."""
 
 import re
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from docs.generator.markdown import table
+from skybus_provisioner.providers.protocol import Provider
 from skybus_provisioner.providers.vm.provider import VmProvider
 
-PAGE = Path(__file__).with_name("clouds.md")
+PAGE = Path(__file__).parents[1] / "clouds.md"
 _HEADS = (
     *("Cloud", "`infra`, extra", "Stop", "Spot", "Several nodes", "Ports", "Volumes"),
     *("`image_id`", "Ends its own bill"),
 )
-_BLOCK = re.compile(r"(<!-- make support-table -->\n)(\|.*\n)*")
+_BLOCK = re.compile(r"(<!-- make docs -->\n)(\|.*\n)*")
 
 
-def row_of(provider: type[VmProvider]) -> list[str]:
+def _row_of(provider: type[VmProvider]) -> list[str]:
     can = provider.abilities
 
     def cell(ability: str, word: str = "Yes") -> str:
@@ -38,15 +40,15 @@ def row_of(provider: type[VmProvider]) -> list[str]:
     return [each or "No" for each in cells]
 
 
-def current_page() -> str:
-    installed = (point.load() for point in entry_points(group="skybus.providers"))
-    ours = (each for each in installed if each.__module__.startswith("skybus_provisioner."))
-    rows = sorted(row_of(each) for each in ours if issubclass(each, VmProvider))
-    lines = [f"| {' | '.join(row)} |\n" for row in (_HEADS, *rows)]
-    lines.insert(1, "|---" * len(_HEADS) + "|\n")
+def our_providers() -> dict[str, type[Provider]]:
+    points = sorted(entry_points(group="skybus.providers"), key=lambda point: point.name)
+    return {each.name: each.load() for each in points if each.module.startswith("skybus_")}
+
+
+def our_clouds() -> list[type[VmProvider]]:
+    return [each for each in our_providers().values() if issubclass(each, VmProvider)]
+
+
+def page() -> str:
     before, marker, _, after = _BLOCK.split(PAGE.read_text(encoding="utf-8"))
-    return before + marker + "".join(lines) + after
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page(), encoding="utf-8")
+    return f"{before}{marker}{table(_HEADS, sorted(map(_row_of, our_clouds())))}\n{after}"
