@@ -6,7 +6,7 @@ CONSOLE := services/gateway/console
 NODE_MODULES := $(CONSOLE)/node_modules/.package-lock.json
 STORM := tests/long/test_stormy_jobs.py tests/long/test_killed_provisioner.py
 
-.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench bench-infra dashboards accounts docs pins
+.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench dashboards accounts docs pins
 
 install: $(INSTALLED)
 
@@ -75,22 +75,9 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
+# Such as: make bench BENCH='--quick commands dstack'
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.commands
-	$(BIN)/python -m benchmarks.plans
-	$(BIN)/python -m benchmarks.managed
-	$(BIN)/python -m benchmarks.console
-	$(BIN)/python -m benchmarks.checkpoints
-	$(BIN)/python -m benchmarks.buckets
-	$(BIN)/python -m benchmarks.balancer
-	$(BIN)/python -m benchmarks.logs
-	$(BIN)/python -m benchmarks.uploads
-	$(BIN)/python -m benchmarks.meters
-	$(BIN)/python -m benchmarks.tracing
-	$(BIN)/python -m benchmarks.kills
-
-bench-infra: $(INSTALLED)
-	$(BIN)/python -m benchmarks.infra
+	$(BIN)/python -m benchmarks $(BENCH)
 
 dashboards: $(INSTALLED)
 	$(BIN)/python deploy/grafana/build.py

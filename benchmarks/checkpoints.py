@@ -1,23 +1,18 @@
-"""Times saving and restoring a checkpoint through the link, and straight to a bucket.
+"""Saving and restoring a checkpoint on `sim`, through the link and straight to a bucket: one run.
 
-It uses a standalone server of its own, `sim`, and SeaweedFS. All share this machine's cores and
-loopback, so it shows what each route costs, and not what a long or narrow link would add.
+SeaweedFS shares the cores and loopback, so this shows what each route costs, and not what a long or
+narrow link would add.
 """
 
-import argparse
 import json
-import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 
-import psutil
-
-from benchmarks.commands import Installation
-from skybus import Client, Task
+from benchmarks.harness.figures import Failed, Figure
+from benchmarks.harness.server import SIM, Server, running
+from skybus import Task
 from skybus_shared.link.protocol import MIN_DIRECT_BYTES
 from tests.seaweed import seaweed
 
@@ -46,10 +41,9 @@ def shapes(megabytes: int) -> dict[str, tuple[int, int]]:
     }
 
 
-def measure(
-    client: Client, services: psutil.Process, route: str, count: int, size: int
-) -> list[float]:
+def save_and_restore(server: Server, route: str, count: int, size: int) -> list[float]:
     """Seconds to save, to restore, and of the services' CPU."""
+    client, services = server.client, server.process("services")
     document = {
         "resources": {"infra": "sim", "job_recovery": {"recover_on_exit_codes": [7]}},
         "checkpoint_interval": 3600,
@@ -67,7 +61,7 @@ def measure(
         or "files go through the server" in log
         or went_direct != (route == "direct" and size >= MIN_DIRECT_BYTES)
     ):
-        raise SystemExit(f"The job went wrong:\n{log}")
+        raise Failed(f"The job went wrong:\n{log}")
     first, second = client.jobs.history(job.id).attempts
     ended, began = re.findall(r"ended (\S+)", log)[0], re.findall(r"began (\S+)", log)[1]
     return [
@@ -77,45 +71,15 @@ def measure(
     ]
 
 
-@contextmanager
-def server(route: str) -> Iterator[tuple[Client, psutil.Process]]:
-    with tempfile.TemporaryDirectory(prefix="skybus-bench-") as folder:
-        home, store = Path(folder, "home"), Path(folder, "store")
-        for each in home, store:
-            each.mkdir()
-        (home / "config.yaml").write_text("sim: {enabled: true}")
-        with seaweed(store) as buckets:
-            buckets.new_bucket({"first": bytes(2**20)})  # It holds early writes back.
-            settings = buckets.as_object_store()
-            settings["SKYBUS_OBJECT_STORE_DIRECT"] = str(route == "direct")
-            with closing(Installation(str(home), **settings)) as skybus:
-                skybus.run("status")
-                info = json.loads(skybus.run("api", "info", "-o", "json"))
-                token = skybus.run("api", "token").strip()
-                quiet = Client(
-                    info["endpoint"], token, workspace="default", on_progress=lambda _: None
-                )
-                with quiet as client:
-                    try:
-                        yield client, psutil.Process(info["pids"]["services"])
-                    finally:
-                        client.jobs.cancel(all_jobs=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=1000, help="of the large file")
-    parser.add_argument("--route", choices=["link", "direct"], action="append")
-    options = parser.parse_args()
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; seconds, from one run each")
-    print(f"{'':<32}", *(f"{each:>10}" for each in ("save", "restore", "server CPU")))
-    for route in options.route or ("link", "direct"):
-        with server(route) as (client, services):
-            measure(client, services, route, 1, MIN_DIRECT_BYTES)  # A first job loads code.
-            for name, shape in shapes(options.megabytes).items():
-                figures = measure(client, services, route, *shape)
-                print(f"{name:<24}{route:<8}", *(f"{each:10.2f}" for each in figures), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    (store := folder / "store").mkdir()
+    with seaweed(store) as buckets:
+        buckets.new_bucket({"first": bytes(2**20)})  # It holds early writes back.
+        for route in "link", "direct":
+            direct = {"SKYBUS_OBJECT_STORE_DIRECT": str(route == "direct")}
+            with running(folder / route, SIM, buckets.as_object_store() | direct) as server:
+                save_and_restore(server, route, 1, MIN_DIRECT_BYTES)  # A first job loads code.
+                for name, shape in shapes(10 if quick else 1000).items():
+                    times = save_and_restore(server, route, *shape)
+                    for part, seconds in zip(("save", "restore", "CPU"), times, strict=True):
+                        yield Figure(f"{name}, {route}: {part}", [seconds], "s")

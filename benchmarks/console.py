@@ -1,27 +1,26 @@
-"""Times the list of 100,000 managed jobs, by the API and in Chromium, on a server of its own."""
+"""The list of 100,000 managed jobs, 50 to a page: by the API, the command and Chromium.
 
-import argparse
-import asyncio
+Three jobs run on `sim`. The rows of two are copied under other names and owners, and the table is
+vacuumed. Each answer is checked: 21 runs, or 7 in Chromium, whose times are by the page's own
+clock until the rows are drawn. The rows' costs come afterwards, and are not in these times.
+"""
+
 import json
-import os
-import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlencode
 
-import asyncpg
-import httpx
-import psutil
 from playwright.sync_api import Page
 
-from benchmarks.commands import Installation, report
-from skybus import Client, Task
+from benchmarks.harness.calling import Caller, bearer
+from benchmarks.harness.figures import Failed, Figure, Skipped, milliseconds
+from benchmarks.harness.server import SIM, running
+from skybus import Task
 from tests.console.browsing import CHROMIUM, Visitor, chromium
 
-STORED = 100_000
 PAGE = 50
 _ORIGINALS = (
     "name: needle\nresources: {infra: sim, gpus: 'H100:64'}\nrun: 'true'",
@@ -86,88 +85,53 @@ _UNTIL_SHOWN = """async ([id, action]) => {
 }"""
 
 
-async def multiply(services_pid: int, *, vacuum: bool) -> None:
-    settings = psutil.Process(services_pid).environ()
-    connection = await asyncpg.connect(settings["SKYBUS_JOB_CONTROLLER_DATABASE_URL"])
-    try:
-        await connection.execute(
-            f"ALTER TABLE jobs.managed_jobs SET (autovacuum_enabled = {vacuum})"
-        )
-        await connection.execute(_MULTIPLY, STORED)
-        # Autovacuum does this as jobs pile up.
-        await connection.execute(f"{'VACUUM' * vacuum} ANALYZE jobs.managed_jobs")
-    finally:
-        await connection.close()
-
-
-def milliseconds(step: Callable[[], object], runs: int) -> list[float]:
-    found = []
-    for _ in range(runs):
-        started = time.perf_counter()
-        step()
-        found.append(1000 * (time.perf_counter() - started))
-    return found
-
-
-def time_api(http: httpx.Client, runs: int) -> None:
+def time_api(caller: Caller, stored: int, runs: int) -> Iterator[Figure]:
     def call(path: str, query: dict[str, str | int], expected: int) -> None:
-        answer = http.get(path, params={"all_users": True, **query}).raise_for_status().json()
+        answer = json.loads(caller.call("GET", f"{path}?all_users=true&{urlencode(query)}"))
         count = answer["total"] if "total" in answer else len(answer["items"])
         if count != expected:
-            raise SystemExit(f"{path} with {query} gave {count} jobs, and not {expected}.")
+            raise Failed(f"{path} with {query} gave {count} jobs, and not {expected}.")
 
     calls = {
         name: ("/v1/jobs", {"limit": PAGE} | query, count)
         for name, (query, count) in _PAGES.items()
     }
-    calls["counts by status"] = "/v1/jobs/summary", {}, STORED
-    calls["counts of a search"] = "/v1/jobs/summary", {"search": "-run-"}, STORED - len(_ORIGINALS)
+    calls["counts by status"] = "/v1/jobs/summary", {}, stored
+    calls["counts of a search"] = "/v1/jobs/summary", {"search": "-run-"}, stored - len(_ORIGINALS)
     for name, arguments in calls.items():
-        report(name, milliseconds(partial(call, *arguments), runs), 100, "ms")
+        times = milliseconds(partial(call, *arguments), runs)
+        yield Figure(f"{stored:,} jobs: {name}", times, "ms", at_most=100)
 
 
-def time_pages(page: Page, runs: int) -> None:
+def time_pages(page: Page, stored: int, runs: int) -> Iterator[Figure]:
     def shown(first_id: int, action: str = "") -> float:
         return float(page.evaluate(_UNTIL_SHOWN, [str(first_id), action]))
 
     times: dict[str, list[float]] = defaultdict(list)
     for _ in range(runs):
         page.goto("/jobs", wait_until="commit")
-        times["the list, from opening it"].append(shown(STORED))
-        times["the next page"].append(shown(STORED - PAGE, "Next"))
-        times["a filter"].append(shown(STORED, "Failed"))
+        times["the list, from opening it"].append(shown(stored))
+        times["the next page"].append(shown(stored - PAGE, "Next"))
+        times["a filter"].append(shown(stored, "Failed"))
         times["a search, with the pause in typing"].append(shown(1, "needle"))
     for name, values in times.items():
-        report(name, values, None, "ms")
+        yield Figure(f"In Chromium: {name}", values, "ms")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=21)
-    parser.add_argument("--no-vacuum", action="store_true", help="the worst case for the indexes")
-    options = parser.parse_args()
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; medians of {options.runs} runs")
-    with (
-        tempfile.TemporaryDirectory(prefix="skybus-bench-") as home,
-        closing(Installation(home)) as skybus,
-    ):
-        Path(home, "config.yaml").write_text("sim: {enabled: true}\nprices: {refresh_hours: 0}")
-        skybus.run("status")
-        info = json.loads(skybus.run("api", "info", "-o", "json"))
-        endpoint, token = info["endpoint"], skybus.run("api", "token").strip()
-        with Client(endpoint, token, workspace="default", on_progress=lambda _: None) as client:
-            for text in _ORIGINALS:
-                client.jobs.wait(client.jobs.launch(Task.from_yaml(text)).managed_job.id)
-        asyncio.run(multiply(info["pids"]["services"], vacuum=not options.no_vacuum))
-        headers = {"Authorization": f"Bearer {token}"}
-        with httpx.Client(base_url=endpoint, headers=headers, trust_env=False) as http:
-            time_api(http, options.runs)
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    stored, runs = (1000, 3) if quick else (100_000, 21)
+    with running(folder, SIM) as server:
+        jobs = server.client.jobs
+        for text in _ORIGINALS:
+            jobs.wait(jobs.launch(Task.from_yaml(text)).managed_job.id)
+        server.sql(_MULTIPLY, stored)
+        server.sql("VACUUM ANALYZE jobs.managed_jobs")  # Autovacuum does this as jobs pile up.
+        with closing(Caller(server.endpoint, bearer(server.token))) as caller:
+            yield from time_api(caller, stored, runs)
+        times = milliseconds(lambda: server.skybus.run("jobs", "queue", "-u"), runs)
+        yield Figure("The whole `jobs queue` command", times, "ms")
         if not CHROMIUM:
-            raise SystemExit("The rest needs `chromium` on PATH.")
-        print("In Chromium:")
+            raise Skipped("The pages need `chromium` on PATH.")
         with chromium() as browser:
-            time_pages(Visitor(browser, endpoint, token).page, options.runs)
-
-
-if __name__ == "__main__":
-    main()
+            page = Visitor(browser, server.endpoint, server.token).page
+            yield from time_pages(page, stored, runs // 3)

@@ -1,18 +1,21 @@
-"""Times `launch` and `exec` on the testbeds, in turn with each one's own tool. Needs root."""
+"""`launch` and `exec` of `echo hi` on the testbeds, which need root: 7 runs.
 
-import argparse
-import os
+Each one's own tool takes turns with the launches, whose target is 1.5 s over its median. The server
+keeps its connections open, which the tools do not; its first launch includes opening them. The
+image is already on the node.
+"""
+
 import statistics
-import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
-import yaml
-
-from benchmarks.commands import Installation, report
+from benchmarks.commands import time_exec, time_launch
+from benchmarks.harness.figures import Failed, Figure, Skipped
+from benchmarks.harness.installation import Installation
+from benchmarks.harness.server import running
 from tests.infra import beds
 
 LAUNCH_MARGIN, EXEC_TARGET = 1.5, 0.6
@@ -22,7 +25,7 @@ NAMES = (f"new-{number}" for number in count())
 def timed(step: Callable[[], str]) -> float:
     started = time.perf_counter()
     if (output := step()) != "hi\n":
-        raise SystemExit(f"expected hi, and got {output!r}")
+        raise Failed(f"Expected hi, and got {output!r}")
     return time.perf_counter() - started
 
 
@@ -49,48 +52,29 @@ def by_kubectl(bed: beds.KubernetesBed) -> float:
 
 
 KINDS = {
-    "ssh": (beds.SshBed, by_ssh, "ssh"),
-    "slurm": (beds.SlurmBed, by_srun, "ssh login srun"),
-    "kubernetes": (beds.KubernetesBed, by_kubectl, "kubectl run, wait, exec"),
+    "SSH": (beds.SshBed, by_ssh, "`ssh`"),
+    "Slurm": (beds.SlurmBed, by_srun, "`ssh login srun`"),
+    "Kubernetes": (beds.KubernetesBed, by_kubectl, "`kubectl run`, `wait` and `exec`"),
 }
 
 
-def measure(kind: str, bed: beds.Bed, skybus: Installation, runs: int) -> None:
+def time_commands(kind: str, bed: beds.Bed, skybus: Installation, runs: int) -> Iterator[Figure]:
     _, native, tool = KINDS[kind]
-
-    def launch() -> float:
-        name = next(NAMES)
-        words = "launch", "-c", name, "--infra", bed.infra, "echo hi"
-        seconds = skybus.time(*words, prints="hi\n")
-        skybus.run("down", "-y", name)
-        return seconds
-
-    skybus.run("api", "start")
-    first = launch()
+    launch = partial(time_launch, skybus, "--infra", bed.infra)
+    yield Figure(f"{kind}: a server's first `launch`", [launch()], "s")
     theirs, ours = zip(*((native(bed), launch()) for _ in range(runs)), strict=True)
+    yield Figure(f"{kind}: {tool}", list(theirs), "s")
+    target = round(statistics.median(theirs) + LAUNCH_MARGIN, 2)
+    yield Figure(f"{kind}: `launch`", list(ours), "s", at_most=target)
     skybus.run("launch", "-c", "warm", "--infra", bed.infra, "true")
-    execs = [skybus.time("exec", "warm", "echo hi", prints="hi\n") for _ in range(runs)]
-    report(f"{kind}: {tool}", list(theirs), None, "s")
-    report(f"{kind}: launch", list(ours), round(statistics.median(theirs) + LAUNCH_MARGIN, 2), "s")
-    report(f"{kind}: a server's first launch", [first], None, "s")
-    report(f"{kind}: exec", execs, EXEC_TARGET, "s")
+    execs = [time_exec(skybus, "warm") for _ in range(runs)]
+    yield Figure(f"{kind}: `exec`", execs, "s", at_most=EXEC_TARGET)
+    yield Figure(f"{kind}: `down`", [skybus.time("down", "-y", "warm")], "s")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=list(KINDS))
-    parser.add_argument("--runs", type=int, default=11)
-    options = parser.parse_args()
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
     if reason := beds.why_impossible():
-        raise SystemExit(reason)
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; medians of {options.runs} runs")
-    for kind in [options.only] if options.only else KINDS:
-        with KINDS[kind][0]() as bed, tempfile.TemporaryDirectory(prefix="skybus-bench-") as home:
-            settings = bed.settings() | {"prices": {"refresh_hours": 0}}
-            Path(home, "config.yaml").write_text(yaml.safe_dump(settings))
-            with closing(Installation(home, **bed.environ)) as skybus:
-                measure(kind, bed, skybus, options.runs)
-
-
-if __name__ == "__main__":
-    main()
+        raise Skipped(reason)
+    for kind, (make_bed, *_) in KINDS.items():
+        with make_bed() as bed, running(folder / kind, bed.settings(), bed.environ) as server:
+            yield from time_commands(kind, bed, server.skybus, 1 if quick else 7)

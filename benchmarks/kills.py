@@ -1,54 +1,62 @@
-"""How long work stalls when one process is killed, with two replicas of each and three of NATS.
+"""How long work stalls when one process gets SIGKILL, with two of each and three NATS servers.
 
-Arguments choose kinds of process, as in `python -m benchmarks.kills nats provisioner`.
+Seven kinds of steady work go on, as the built-in administrator. A pause is the longest time between
+two steps of one kind, and includes the step's usual time. A figure is the worst pause over the
+kills: of each stream's leader, of both replicas in turn where they hold leases, and else of one.
 """
 
-import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from benchmarks.harness.features import USER, every_feature
+from benchmarks.harness.figures import Figure, wait_for
 from skybus_shared.runtime import topology
 from tests.long.replicated import KINDS, Replicated
 from tests.long.steady_work import SteadyWork
-from tests.waiting import until
 
-STREAMS = (topology.COMMANDS, topology.EVENTS, topology.LOGS)
-WATCH_SECONDS = 10  # A stall may begin some time after the kill that causes it.
+STREAMS = topology.COMMANDS, topology.EVENTS, topology.LOGS
+# The second replica has all the leases by the time that it is killed.
+LEASE_HOLDERS = "provisioner", "job-controller", "serve-controller"
+WATCH_SECONDS = 8  # A stall may begin some time after the kill that causes it.
 
 
-def stall(work: SteadyWork, name: str, kill: Callable[[], None]) -> None:
+def stall(work: SteadyWork, kill: Callable[[], None]) -> float:
     killed_at = time.monotonic()
     kill()
     time.sleep(WATCH_SECONDS)
     work.await_progress()
-    pauses = work.longest_pauses(killed_at)
-    each = ", ".join(f"{activity} {seconds:.1f}" for activity, seconds in pauses.items())
-    print(f"{name:<34} {max(pauses.values()):5.1f} s   ({each})", flush=True)
+    return max(work.longest_pauses(killed_at).values())
 
 
-def measure(folder: Path, kinds: list[str]) -> None:
-    with Replicated(folder) as bus:
+def kill_replicas(bus: Replicated, work: SteadyWork, kind: str) -> Iterator[float]:
+    for letter in "ab" if kind in LEASE_HOLDERS else "a":
+        yield stall(work, partial(bus.kill, name := f"{kind}.{letter}"))
+        bus.start(name)
+        work.await_progress()
+
+
+def kill_leaders(bus: Replicated, work: SteadyWork, streams: tuple[str, ...]) -> Iterator[float]:
+    for stream in streams:
+        node = bus.leader_of(stream)
+        yield stall(work, node.kill)
+        node.start()
+        wait_for("three copies", lambda: all(len(bus.copies(each)) == 3 for each in STREAMS))
+        work.await_progress()
+
+
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    kinds, streams = (["gateway"], STREAMS[:1]) if quick else (KINDS, STREAMS)
+    with every_feature() as features, Replicated(folder, **features.variables) as bus:
         bus.start_all()
-        with SteadyWork(bus, folder) as work:
+        token = features.switch_on(bus.client, f"{bus.url('gateway')}/metrics")
+        with SteadyWork(bus, folder, **features.settings) as work:
             work.await_progress(5)
-            stall(work, "nothing", lambda: None)
+            features.prove(bus.caller(USER, token).client, bus.client)
+            yield Figure("The longest pause, with no kill", [stall(work, lambda: None)], "s")
             for kind in kinds:
-                for stream in STREAMS if kind == "nats" else ():
-                    node = bus.leader_of(stream)
-                    stall(work, f"nats, leader of {stream}", node.kill)
-                    node.start()
-                    until(lambda: all(len(bus.copies(each)) == 3 for each in STREAMS))
-                    work.await_progress()
-                # The second has all the leases by the time that it is killed.
-                for name in (f"{kind}.a", f"{kind}.b") if kind != "nats" else ():
-                    stall(work, name, partial(bus.kill, name))
-                    bus.start(name)
-                    work.await_progress()
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch), sys.argv[1:] or [*KINDS, "nats"])
+                pause = max(kill_replicas(bus, work, kind))
+                yield Figure(f"After a kill of one {kind}", [pause], "s", at_most=10)
+            pause = max(kill_leaders(bus, work, streams))
+            yield Figure("After a kill of a stream's NATS leader", [pause], "s", at_most=10)

@@ -1,23 +1,23 @@
-"""Floods a standalone server with one job's output, and times what users do meanwhile and after."""
+"""One job on `local` floods the server with 2 GB of 100-byte lines. It needs 5 GB of disk.
 
-import argparse
-import json
-import os
-import platform
+`cancel` is timed while a job writes: 5 runs at 20 MB/s, and one flat out. `--tail` (11 runs) and
+`--grep` (one) follow the flood. All are whole commands, whose output is checked. Forwarding is
+slower than storing, so it is still at work through all of them. Memory counts as constant if the
+services grow by at most 20 MB.
+"""
+
 import shlex
-import shutil
 import sys
-import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-import psutil
-
-from benchmarks.commands import Installation, report
-from skybus import Client, Task
+from benchmarks.harness.figures import Failed, Figure, wait_for
+from benchmarks.harness.machine import need_disk
+from benchmarks.harness.server import Server, running
+from benchmarks.harness.usage import MB, resident_megabytes, sampled
+from skybus import Task
 
 LINE_BYTES = 100
 BLOCK_LINES = 1000
@@ -37,117 +37,84 @@ BLOCK_BYTES = LINE_BYTES * BLOCK_LINES
 TARGET_RATE = 20
 
 
-class Bench:
-    def __init__(self, skybus: Installation) -> None:
-        self.skybus = skybus
-        skybus.run("launch", "-c", "flood", "true")
-        info = json.loads(skybus.run("api", "info", "-o", "json"))
-        token = skybus.run("api", "token").strip()
-        self.client = Client(info["endpoint"], token, workspace="default")
-        self._supervisor = psutil.Process(info["pids"]["supervisor"])
-        self._services = psutil.Process(info["pids"]["services"])
+class Flood:
+    def __init__(self, server: Server) -> None:
+        self._server, self._client, self._skybus = server, server.client, server.skybus
+        self._skybus.run("launch", "-c", "flood", "true")
+        memory = partial(resident_megabytes, server.process("services"))
+        self._watching_memory = partial(sampled, memory, 0.02)
+        self._logs: tuple[str, ...] = ()
 
-    def write(self, blocks: int, megabytes_a_second: float = 0) -> int:
-        words = sys.executable, "-c", WRITER, str(blocks), str(megabytes_a_second * 1e6)
-        return self.client.exec(Task.from_command(shlex.join(words)), "flood").jobs[0].id
-
-    def stored(self, job: int) -> int:
-        """At least this much of its output can be read now."""
-        chunk = next(self.client.logs("flood", job, follow=False, tail=1).chunks(), None)
-        return chunk.offset + len(chunk.data) if chunk else 0
-
-    def await_stored(self, job: int, size: int) -> None:
-        give_up_at = time.monotonic() + 60 + size / 1e6
-        while self.stored(job) < size:
-            if time.monotonic() > give_up_at:
-                raise SystemExit(f"Job {job} has only {self.stored(job)} of {size} bytes stored.")
-            time.sleep(0.25)
-
-    def cpu_seconds(self) -> float:
-        server = self._supervisor, *self._supervisor.children(recursive=True)
-        return sum(sum(process.cpu_times()[:4]) for process in server)
-
-    @contextmanager
-    def memory_growth(self) -> Iterator[list[float]]:
-        """Holds, afterwards, the most megabytes that the services grew by."""
-        before, growth, done = self._services.memory_info().rss, [0.0], threading.Event()
-
-        def watch() -> None:
-            while not done.wait(0.02):
-                growth[0] = max(growth[0], (self._services.memory_info().rss - before) / 1e6)
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            yield growth
-        finally:
-            done.set()
-            watcher.join()
-
-    def cancel_while_writing(self, megabytes_a_second: float) -> float:
-        job = self.write(10_000, megabytes_a_second)
-        self.await_stored(job, 40_000_000)
+    def time_cancel(self, megabytes_a_second: float, after_bytes: int) -> float:
+        job = self._write(10_000, megabytes_a_second)
+        self._await_stored(job, after_bytes)
         prints = f"Cancelled job {job} on flood.\n"
-        seconds = self.skybus.time("cancel", "flood", str(job), prints=prints)
-        self.client.wait_for_job("flood", job)  # Until its backlog is stored.
+        seconds = self._skybus.time("cancel", "flood", str(job), prints=prints)
+        self._client.wait_for_job("flood", job)  # Until its backlog is stored.
         return seconds
 
+    def store(self, blocks: int) -> Iterator[Figure]:
+        size, family = blocks * BLOCK_BYTES, self._server.family()
+        with self._watching_memory() as memory:
+            began, cpu = time.perf_counter(), family.cpu_seconds()
+            self._await_stored(job := self._write(blocks), size)
+            seconds, cpu = time.perf_counter() - began, family.cpu_seconds() - cpu
+        name = f"One job's {size / 1e9:g} GB, until its last line can be read"
+        yield Figure(name, [size / MB / seconds], "MB/s", at_least=TARGET_RATE)
+        yield Figure("The server's CPU for each MB", [1000 * cpu * MB / size], "ms")
+        yield Figure("The services' growth while storing (RSS)", growth(memory), "MB")
+        self._client.wait_for_job("flood", job)
+        self._logs = "logs", "flood", str(job)
 
-def measure(bench: Bench, blocks: int, runs: int) -> None:
-    size, skybus = blocks * BLOCK_BYTES, bench.skybus
-    label = f"{size / 1e9:g} GB"
-    with bench.memory_growth() as growth:
-        began, cpu = time.perf_counter(), bench.cpu_seconds()
-        job = bench.write(blocks)
-        bench.await_stored(job, size)
-        seconds, cpu = time.perf_counter() - began, bench.cpu_seconds() - cpu
-    rate = [size / 1e6 / seconds]
-    report(f"one job's {label}, until readable", rate, TARGET_RATE, "MB/s", higher_is_better=True)
-    report("  the server's CPU for each MB", [cpu * 1e9 / size], None, "ms")
-    report("  the services' growth (RSS)", growth, None, "MB")
-    bench.client.wait_for_job("flood", job)
+    def tail(self, blocks: int, runs: int) -> Iterator[Figure]:
+        words = *self._logs, "--tail", "100"
+        with self._watching_memory() as memory:
+            tail = self._skybus.run(*words)
+            times = [self._skybus.time(*words, prints=tail) for _ in range(runs)]
+        if [line[:25] for line in tail.splitlines()] != [
+            f"block {blocks - 1:010d} line {n}" for n in range(BLOCK_LINES - 100, BLOCK_LINES)
+        ]:
+            raise Failed(f"These are not the last 100 lines:\n{tail}")
+        yield Figure("`--tail 100` of it", times, "s", at_most=0.5)
+        yield Figure("The services' growth while tailing (RSS)", growth(memory), "MB", at_most=20)
 
-    logs = "logs", "flood", str(job)
-    tail = skybus.run(*logs, "--tail", "100")
-    if [line[:25] for line in tail.splitlines()] != [
-        f"block {blocks - 1:010d} line {n}" for n in range(BLOCK_LINES - 100, BLOCK_LINES)
-    ]:
-        raise SystemExit(f"These are not the last 100 lines:\n{tail}")
-    with bench.memory_growth() as growth:
-        times = [skybus.time(*logs, "--tail", "100", prints=tail) for _ in range(2 * runs + 1)]
-    report(f"--tail 100 of {label}", times, 0.5, "s")
-    report("  the services' growth (RSS)", growth, None, "MB")
-
-    for flags in [], ["-i"]:
-        with bench.memory_growth() as growth:
+    def search(self, blocks: int) -> Iterator[Figure]:
+        size = blocks * BLOCK_BYTES
+        with self._watching_memory() as memory:
             began = time.perf_counter()
-            found = skybus.run(*logs, "--grep", f"{blocks - 1:010d} line 999", *flags)
+            found = self._skybus.run(*self._logs, "--grep", f"{blocks - 1:010d} line 999")
             seconds = time.perf_counter() - began
         if found.count("\n") != 1 or f"offset {size - LINE_BYTES})" not in found:
-            raise SystemExit(f"The search went wrong:\n{found}")
-        report(" ".join(["--grep", *flags, "of", label]), [size / 1e6 / seconds], None, "MB/s")
-        report("  the services' growth (RSS)", growth, None, "MB")
+            raise Failed(f"The search went wrong:\n{found}")
+        yield Figure("`--grep` of it", [size / MB / seconds], "MB/s")
+        yield Figure("The services' growth while searching (RSS)", growth(memory), "MB")
 
-    for name, pace in (f"at {TARGET_RATE} MB/s", TARGET_RATE), ("flat out", 0):
-        times = [bench.cancel_while_writing(pace) for _ in range(runs if pace else 1)]
-        report(f"cancel of a job writing {name}", times, 1, "s")
+    def _write(self, blocks: int, megabytes_a_second: float = 0) -> int:
+        words = sys.executable, "-c", WRITER, str(blocks), str(megabytes_a_second * MB)
+        return self._client.exec(Task.from_command(shlex.join(words)), "flood").jobs[0].id
 
+    def _await_stored(self, job: int, size: int) -> None:
+        def is_stored() -> bool:
+            chunk = next(self._client.logs("flood", job, follow=False, tail=1).chunks(), None)
+            return bool(chunk) and chunk.offset + len(chunk.data) >= size
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--runs", type=int, default=5)
-    options = parser.parse_args()
-    machine = f"{os.cpu_count()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}"
-    print(f"{machine}, Python {platform.python_version()}")
-    with tempfile.TemporaryDirectory(prefix="skybus-bench-") as home:
-        if shutil.disk_usage(Path(home)).free < (needed := options.gigabytes + 3) * 1e9:
-            raise SystemExit(f"This needs {needed:g} GB free in {home}.")
-        with closing(Installation(home)) as skybus:
-            bench = Bench(skybus)
-            with bench.client:
-                measure(bench, round(options.gigabytes * 1e9 / BLOCK_BYTES), options.runs)
+        wait_for(f"{size:,} bytes of job {job}", is_stored, 60 + size / MB)
 
 
-if __name__ == "__main__":
-    main()
+def growth(memory: list[float]) -> list[float]:
+    return [max(memory) - memory[0]]
+
+
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    megabytes, before_cancel, runs = (100, 4 * MB, 1) if quick else (2000, 40 * MB, 5)
+    blocks = megabytes * MB // BLOCK_BYTES
+    need_disk(folder, megabytes / 1000 + 3)
+    with running(folder) as server:
+        flood = Flood(server)
+        times = [flood.time_cancel(TARGET_RATE, before_cancel) for _ in range(runs)]
+        yield Figure(f"`cancel` of a job that writes {TARGET_RATE} MB/s", times, "s", at_most=1)
+        times = [flood.time_cancel(0, before_cancel)]
+        yield Figure("`cancel` of one that writes flat out", times, "s", at_most=1)
+        yield from flood.store(blocks)
+        yield from flood.tail(blocks, 2 * runs + 1)
+        yield from flood.search(blocks)

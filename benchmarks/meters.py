@@ -1,17 +1,23 @@
-"""What measuring costs: with 100 real agents, and for 10,000 nodes' scrape and history."""
+"""What measuring the nodes costs in CPU time.
+
+A sample's cost is the difference between 100 real agents of 8 GPUs that sample every 2 seconds and
+the same at rest, without `nvidia-smi`'s own. A scrape and the history are of 10,000 made-up nodes,
+in this process, without Postgres's own.
+"""
 
 import asyncio
 import json
 import os
 import random
-import tempfile
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
 import psutil
 
 import skybus_provisioner
+from benchmarks.harness.figures import Figure
 from skybus_provisioner.utilisation import series
 from skybus_provisioner.utilisation.readings import Reading
 from skybus_provisioner.utilisation.recording import Recorder
@@ -28,8 +34,8 @@ from tests.system.deployment import SERVICES, Deployment
 from tests.system.gpus import NvidiaSmi
 from tests.waiting import until
 
-NODES, SAMPLE_SECONDS, WINDOW_SECONDS = 100, 2, 10
-SIM = {"enabled": True, "max_nodes": NODES}
+SAMPLE_SECONDS, WINDOW_SECONDS = 2, 10
+SIM = {"enabled": True, "max_nodes": 100}
 
 
 def spent(groups: list[list[psutil.Process]]) -> list[float]:
@@ -43,7 +49,7 @@ def spent(groups: list[list[psutil.Process]]) -> list[float]:
     return [late - early for early, late in zip(before, so_far(), strict=True)]
 
 
-def samples(folder: Path) -> None:
+def samples(folder: Path, nodes: int) -> Iterator[Figure]:
     gpus = NvidiaSmi(folder / "bin")
     gpus.show(*[90] * 8)
     with Deployment(folder) as bus:
@@ -52,8 +58,8 @@ def samples(folder: Path) -> None:
         bus.configure(sim=SIM, metrics={"sample_seconds": SAMPLE_SECONDS})
         bus.spawn("gateway", [name for name in SERVICES if name != "provisioner"])
         bus.start("gateway", "provisioner")
-        bus.launch("a", f"{{num_nodes: {NODES}, resources: {{infra: sim, gpus: 'T4:8'}}}}")
-        until(lambda: len(bus.http.get("/v1/clusters/a/utilisation").json()["nodes"]) == NODES)
+        bus.launch("a", f"{{num_nodes: {nodes}, resources: {{infra: sim, gpus: 'T4:8'}}}}")
+        until(lambda: len(bus.http.get("/v1/clusters/a/utilisation").json()["nodes"]) == nodes)
         pids = [(home / ".skybus-agent/agent.pid").read_text() for home in bus.node_homes()]
         agents = [psutil.Process(int(pid)) for pid in pids]
         groups = [agents, [psutil.Process(bus.processes["provisioner"].pid)]]
@@ -64,10 +70,10 @@ def samples(folder: Path) -> None:
         time.sleep(2 * SAMPLE_SECONDS)
         resting = spent(groups)
     for name, busy, idle in zip(("agent", "provisioner"), measuring, resting, strict=True):
-        print(f"A sample costs the {name} {(busy - idle) / count * 1000:.1f} ms of CPU")
+        yield Figure(f"A sample, for the {name}", [(busy - idle) / count * 1000], "ms")
 
 
-def scrape(nodes: int = 10_000) -> None:
+def scrape(nodes: int = 10_000) -> Figure:
     machine = Machine(cloud="sim", cpus=64, memory=256, accelerators={"T4": 8})
     sizes = {"memory_bytes": 2, "memory_used_bytes": 1}
     gpus = [GpuUse(device=str(device), utilisation=1, **sizes) for device in range(8)]
@@ -75,10 +81,12 @@ def scrape(nodes: int = 10_000) -> None:
     readings = [Reading(f"c{n}", f"c{n}", "default", machine, use, 0) for n in range(nodes)]
     began = time.process_time()
     count = sum(len(family.samples) for family in series.families(readings, 100))
-    print(f"{nodes} nodes make {count} series in {(time.process_time() - began) * 1000:.0f} ms")
+    return Figure(
+        f"Adding up {nodes:,} nodes into {count:,} series", [time.process_time() - began], "s"
+    )
 
 
-async def history(folder: Path, backends: Backends, rounds: int = 10) -> None:
+async def history(folder: Path, backends: Backends, rounds: int = 10) -> Figure:
     """With 10,000 nodes, a write is of 250 full curves, with four new samples for each."""
     migrations = Path(skybus_provisioner.__file__).with_name("migrations")
     environ = {
@@ -103,12 +111,11 @@ async def history(folder: Path, backends: Backends, rounds: int = 10) -> None:
         await recorder.step()
     await service._engine.dispose()
     share = (time.process_time() - began) / (rounds * 5)
-    print(f"The history of 10,000 nodes takes {share:.1%} of a core in the provisioner")
+    return Figure("The history of 10,000 nodes, for the provisioner", [100 * share], "% of a core")
 
 
-if __name__ == "__main__":
-    scrape()
-    with tempfile.TemporaryDirectory() as scratch, Backends(Path(scratch)) as backends:
-        asyncio.run(history(Path(scratch), backends))
-    with tempfile.TemporaryDirectory() as scratch:
-        samples(Path(scratch))
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    yield scrape()
+    with Backends(folder / "history") as backends:
+        yield asyncio.run(history(folder / "history", backends))
+    yield from samples(folder, 4 if quick else 100)

@@ -1,17 +1,19 @@
-"""Times plans through the REST API, with every price list loaded and each service in a process."""
+"""Plans over every price list in `SKYBUS_TEST_DATA`, with each service in a process of its own.
 
-import argparse
-import json
-import os
-import sys
-import tempfile
-import time
+They are timed from the SDK through the REST API and the policy, with no cache: 31 runs, or 11 by
+HiGHS. Each task of a chain or a graph hands on 100 GB. `cpus: 4+` has the most machines to weigh.
+HiGHS's own process is not in the memory figure.
+"""
+
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import psutil
-
-from benchmarks.commands import Installation, report
-from skybus import Client, Task
+from benchmarks.harness.figures import Failed, Figure, milliseconds, seconds
+from benchmarks.harness.machine import price_lists
+from benchmarks.harness.server import running
+from benchmarks.harness.usage import resident_megabytes
+from skybus import Task
 
 ONE_GPU = "resources: {accelerators: 'A100:8'}"
 ONE_CPU = "resources: {cpus: 4+}"
@@ -31,56 +33,29 @@ def diamonds(resources: str) -> str:
 
 
 CASES = {
-    "plan, one task (A100:8)": (ONE_GPU, 20),
-    "plan, one task (cpus: 4+)": (ONE_CPU, 20),
-    "plan, chain of ten (A100:8)": (chain(ONE_GPU), 200),
-    "plan, chain of ten (cpus: 4+)": (chain(ONE_CPU), 200),
+    "Plan, one task, `A100:8`": (ONE_GPU, 20),
+    "Plan, one task, `cpus: 4+`": (ONE_CPU, 20),
+    "Plan, chain of ten, `A100:8`": (chain(ONE_GPU), 200),
+    "Plan, chain of ten, `cpus: 4+`": (chain(ONE_CPU), 200),
 }
 
 
-def measure(skybus: Installation, catalog: Path, runs: int) -> None:
-    skybus.run("api", "start", "--separate")
-    rows = sum(
-        r["rows"] for r in json.loads(skybus.run("catalog", "import", str(catalog), "-o", "json"))
-    )
-    # So that the lists are read from the database, as on any later day.
-    skybus.run("api", "stop")
-    skybus.run("api", "start", "--separate")
-    info = json.loads(skybus.run("api", "info", "-o", "json"))
-    optimizer = psutil.Process(info["pids"]["optimizer"])
-    print(f"{rows:,} price rows")
-    with Client(info["endpoint"], skybus.run("api", "token")) as client:
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    catalog, runs = price_lists(), 3 if quick else 31
+    with running(folder, separate=True) as server:
 
-        def milliseconds(text: str) -> float:
-            started = time.perf_counter()
-            plan = client.plan(Task.from_yaml(text), clouds=["all"])
-            assert plan.fits
-            return (time.perf_counter() - started) * 1000
+        def plan(text: str) -> None:
+            if not server.client.plan(Task.from_yaml(text), clouds=["all"]).fits:
+                raise Failed(f"Nothing fits {text}")
 
-        report("first plan after a restart", [milliseconds(ONE_GPU)], None, "ms")
+        rows = sum(report.rows for report in server.admin.catalog.import_folder(catalog))
+        yield Figure("Price rows", [rows], "")
+        server.owner.run("api", "stop")  # The lists then come from storage, as on any later day.
+        server.owner.run("api", "start", "--separate")
+        yield Figure("First plan after a restart", [seconds(partial(plan, ONE_GPU))], "s")
         for name, (text, target) in CASES.items():
-            report(name, [milliseconds(text) for _ in range(runs + 1)][1:], target, "ms")
-        times = [milliseconds(diamonds(ONE_GPU)) for _ in range(runs // 3 + 2)][1:]
-        report("plan, graph of ten, by HiGHS", times, None, "ms")
-        report("optimizer's memory (RSS)", [optimizer.memory_info().rss / 1e6], 150, "MB")
-
-
-def main() -> None:
-    data = Path(os.environ.get("SKYBUS_TEST_DATA", "../shared/data"))
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=31)
-    parser.add_argument("--catalog", type=Path, default=data / "prices/catalog")
-    options = parser.parse_args()
-    if not options.catalog.is_dir():
-        print(f"Plans are not timed: {options.catalog} has no price lists.", file=sys.stderr)
-        return
-    with tempfile.TemporaryDirectory(prefix="skybus-bench-") as home:
-        skybus = Installation(home)
-        try:
-            measure(skybus, options.catalog, options.runs)
-        finally:
-            skybus.run("api", "stop")
-
-
-if __name__ == "__main__":
-    main()
+            yield Figure(name, milliseconds(partial(plan, text), runs), "ms", at_most=target)
+        times = milliseconds(partial(plan, diamonds(ONE_GPU)), runs // 3 + 1)
+        yield Figure("Plan, graph of ten, by HiGHS", times, "ms")
+        memory = resident_megabytes(server.process("optimizer"))
+        yield Figure("The optimizer's memory (RSS)", [memory], "MB", at_most=150)

@@ -1,79 +1,46 @@
-"""What tracing costs: the server's CPU time with spans, and with OTEL_SDK_DISABLED."""
+"""What tracing costs: the server's CPU time with spans, and with OTEL_SDK_DISABLED.
 
-import argparse
-import os
-import tempfile
+Two servers take turns for 3 rounds, each of 8 launches on `sim` and a sweep of 500 tasks. The one
+with spans keeps them for `skybus trace`, and exports them.
+"""
+
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import psutil
+from benchmarks.harness.figures import Figure
+from benchmarks.harness.server import SIM, Server, running
+from benchmarks.managed import time_sweep
+from skybus import Task
 
-from benchmarks.commands import Installation, report
-from skybus import Client, Task
-from skybus_shared import server_record
-from skybus_shared.home import Home
-
-LAUNCHES = 8
-SWEEP = 500
 MODES = {"with spans": {}, "without": {"OTEL_SDK_DISABLED": "true"}}
 
 
-def measure(variables: dict[str, str]) -> tuple[float, float]:
+def costs(server: Server, launches: int, tasks: int) -> tuple[float, float]:
     """Milliseconds of CPU for a launch and its `down`, and for a task of a sweep."""
-    with (
-        tempfile.TemporaryDirectory(prefix="skybus-bench-") as home,
-        closing(Installation(home, **variables)) as skybus,
-    ):
-        Path(home, "config.yaml").write_text("sim: {enabled: true}")
-        token = skybus.run("api", "token").strip()
-        server = server_record.live(Home(home))
-        assert server is not None
-        client = Client(server.endpoint, token, workspace="default", on_progress=lambda _: None)
+    client, family = server.client, server.family()
 
-        def cpu_seconds() -> float:
-            postgres = psutil.Process(server.pids["postgres"])
-            own = [psutil.Process(server.pids[name]) for name in ("services", "nats")]
-            return sum(sum(each.cpu_times()[:2]) for each in (*own, *postgres.children()))
+    def cost(work: Callable[[], object]) -> float:
+        return 1000 * family.cpu_for(lambda: (work(), time.sleep(1.5)))  # For the last spans.
 
-        def cost(work: Callable[[], object], times: int) -> float:
-            before = cpu_seconds()
-            for _ in range(times):
-                work()
-            time.sleep(1.5)  # For the last spans to be stored.
-            return 1000 * (cpu_seconds() - before) / times
-
-        def launch() -> None:
+    def launch_all() -> None:
+        for _ in range(launches):
             job = client.launch(Task.from_command("echo hi", infra="sim"), "timed").job
             b"".join(client.logs(job.cluster, job.id))
             client.down("timed")
 
-        with client:
-            launch()  # Not counted: it fills the caches.
-            of_launch = cost(launch, LAUNCHES)
-            client.pools.apply(
-                Task.from_yaml("resources: {infra: sim, cpus: 8}"), "warm", workers=2
-            )
-            try:
-                while client.pools.get("warm").ready_workers < 2:
-                    time.sleep(0.05)
-                sweep = "jobs", "launch", "-y", "--pool", "warm", "--num-jobs", str(SWEEP), "true"
-                return of_launch, cost(lambda: skybus.run(*sweep), 1) / SWEEP
-            finally:
-                client.pools.down("warm")
+    of_launches = cost(launch_all)
+    with server.warm_pool("warm"):
+        return of_launches / launches, cost(lambda: time_sweep(server, "warm", tasks)) / tasks
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
-    runs = parser.parse_args().runs
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; medians")
-    rounds = [{mode: measure(variables) for mode, variables in MODES.items()} for _ in range(runs)]
-    for index, work in enumerate(("a launch", "a task")):
-        for mode in MODES:
-            report(f"CPU for {work}, {mode}", [each[mode][index] for each in rounds], None, "ms")
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    runs, launches, tasks = (1, 1, 50) if quick else (3, 8, 500)
+    found: dict[str, list[tuple[float, float]]] = {mode: [] for mode in MODES}
+    for number in range(runs):
+        for mode, variables in MODES.items():
+            with running(folder / f"{mode} {number}", SIM, variables) as server:
+                found[mode].append(costs(server, launches, tasks))
+    for index, work in enumerate(("a launch and its `down`", "a task of a sweep")):
+        for mode, rounds in found.items():
+            yield Figure(f"CPU for {work}, {mode}", [each[index] for each in rounds], "ms")

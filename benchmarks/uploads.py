@@ -1,97 +1,54 @@
-"""Uploads workdirs of several sizes with `skybus exec`, and then again unchanged. Needs 16 GB."""
+"""Workdirs go up with `skybus exec` on `local`, and then again unchanged. It needs 16 GB of disk.
 
-import argparse
-import json
+Each service has its own process, and the object store is a folder. What an unchanged workdir adds
+is the median of 3 runs, less that of an `exec` with none. Each kind is also sent at a tenth of its
+size: memory counts as constant if no process's peak (RSS) is over 50 MB higher at the full one.
+"""
+
 import os
-import platform
 import shutil
 import statistics
 import subprocess
-import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from benchmarks.commands import SKYBUS, Installation, report
+from benchmarks.harness.figures import Failed, Figure
+from benchmarks.harness.machine import need_disk
+from benchmarks.harness.server import Server, running
+from benchmarks.harness.usage import MB, Family, resident_megabytes, sampled
 
-MB = 10**6
 FILES_A_FOLDER = 100
-SAMPLE_SECONDS = 0.2
 SETTLE_SECONDS = 2  # The client does not trust the times of a newer file.
+Peaks = dict[str, float]
 
 
-@dataclass
-class Run:
-    seconds: float = 0
-    upload_seconds: float = 0
-    client_cpu: float = 0
-    gateway_cpu: float = 0
-    client_mb: float = 0
-    gateway_mb: float = 0
-    provisioner_mb: float = 0
-    node_mb: float = 0
-
-
-class Uploader(Installation):
-    def start(self) -> None:
-        """Each service gets its own process, so that their memory can be told apart."""
-        self.run("api", "start", "--separate")
-        pids = json.loads(self.run("api", "info", "-o", "json"))["pids"]
-        self._gateway = psutil.Process(pids["gateway"])
-        self._provisioner = psutil.Process(pids["provisioner"])
-        self.run("launch", "-c", "bench", "true")
-        (pid_file,) = Path(self._environ["SKYBUS_HOME"]).glob("**/.skybus-agent/agent.pid")
-        self._agent = psutil.Process(int(pid_file.read_text()))
-
-    def exec(self, workdir: Path | None) -> Run:
-        command = [SKYBUS, "exec", "bench", *(["--workdir", workdir] if workdir else []), "true"]
-        run, cpu_before, said = Run(), sum(self._gateway.cpu_times()[:2]), ""
-        children_before, started = sum(os.times()[2:4]), time.perf_counter()
-        with (
-            subprocess.Popen(command, env=self._environ, stderr=subprocess.PIPE, text=True) as cli,
-            self._watching_memory(psutil.Process(cli.pid), run),
-        ):
-            for line in cli.stderr or ():
-                said += line
-                if line.startswith("Uploaded"):
-                    run.upload_seconds = time.perf_counter() - started
-        run.seconds = time.perf_counter() - started
-        if cli.returncode:
-            raise SystemExit(f"skybus exec went wrong:\n{said}")
-        run.client_cpu = sum(os.times()[2:4]) - children_before
-        run.gateway_cpu = sum(self._gateway.cpu_times()[:2]) - cpu_before
-        return run
-
-    @contextmanager
-    def _watching_memory(self, client: psutil.Process, run: Run) -> Iterator[None]:
-        is_over = threading.Event()
-
-        def watch() -> None:
-            while not is_over.wait(SAMPLE_SECONDS):
-                run.client_mb = max(run.client_mb, _megabytes(client))
-                run.gateway_mb = max(run.gateway_mb, _megabytes(self._gateway))
-                run.provisioner_mb = max(run.provisioner_mb, _megabytes(self._provisioner))
-                on_node = self._agent, *self._agent.children(recursive=True)
-                run.node_mb = max(run.node_mb, *map(_megabytes, on_node))
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        try:
-            yield
-        finally:
-            is_over.set()
-            watcher.join()
-
-
-def _megabytes(process: psutil.Process) -> float:
-    with suppress(psutil.NoSuchProcess):
-        return float(process.memory_info().rss / MB)
-    return 0
+def upload(server: Server, workdir: Path) -> tuple[float, Peaks]:
+    """The seconds until the client says that all is sent, and the peaks until the job has ended."""
+    (pid_file,) = (home / ".skybus-agent/agent.pid" for home in server.node_homes())
+    node, said, seconds = Family(int(pid_file.read_text())), "", None
+    command = [*server.skybus.command, "exec", "bench", "--workdir", workdir, "true"]
+    options = {"env": server.skybus.environ, "stderr": subprocess.PIPE, "text": True}
+    started = time.perf_counter()
+    with subprocess.Popen(command, **options) as cli, ExitStack() as stack:
+        readings = {
+            "client": partial(resident_megabytes, psutil.Process(cli.pid)),
+            "gateway": partial(resident_megabytes, server.process("gateway")),
+            "provisioner": partial(resident_megabytes, server.process("provisioner")),
+            "node": lambda: max(map(resident_megabytes, node.members())),
+        }
+        samples = {name: stack.enter_context(sampled(each, 0.2)) for name, each in readings.items()}
+        for line in cli.stderr:
+            said += line
+            if line.startswith("Uploaded"):
+                seconds = time.perf_counter() - started
+    if cli.returncode or seconds is None:
+        raise Failed(f"`skybus exec` went wrong:\n{said}")
+    return seconds, {name: max(values) for name, values in samples.items()}
 
 
 def fill(workdir: Path, files: int, size: int) -> None:
@@ -107,55 +64,34 @@ def fill(workdir: Path, files: int, size: int) -> None:
     time.sleep(SETTLE_SECONDS)
 
 
-def measure(name: str, files: int, size: int, runs: int) -> None:
-    with (
-        tempfile.TemporaryDirectory(prefix="skybus-bench-") as folder,
-        closing(Uploader(f"{folder}/home")) as skybus,
-    ):
-        skybus.start()
-        bare = statistics.median(skybus.exec(None).seconds for _ in range(runs))
-        fill(workdir := Path(folder, "workdir"), files, size)
-        first = skybus.exec(workdir)
-        again = [skybus.exec(workdir) for _ in range(runs)]
-        (workdir / "edited.py").write_text("print('new')")
-        edited = skybus.exec(workdir)
-        shutil.rmtree(workdir)
-    print(f"\n{name}")
-    report("  upload", [first.upload_seconds], None, "s")
-    report("  until its job has ended", [first.seconds], None, "s")
-    report("  client's CPU", [first.client_cpu], None, "s")
-    report("  gateway's CPU", [first.gateway_cpu], None, "s")
-    report("  client's peak memory (RSS)", [first.client_mb], None, "MB")
-    report("  gateway's peak memory (RSS)", [first.gateway_mb], None, "MB")
-    report("  provisioner's peak memory (RSS)", [first.provisioner_mb], None, "MB")
-    report("  node's largest process (RSS)", [first.node_mb], None, "MB")
-    report("  unchanged: added to exec", [run.seconds - bare for run in again], 2, "s")
-    report("  unchanged: client's CPU", [run.client_cpu for run in again], None, "s")
-    report("  unchanged: gateway's CPU", [run.gateway_cpu for run in again], None, "s")
-    report("  one new file: added to exec", [edited.seconds - bare], None, "s")
+def time_workdir(
+    server: Server, workdir: Path, files: int, size: int
+) -> Generator[Figure, None, Peaks]:
+    name = f"{files:,} files of {size / 1000:g} kB" if files > 1 else f"A file of {size / MB:,g} MB"
+    time_exec = partial(server.skybus.time, "exec", "bench", "true")
+    bare = statistics.median(time_exec() for _ in range(3))
+    fill(workdir, files, size)
+    seconds, peaks = upload(server, workdir)
+    yield Figure(f"{name}: upload", [seconds], "s")
+    added = [time_exec("--workdir", str(workdir)) - bare for _ in range(3)]
+    yield Figure(f"{name}: unchanged, added to `exec`", added, "s", at_most=2)
+    (workdir / "edited.py").write_text("print('new')")
+    yield Figure(f"{name}: with one new file", [time_exec("--workdir", str(workdir)) - bare], "s")
+    shutil.rmtree(workdir)
+    return peaks
 
 
-WORKDIRS = {
-    "5,000 files of 2 kB": (5_000, 2_000),
-    "50,000 files of 2 kB": (50_000, 2_000),
-    "1 file of 0.5 GB": (1, 500 * MB),
-    "1 file of 5 GB": (1, 5_000 * MB),
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--only", nargs=2, type=int, metavar=("FILES", "BYTES_EACH"))
-    options = parser.parse_args()
-    machine = f"{os.cpu_count()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}"
-    print(f"{machine}, Python {platform.python_version()}; medians of {options.runs} runs")
-    chosen = (
-        {"{:,} of {:,} bytes".format(*options.only): options.only} if options.only else WORKDIRS
-    )
-    for name, (files, size) in chosen.items():
-        measure(name, files, size, options.runs)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
+    many, large = (2000, 200 * MB) if quick else (50_000, 5000 * MB)
+    need_disk(folder, 3.4 * large / 1e9)
+    with running(folder, separate=True) as server:
+        server.skybus.run("launch", "-c", "bench", "true")
+        for kind, tenth, whole in (
+            ("many files", (many // 10, 2000), (many, 2000)),
+            ("a large file", (1, large // 10), (1, large)),
+        ):
+            before = yield from time_workdir(server, folder / "workdir", *tenth)
+            after = yield from time_workdir(server, folder / "workdir", *whole)
+            for name, peak in after.items():
+                target = round(before[name] + 50)
+                yield Figure(f"The {name}'s peak with {kind}", [peak], "MB", at_most=target)

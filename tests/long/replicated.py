@@ -29,9 +29,9 @@ def kind_of(name):
 class Replicated(Deployment):
     """A replica is KIND.a or KIND.b. As a pod does, it comes back with a new name and no files."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **environ):
         authority = Authority(folder / "tls")
-        super().__init__(folder, **client_settings(authority))
+        super().__init__(folder, **client_settings(authority), **environ)
         self.backends = Backends(folder / "backends", secure_servers(authority, 3))
         self.instances = {}
         self._lives = itertools.count()

@@ -1,0 +1,1 @@
+"""Other brokers, measured at the same work."""
