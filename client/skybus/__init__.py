@@ -22,6 +22,7 @@ __all__ = [
     "Catalog",
     "Client",
     "Cluster",
+    "ClusterHistory",
     "Configuration",
     "ConflictError",
     "CostAmounts",
@@ -37,10 +38,9 @@ __all__ = [
     "EventsMissedError",
     "Filters",
     "GpuCapacity",
-    "Gpus",
+    "GpuRow",
     "GraphStep",
     "Health",
-    "History",
     "Host",
     "IncompatibleError",
     "InvalidRequestError",
@@ -111,6 +111,7 @@ __all__ = [
     "Span",
     "Storage",
     "Stray",
+    "Strays",
     "SubscriberAccess",
     "Task",
     "TaskAttempt",
@@ -186,7 +187,7 @@ if TYPE_CHECKING:
     )
     from skybus._events import Event, Events, EventStream, SubscriberAccess
     from skybus._filters import Filters
-    from skybus._inventory import History, Sim, SimInstance, Stray, Try, Usage
+    from skybus._history import ClusterHistory, Try, Usage
     from skybus._job_views import GraphStep, JobGraph, MatrixAxis, TaskTry, TaskWait, Timeline
     from skybus._log_search import LogHit, LogSearch
     from skybus._logs import LogStream
@@ -206,7 +207,7 @@ if TYPE_CHECKING:
     from skybus._managed_jobs import JobFilters, ManagedJobs
     from skybus._plans import (
         Candidate,
-        Gpus,
+        GpuRow,
         JobPlan,
         LaunchPlan,
         PassedOver,
@@ -242,6 +243,8 @@ if TYPE_CHECKING:
         ServiceTraffic,
         ServiceUpdate,
     )
+    from skybus._sim import Sim, SimInstance
+    from skybus._strays import Stray, Strays
     from skybus._streams import LogChunk, LogGap
     from skybus._task import Overrides, Task
     from skybus._task_logs import TaskLogStream
@@ -256,10 +259,10 @@ else:
         *("_errors", "_resources", "_task", "_managed", "_requests", "_streams", "_logs"),
         *("_client", "_task_logs", "_managed_jobs", "_pools", "_services", "_serve"),
         *("_volumes", "_filters", "_job_views", "_use"),
-        *("_plans", "_catalog", "_inventory", "_validation", "_tunnel"),
+        *("_plans", "_catalog", "_history", "_sim", "_strays", "_validation"),
         *("_log_search", "_costs", "_buckets", "_budgets", "_events", "_alerts", "_diagnostics"),
         "_secrets",
-        *("_users", "_workspaces", "_audit", "_configuration"),
+        *("_users", "_workspaces", "_audit", "_configuration", "_tunnel"),
     )
 
     def __getattr__(name):

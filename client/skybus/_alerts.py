@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from skybus._calls import Calls
+from skybus._calls import Caller
 from skybus._resources import Progress, parse
 from skybus._transport import segment
 
@@ -48,12 +48,8 @@ class AlertTest:
     error: str | None  # None if it took the message.
 
 
-class Alerts:
+class Alerts(Caller):
     """Get one as `Client.alerts`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
-        self._report = calls.report
 
     def destinations(self) -> list[AlertDestination]:
         """A mistake in config.yaml is reported as a warning."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from skybus._calls import Calls
-from skybus._resources import parse
+from skybus._calls import Caller
+from skybus._resources import When, parse
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,8 @@ class AuditEntry:
     details: dict[str, Any]
 
 
-class Audit:
+class Audit(Caller):
     """For an admin. Get one as `Client.audit`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def entries(
         self,
@@ -36,11 +33,10 @@ class Audit:
         user: str | None = None,
         workspace: str | None = None,
         operation: str | None = None,
-        since: datetime | str | None = None,
+        since: When | None = None,
         refused: bool = False,
     ) -> Iterator[AuditEntry]:
-        """Newest first. `since` is a time, or an age such as `2d`."""
-        start = since.astimezone().isoformat() if isinstance(since, datetime) else since
+        """Newest first."""
         query = {"user": user, "in_workspace": workspace, "operation": operation}
-        pages = self._transport.pages("/audit", query | {"since": start, "refused": refused})
+        pages = self._transport.pages("/audit", query | {"since": since, "refused": refused})
         return (parse(AuditEntry, entry) for entry in pages)

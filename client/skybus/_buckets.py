@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from urllib.parse import quote
 
-from skybus._calls import Calls, given
+from skybus._calls import Caller, given
 from skybus._errors import SkybusError
 from skybus._resources import parse
 
@@ -30,11 +30,8 @@ class Bucket:
     last_used_at: datetime
 
 
-class Storage:
+class Storage(Caller):
     """The workspace's buckets. Get one as `Client.storage`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls, self._transport = calls, calls.transport
 
     def delete(
         self, name: str, *, store: str | None = None, forget: bool = False, wait: bool = True

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
-from skybus._calls import Calls, given
+from skybus._calls import Caller, given
 from skybus._resources import parse
 from skybus._transport import segment
 
@@ -41,11 +41,8 @@ class Budget:
     set_by: str
 
 
-class Budgets:
+class Budgets(Caller):
     """Limits on a user or a workspace. Get one as `Client.budgets`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def set(
         self,
@@ -80,9 +77,10 @@ class Budgets:
     def delete(self, name: str) -> Budget:
         return parse(Budget, self._transport.call("DELETE", _path(name)))
 
-    def status(self, *, everyones: bool = False) -> list[Budget]:
+    def list(self, *, all_users: bool = False) -> list[Budget]:
         """Those that bind you in this workspace, or for an admin everyone's."""
-        return [parse(Budget, b) for b in self._transport.pages("/budgets", {"all": everyones})]
+        items = self._transport.pages("/budgets", {"all_users": all_users})
+        return [parse(Budget, item) for item in items]
 
 
 def _path(name: str) -> str:

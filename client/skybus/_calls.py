@@ -101,6 +101,15 @@ class Calls:
         return request_body(task) | ({"layers": layers} if layers else {})
 
 
+class Caller:
+    """The base of each group of calls."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._transport = calls.transport
+        self._report = calls.report
+
+
 def given(**options: object) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 

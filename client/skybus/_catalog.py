@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from skybus._calls import Caller
 from skybus._errors import InvalidRequestError, LocalFileError, from_os_error
+from skybus._filters import listed
 from skybus._plans import PriceSource
 from skybus._resources import parse
-from skybus._transport import Transport, segment
+from skybus._transport import segment
 
 _MACHINES = "vms.csv"
 _ZONE_NAMES = "default_az_mappings.csv"
@@ -40,18 +42,12 @@ class PriceReport:
     error: str | None  # If set, the earlier list is kept.
 
 
-class Catalog:
+class Catalog(Caller):
     """Get one as `Client.catalog`. One cloud's failure is in its report, and is not raised."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-
-    def lists(self) -> list[PriceList]:
-        return [parse(PriceList, item) for item in self._transport.call("GET", "/catalog")["items"]]
 
     def refresh(self, clouds: Iterable[str] = ()) -> list[PriceReport]:
         """Downloads the public lists of these clouds, or of all."""
-        body = {"clouds": [clouds] if isinstance(clouds, str) else list(clouds)}
+        body = {"clouds": listed(clouds)}
         answer = self._transport.call("POST", "/catalog/refresh", body=body, wait=_REFRESH_SECONDS)
         return [parse(PriceReport, item) for item in answer["items"]]
 
@@ -74,6 +70,9 @@ class Catalog:
             hint = f"It should have a folder for each cloud, as in aws/{_MACHINES}."
             raise LocalFileError(f"There is no {_MACHINES} in {folder}.", hint)
         return [self._import(path, dated) for path in found if path]
+
+    def list(self) -> list[PriceList]:
+        return [parse(PriceList, item) for item in self._transport.call("GET", "/catalog")["items"]]
 
     def _import(self, path: Path, dated: datetime | None) -> PriceReport:
         cloud = path.parent.name

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from skybus._calls import PLAN_SECONDS, Calls
+from skybus._calls import PLAN_SECONDS, Caller
 from skybus._errors import UnavailableError
-from skybus._resources import Progress, parse
+from skybus._filters import listed
+from skybus._resources import Progress, When, parse
 from skybus._transport import Query, ServerAway
 
 
@@ -42,30 +43,26 @@ class CostReport:
     warnings: list[str]
 
 
-class Costs:
+class Costs(Caller):
     """The ledger. Get one as `Client.costs`.
 
     By default a call covers your own last 30 days in this workspace. `where` narrows it, as in
-    `{"cloud": "aws", "label:team": "vision"}`. A time with no zone is in UTC.
+    `{"cloud": "aws", "label:team": "vision"}`.
     """
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
-        self._report = calls.report
 
     def report(
         self,
         by: str | Iterable[str] = "cluster",
         *,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: When | None = None,
+        until: When | None = None,
         where: Mapping[str, str] | None = None,
         all_users: bool = False,
         all_workspaces: bool = False,
         limit: int | None = None,
     ) -> CostReport:
         query = _selection(since, until, where, all_users, all_workspaces)
-        query = {**query, "by": [by] if isinstance(by, str) else list(by), "limit": limit}
+        query = {**query, "by": listed(by), "limit": limit}
         report = parse(CostReport, self._transport.call("GET", "/costs", query, wait=PLAN_SECONDS))
         for warning in report.warnings:
             self._report(Progress("warning", warning))
@@ -74,8 +71,8 @@ class Costs:
     def export(
         self,
         *,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: When | None = None,
+        until: When | None = None,
         where: Mapping[str, str] | None = None,
         all_users: bool = False,
         all_workspaces: bool = False,
@@ -97,15 +94,15 @@ class Costs:
 
 
 def _selection(
-    since: datetime | None,
-    until: datetime | None,
+    since: When | None,
+    until: When | None,
     where: Mapping[str, str] | None,
     all_users: bool,
     all_workspaces: bool,
 ) -> Query:
     return {
-        "since": since and since.isoformat(),
-        "until": until and until.isoformat(),
+        "since": since,
+        "until": until,
         "where": [f"{name}={value}" for name, value in (where or {}).items()],
         "all_users": all_users,
         "all_workspaces": all_workspaces,

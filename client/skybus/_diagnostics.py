@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from skybus._calls import Calls
+from skybus._calls import Caller
 from skybus._errors import UnavailableError
 from skybus._resources import Json, parse
 from skybus._transport import segment
@@ -85,11 +85,8 @@ class Bundle:
     missing: dict[str, str]  # Why each part that it lacks could not be had.
 
 
-class Diagnostics:
+class Diagnostics(Caller):
     """Get one as `Client.diagnostics`. Dead letters and bundles are for admins."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def health(self) -> Health:
         return parse(Health, self._transport.call("GET", "/health"))

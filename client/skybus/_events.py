@@ -4,11 +4,12 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from skybus._calls import Calls
+from skybus._calls import Caller
 from skybus._errors import EventsMissedError, UnavailableError, WaitTimeoutError, from_problem
-from skybus._resources import Json, Progress, Report, parse
+from skybus._filters import listed
+from skybus._resources import Json, Progress, Report, When, parse
 from skybus._transport import Query, ServerAway, Transport
 
 HEARTBEAT_SECONDS = 10  # The server is never silent for longer.
@@ -34,12 +35,8 @@ class SubscriberAccess:
     stream: str
 
 
-class Events:
+class Events(Caller):
     """Get one as `Client.events`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
-        self._report = calls.report
 
     def stream(
         self,
@@ -49,18 +46,14 @@ class Events:
         name: str | None = None,
         owner: str | None = None,
         all_workspaces: bool = False,
-        since: datetime | timedelta | str | None = None,
+        since: When | None = None,
         after: str | None = None,
         allow_gaps: bool = False,
         timeout: float | None = None,
     ) -> "EventStream":
         """With no `since` or `after`, all that are kept; or with `follow`, those to come."""
-        if isinstance(since, datetime):
-            since = since.astimezone().isoformat()
-        elif isinstance(since, timedelta):
-            since = f"{since.total_seconds():.3f}s"
         query = {
-            "type": [types] if isinstance(types, str) else list(types),
+            "type": listed(types),
             "follow": follow,
             "name": name,
             "owner": owner,

@@ -1,7 +1,6 @@
 """The filters that the lists of jobs, clusters, pools, services and volumes share."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any, TypedDict
 
 
@@ -16,10 +15,7 @@ def as_query(filters: Filters, kind: type = Filters) -> dict[str, Any]:
     if unknown := filters.keys() - kind.__annotations__.keys():
         known = ", ".join(kind.__annotations__)
         raise TypeError(f"{min(unknown)!r} is not a filter; the filters are {known}")
-    query: dict[str, Any] = {
-        key: value.astimezone().isoformat() if isinstance(value, datetime) else value
-        for key, value in filters.items()
-    }
+    query: dict[str, Any] = dict(filters)
     query["status"] = listed(query.pop("statuses", ()))
     return query
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from skybus._inventory import Try
+from skybus._history import Try
 from skybus._managed import ManagedTask, TaskAttempt
 
 

@@ -86,5 +86,9 @@ class LogStream:
         self._records.path = f"{job_path(self._cluster, self._job.uid)}/logs"
 
 
+def cluster_path(name: str) -> str:
+    return f"/clusters/{segment(name)}"
+
+
 def job_path(cluster: str, job_id: int | str | None) -> str:
-    return f"/clusters/{segment(cluster)}/jobs/{'latest' if job_id is None else segment(job_id)}"
+    return f"{cluster_path(cluster)}/jobs/{'latest' if job_id is None else segment(job_id)}"

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Unpack
 
-from skybus._calls import POLL_SECONDS, Calls, given
+from skybus._calls import POLL_SECONDS, Caller, given
 from skybus._errors import WaitTimeoutError
 from skybus._filters import Filters, as_query, listed
 from skybus._managed import JobSummary, ManagedJob, ManagedTask, SavedFile, TaskHistory
 from skybus._requests import Request
-from skybus._resources import parse
+from skybus._resources import When, parse
 from skybus._streams import Records, read_journal
 from skybus._task import Task
 from skybus._task_logs import TaskLogStream
@@ -36,18 +35,14 @@ class JobFilters(Filters, total=False):
     pool: str | None
     parent: int | None  # A schedule's or a job group's id.
     infra: str | None
-    submitted_after: datetime | None  # With no time zone, it is local time.
-    submitted_before: datetime | None
-    ended_after: datetime | None
+    submitted_after: When | None
+    submitted_before: When | None
+    ended_after: When | None
     deadline_at_risk: bool
 
 
-class ManagedJobs:
+class ManagedJobs(Caller):
     """Get one as `Client.jobs`. A `task` is named by its number in the job, or by its name."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._transport = calls.transport
 
     def launch(
         self,
@@ -149,7 +144,7 @@ class ManagedJobs:
         """Every attempt's output in turn, until the task ends. `tail` starts in the last one."""
         records = Records(
             self._transport,
-            self._calls.report,
+            self._report,
             f"{_task_path(job_id, task)}/logs",
             {"follow": follow, "rank": rank, "attempt": attempt},
             subject=f"Task {task} of job {job_id}",
@@ -206,7 +201,7 @@ class ManagedJobs:
         from skybus._downloads import Source, download
 
         source = Source(self._transport, _task_path(job_id, task), checkpoint)
-        return download(source, to, overwrite=overwrite, report=self._calls.report)
+        return download(source, to, overwrite=overwrite, report=self._report)
 
     def cancel(
         self,

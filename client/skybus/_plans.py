@@ -89,7 +89,7 @@ class ServicePlan(Plan):
 
 
 @dataclass(frozen=True)
-class Gpus:
+class GpuRow:
     """In one place: for rent, on the team's own machines, or on a cluster that is up."""
 
     name: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from skybus._calls import Calls, given
+from skybus._calls import Caller, given
 from skybus._filters import Filters, as_query
 from skybus._managed import Pool
 from skybus._requests import Request
@@ -18,12 +18,8 @@ if TYPE_CHECKING:
     from skybus._plans import PoolPlan
 
 
-class Pools:
+class Pools(Caller):
     """Warm workers for managed jobs. Get one as `Client.pools`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._transport = calls.transport
 
     def apply(
         self,

@@ -5,11 +5,13 @@ Unknown fields are dropped and statuses are plain strings, so a newer server can
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from types import UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 Json = Mapping[str, Any]
+# A time (local, if it has no zone); how long ago; or text as the API takes it, such as `2h`.
+When = datetime | timedelta | str
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 Resource = TypeVar("Resource")
 
@@ -114,7 +116,7 @@ class Job(Outcome):
     priority: int
     num_nodes: int
     accelerators: dict[str, float] | None
-    attempt: int  # How many attempts it has had.
+    attempt: int  # The number of its latest, or 0.
     recoveries: int
     ranks: int  # How many logs it has.
     exit_code: int | None

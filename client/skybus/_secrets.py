@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, get_args
 
-from skybus._calls import Calls
+from skybus._calls import Caller
 from skybus._errors import InvalidRequestError
 from skybus._resources import parse
 from skybus._transport import segment
@@ -32,14 +32,11 @@ class KeyRotation:
     old_keys_place: str  # ...from this variable or file.
 
 
-class Secrets:
+class Secrets(Caller):
     """Get one as `Client.secrets`. No call returns a value.
 
     A name may start with its scope, as `workspace.HF_TOKEN`. With no scope it is personal.
     """
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def set(self, name: str, value: str, *, scope: SecretScope | None = None) -> Secret:
         """Stores a secret, or replaces its value, for work that is submitted from now on."""

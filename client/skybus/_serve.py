@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from skybus._calls import POLL_SECONDS, Calls, given
+from skybus._calls import POLL_SECONDS, Caller, given
 from skybus._errors import WaitTimeoutError
 from skybus._filters import Filters, as_query
 from skybus._requests import Request
-from skybus._resources import Progress, parse
+from skybus._resources import Progress, When, parse
 from skybus._services import Service, ServiceHistory
 from skybus._streams import read_journal, read_text
 from skybus._task import Task
@@ -23,15 +23,11 @@ UpdateMode = Literal["rolling", "blue_green"]
 Writer = Literal["controller", "load-balancer"]
 
 
-class Services:
+class Services(Caller):
     """Replicas of a server behind one endpoint. Get one as `Client.serve`.
 
     No write asks about a price: call `plan` first, or pass `free_only=True`.
     """
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._transport = calls.transport
 
     def up(
         self, task: Task, name: str | None = None, *, free_only: bool = False, wait: bool = True
@@ -116,12 +112,12 @@ class Services:
     def get(self, name: str) -> Service:
         return parse(Service, self._transport.call("GET", _path(name)))
 
-    def history(self, name: str, *, seconds: int = 3600) -> ServiceHistory:
-        """Its traffic and its size over the last `seconds`, up to 30 days."""
-        answer = self._transport.call("GET", f"{_path(name)}/history", {"seconds": seconds})
+    def history(self, name: str, *, since: When | None = None) -> ServiceHistory:
+        """Its traffic and its size over time: by default the last hour, and at most 30 days."""
+        answer = self._transport.call("GET", f"{_path(name)}/history", {"since": since})
         return parse(ServiceHistory, answer)
 
-    def wait_until_ready(self, service: Service | str, timeout: float | None = None) -> Service:
+    def wait_until_ready(self, service: Service | str, *, timeout: float | None = None) -> Service:
         """Returns it once it listens, no update runs, and a replica is ready or none is wanted.
 
         Raises ServiceFailedError if it has failed, or if an update is stopped meanwhile. Given a
@@ -134,14 +130,14 @@ class Services:
         earlier = latest if isinstance(service, str) else service
         try:
             while not is_ready(latest, earlier):
-                self._calls.report(Progress("waiting", waiting_for(latest)))
+                self._report(Progress("waiting", waiting_for(latest)))
                 if (seconds := round(min(deadline - time.monotonic(), POLL_SECONDS), 3)) <= 0:
                     raise WaitTimeoutError(f"{waiting_for(latest).rstrip('.')}.")
                 query = {"after": latest.version, "wait": seconds}
                 answer = self._transport.call("GET", _path(latest.name), query, wait=seconds)
                 earlier, latest = latest, parse(Service, answer)
         finally:
-            self._calls.report(Progress("waiting", ""))
+            self._report(Progress("waiting", ""))
         return latest
 
     def logs(

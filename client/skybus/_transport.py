@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import NamedTuple, TypeVar
@@ -237,11 +238,8 @@ class Transport:
                 connection.close()
 
     def url(self, path: str, query: Query) -> str:
-        values = {
-            key: str(value).lower() if isinstance(value, bool) else value
-            for key, value in {**query, "workspace": self._workspace}.items()
-            if value is not None
-        }
+        given = {**query, "workspace": self._workspace}
+        values = {key: _in_query(value) for key, value in given.items() if value is not None}
         options = urlencode(values, doseq=True, errors="replace")
         return f"{self.gateway.endpoint}{self._root}{path}?{options}"
 
@@ -293,6 +291,14 @@ class Transport:
             f"{self.gateway.endpoint} answered with {answer}.",
             "Check that this is the address of a Skybus gateway.",
         )
+
+
+def _in_query(value: object) -> object:
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.astimezone()).isoformat()
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():.3f}s"
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def _may_be_new(status: int, error: SkybusError) -> bool:

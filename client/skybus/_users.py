@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from skybus._calls import Calls, given
+from skybus._calls import Caller, given
+from skybus._filters import listed
 from skybus._resources import parse
 from skybus._transport import segment
 
@@ -41,11 +42,8 @@ class IssuedToken(Token):
     token: str = field(repr=False)  # The server cannot show it again.
 
 
-class Users:
+class Users(Caller):
     """Get one as `Client.users`. All but `get` of yourself is for an admin."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def add(
         self,
@@ -57,8 +55,7 @@ class Users:
     ) -> User:
         """Or brings back one who was removed."""
         kind = "service" if service_account else "person"
-        names = [workspaces] if isinstance(workspaces, str) else [*workspaces]
-        body = {"name": name, "kind": kind, "role": role, "workspaces": names}
+        body = {"name": name, "kind": kind, "role": role, "workspaces": listed(workspaces)}
         return parse(User, self._transport.call("POST", "/users", body=body))
 
     def get(self, name: str) -> User:
@@ -79,11 +76,8 @@ class Users:
         return [parse(User, u) for u in self._transport.pages("/users", {"removed": removed})]
 
 
-class Tokens:
+class Tokens(Caller):
     """Get one as `Client.tokens`. Naming another `user` is for an admin."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def create(
         self,

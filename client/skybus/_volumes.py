@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from skybus._calls import PLAN_SECONDS, Calls, given
+from skybus._calls import PLAN_SECONDS, Caller, given
 from skybus._errors import InvalidTaskError, from_os_error
 from skybus._filters import Filters, as_query
 from skybus._requests import Request
@@ -67,12 +67,8 @@ class VolumeSettings(TypedDict, total=False):
     config: dict[str, Any] | None
 
 
-class Volumes:
+class Volumes(Caller):
     """Disks and folders that outlast clusters. Get one as `Client.volumes`."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._transport = calls.transport
 
     def apply(
         self,
@@ -94,10 +90,6 @@ class Volumes:
         answer = self._transport.call("POST", "/plan/volumes", body=body, wait=PLAN_SECONDS)
         return parse(VolumePlan, answer)
 
-    def status(self, **filters: Unpack[Filters]) -> list[Volume]:
-        items = self._transport.pages("/volumes", as_query(filters))
-        return [parse(Volume, item) for item in items]
-
     def get(self, name: str) -> Volume:
         return parse(Volume, self._transport.call("GET", f"/volumes/{segment(name)}"))
 
@@ -105,6 +97,10 @@ class Volumes:
         """Destroys it with its data. One that was adopted is only forgotten."""
         self._calls.hand_over_environment()
         return self._calls.write("DELETE", f"/volumes/{segment(name)}", None, wait, purge=purge)
+
+    def list(self, **filters: Unpack[Filters]) -> list[Volume]:
+        items = self._transport.pages("/volumes", as_query(filters))
+        return [parse(Volume, item) for item in items]
 
 
 def _body(file: File | None, settings: VolumeSettings) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from skybus._calls import Calls
+from skybus._calls import Caller
 from skybus._resources import parse
 from skybus._transport import segment
 
@@ -14,11 +14,8 @@ class Workspace:
     in_config: bool  # It exists for as long as the server's config.yaml names it.
 
 
-class Workspaces:
+class Workspaces(Caller):
     """Get one as `Client.workspaces`. Changes are for an admin."""
-
-    def __init__(self, calls: Calls) -> None:
-        self._transport = calls.transport
 
     def create(self, name: str) -> Workspace:
         """Does nothing to one that exists."""

@@ -22,8 +22,8 @@ def test_the_public_names():
         "RateLimitedError",
         *("JobNotFoundError", "ProvisionError", "RequestCancelledError", "UnavailableError"),
         *("WaitTimeoutError", "Host", "Plan", "LaunchPlan", "TaskPlan", "Candidate", "PassedOver"),
-        *("Gpus", "Catalog", "PriceList", "PriceSource", "PriceReport", "BadRow"),
-        *("History", "Try", "Usage", "Stray", "Sim", "SimInstance"),
+        *("GpuRow", "Catalog", "PriceList", "PriceSource", "PriceReport", "BadRow"),
+        *("ClusterHistory", "Try", "Usage", "Stray", "Strays", "Sim", "SimInstance"),
         *("ManagedJobs", "ManagedJob", "ManagedTask", "TaskAttempt", "TaskCounts", "TaskHistory"),
         *("TaskLogStream", "SavedFile", "Schedule", "JobPlan"),
         *("Pools", "Pool", "PoolScaling", "Worker", "PoolPlan"),
@@ -129,8 +129,8 @@ def test_validate_opens_paths_only_when_asked(offline):
         ("jobs launch", "Give a task file"),
         ("jobs launch x --job-group 1 --no-job-group", "not both"),
         ("jobs queue -s running,done", "'DONE' is not one of SCHEDULED"),
-        ("jobs queue --since yesterday", "not a duration"),
-        ("jobs queue --after 01/02/2030", "not a date"),
+        ("jobs queue --since yesterday", "neither an age"),
+        ("jobs queue --after 01/02/2030", "nor a time"),
         ("jobs queue 1 --infra aws", "only by --status"),
         ("jobs cancel", "Give job ids"),
         ("jobs cancel 1 --all", "Give job ids"),
@@ -215,7 +215,7 @@ def test_a_token_with_no_server_does_not_fall_back_to_this_machine(tmp_path, mon
 
 def test_a_misspelt_filter_is_refused_and_lists_nothing():
     client = skybus.Client("http://127.0.0.1:1", "t", retry_for=0)
-    jobs, others = client.jobs, (client, client.pools, client.serve, client.volumes)
-    for listing in jobs.queue, jobs.summary, *(each.status for each in others):
+    jobs, others = client.jobs, (client, client.pools, client.serve)
+    for listing in jobs.queue, jobs.summary, client.volumes.list, *(each.status for each in others):
         with pytest.raises(TypeError, match=r"'status' is not a filter; .* statuses"):
             listing(status="FAILED")

@@ -83,7 +83,7 @@ def test_a_service_from_up_to_down(skybus, client):
     assert (folder / "replica-3.log").read_text().startswith("first\n")
     assert (folder / "controller.log").read_text() != (folder / "load-balancer.log").read_text()
 
-    assert client.serve.history("web", seconds=7200).step_seconds == 60
+    assert client.serve.history("web", since="2h").step_seconds == 60
     until(lambda: any(point.latency_p50_seconds for point in client.serve.history("web").points))
 
     assert skybus("serve", "scale", "web", 0).out == "Service web is to have 0 replicas.\n"

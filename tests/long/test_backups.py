@@ -168,7 +168,7 @@ def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
     team.start()
     until(client.strays)
     wait_for_a_sweep(bus)
-    (stray,) = client.strays()
+    (stray,) = client.strays.list()
     assert (stray.cluster_name, stray.remove_at) == ("newer", None)
     assert {machine.name for machine in bus.machines()} == {"dev", "resting", "idle", "newer"}
     skybus = Shell(tmp_path / "client", tmp_path)

@@ -136,6 +136,6 @@ def test_history_of_many_pages_is_read_and_exported_whole(bus, jobs):
     bus.client.down("model")
     bus.sql(OLD_USAGE)
     bus.start("billing")
-    year = {"since": datetime(2020, 1, 1), "until": datetime(2021, 1, 1)}
+    year = {"since": "2020-01-01", "until": "2021-01-01"}
     until(lambda: bus.client.costs.report(**year).total == 600)
     assert b"".join(bus.client.costs.export(**year)).count(b"\r\n") == 1 + 600

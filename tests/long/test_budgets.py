@@ -22,7 +22,7 @@ def budgets(jobs, bus):
     jobs.cancel(all=True)
     for request in [bus.client.down(each.name, wait=False) for each in bus.client.status()]:
         bus.client.wait(request)
-    for budget in bus.client.budgets.status(everyones=True):
+    for budget in bus.client.budgets.list(all_users=True):
         bus.client.budgets.delete(budget.name)
 
 
@@ -182,4 +182,4 @@ def test_bad_terms_are_refused_by_name(bus, budgets):
         body = {"scope": "workspace", "target": "default", **terms}
         answer = bus.http.put("/v1/budgets/bad", json=body)
         assert (answer.is_client_error, complaint in answer.text) == (True, True), answer.text
-    assert budgets.status(everyones=True) == []
+    assert budgets.list(all_users=True) == []

@@ -53,7 +53,7 @@ def choice(bus, cloud):
 
 
 def about(bus, cloud):
-    return next((each for each in bus.client.catalog.lists() if each.cloud == cloud), None)
+    return next((each for each in bus.client.catalog.list() if each.cloud == cloud), None)
 
 
 def test_a_download_replaces_the_starter_table_and_outlasts_a_restart(bus, source):

@@ -128,7 +128,7 @@ def test_killed_at_each_step_of_create_and_delete(bus, deaths, seed):
     assert [metered.count(machine.id) for machine in made] == [1] * len(made)
     assert not [
         stray
-        for stray in bus.client.strays(removed=True)
+        for stray in bus.client.strays.list(removed=True)
         if stray.cluster_name.startswith("doomed")
     ]
     print(f"{len(deaths())} deaths, {number + 1} rounds, {len(made)} machines")
@@ -144,5 +144,5 @@ def test_killed_around_each_call_for_a_volume(bus, deaths, tmp_path):
     assert [len([*folder.iterdir()]) for folder in folders.iterdir()] == [1, 1]
     bus.client.down("a")
     volumes.delete("lasting")
-    assert (volumes.status(), [*folders.iterdir()]) == ([], [])
+    assert (volumes.list(), [*folders.iterdir()]) == ([], [])
     assert len([step for step in deaths() if "_volume" in step]) == 8

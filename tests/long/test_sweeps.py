@@ -59,7 +59,7 @@ def test_an_admins_word_holds_though_a_sweep_has_put_the_grace_back(bus, plant):
     plant("overtaken", bus.sql("SELECT id FROM provisioner.installation")[0]["id"])
     until(bus.client.strays)
     bus.sql("UPDATE provisioner.strays SET remove_now = true WHERE key = 'overtaken'")
-    until(lambda: not bus.client.strays())
+    until(lambda: not bus.client.strays.list())
     assert not names(bus)
 
 
@@ -70,8 +70,8 @@ def test_a_stray_is_reported_and_only_then_removed_and_no_other_is_touched(bus, 
     plant("of-another-installation", "someone else")
     plant("untagged", None)
     [stray] = until(bus.client.strays)
-    assert len(bus.user("vic", role="viewer").client.strays()) == 1
-    assert not bus.user("olga", workspaces=["other"]).client.strays()
+    assert len(bus.user("vic", role="viewer").client.strays.list()) == 1
+    assert not bus.user("olga", workspaces=["other"]).client.strays.list()
     assert (stray.key, stray.cluster_name, stray.removed_at) == ("stray", "stray", None)
 
     def news():
@@ -83,16 +83,16 @@ def test_a_stray_is_reported_and_only_then_removed_and_no_other_is_touched(bus, 
 
     sweep(bus, grace=3600, faults={"throttle": 1})
     wait_for_a_sweep(bus, "failed")  # A listing that fails is not an empty one.
-    assert (bus.client.strays(), bus.client.cluster("known").status) == ([stray], "UP")
+    assert (bus.client.strays.list(), bus.client.cluster("known").status) == ([stray], "UP")
 
     sweep(bus, grace=0, faults={"ignored_delete": 1})
     wait_for_a_sweep(bus)
-    assert [each.key for each in bus.client.strays()] == ["stray"]
+    assert [each.key for each in bus.client.strays.list()] == ["stray"]
 
     sweep(bus, grace=0)
-    until(lambda: not bus.client.strays())
+    until(lambda: not bus.client.strays.list())
     assert names(bus) == {"known", "of-another-installation", "untagged"}
-    assert bus.client.strays(removed=True)[0].removed_at
+    assert bus.client.strays.list(removed=True)[0].removed_at
     until(lambda: news() == ["skybus.stray.found", "skybus.stray.removed"])
 
 

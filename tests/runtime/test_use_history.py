@@ -54,7 +54,7 @@ async def test_samples_outlast_a_failed_write_and_go_when_they_are_old(service):
         await recorder.step()
     await execute(sa.text("ALTER TABLE away RENAME TO use_curves"))
     note("new", 3)
-    rule = Metrics(sample_seconds=0.1, history_days=0)
+    rule = Metrics(sample_seconds=0.1, keep_days=0)
     note("unwanted", 1)
     await recorder.step()
     assert await stored() == {"old": [1], "new": [0.25, 0.5, 0.75]}

@@ -91,9 +91,9 @@ def test_clusters_pools_services_and_volumes_take_the_same_filters(bus, serve, j
     assert names(client.serve.status(search="chat_")) == ["Chat_api"]
     for only in {"search": "%"}, {"owner": "ann"}, {"statuses": ["FAILED"]}:
         assert client.serve.status(**only) == []
-    assert names(client.volumes.status(search="data_")) == ["Data_a"]
-    assert names(client.volumes.status(statuses=["READY"])) == ["Data_a"]
-    assert names(client.volumes.status(statuses=["IN_USE"], owner="ann")) == ["data-b"]
+    assert names(client.volumes.list(search="data_")) == ["Data_a"]
+    assert names(client.volumes.list(statuses=["READY"])) == ["Data_a"]
+    assert names(client.volumes.list(statuses=["IN_USE"], owner="ann")) == ["data-b"]
 
     client.serve.down("Chat_api")
     jobs.cancel(holder)

@@ -202,7 +202,7 @@ def test_a_users_budget_binds_that_user_alone(bus):
         with pytest.raises(OverBudgetError):
             ann.client.launch(task, "anns")
         assert bob.client.launch(task, "bobs").cluster.status == "UP"
-        assert (len(ann.client.budgets.status()), bob.client.budgets.status()) == (1, [])
+        assert (len(ann.client.budgets.list()), bob.client.budgets.list()) == (1, [])
     finally:
         bus.client.budgets.delete("anns")
 

@@ -19,8 +19,8 @@ def volumes(bus):
     bus.start(*SERVICES)
     Managing(bus).cancel(all=True)
     bus.down_all()
-    until(lambda: not any(each.used_by for each in bus.client.volumes.status()))
-    for volume in bus.client.volumes.status():
+    until(lambda: not any(each.used_by for each in bus.client.volumes.list()))
+    for volume in bus.client.volumes.list():
         bus.client.volumes.delete(volume.name)
     assert not folders(bus)
 
@@ -101,8 +101,8 @@ def test_a_tasks_own_volumes_follow_its_failover_and_only_the_lasting_stay(bus, 
     run: touch ~/disk/a ~/scratch/b ~/kept/c
     """
     output_of(bus, "a", text)
-    until(lambda: len(volumes.status()) == 3)
-    found = {each.size: each for each in volumes.status()}
+    until(lambda: len(volumes.list()) == 3)
+    found = {each.size: each for each in volumes.list()}
     assert {each.zone for each in found.values()} == {"east-b"}
     assert [found[size].cluster for size in (1, 2, 30)] == ["a", "a", None]
     assert [[p.name for p in Path(found[s].resource).iterdir()] for s in (1, 2, 30)] == [
@@ -111,7 +111,7 @@ def test_a_tasks_own_volumes_follow_its_failover_and_only_the_lasting_stay(bus, 
     assert "cluster a's own" in refusal(bus.launch, "b", f"volumes: {{~/x: {found[1].name}}}")
     bus.client.down("a")
     assert folders(bus) == [Path(found[30].resource)]
-    assert [(each.name, each.hourly_price) for each in volumes.status()] == [("lasting", 0.3)]
+    assert [(each.name, each.hourly_price) for each in volumes.list()] == [("lasting", 0.3)]
     assert "would cost money" in refusal(
         volumes.apply, name="b", infra="sim", size=1, free_only=True
     )
@@ -176,7 +176,7 @@ def test_an_adopted_folder_is_never_emptied_and_a_lost_one_is_not_replaced(bus, 
     volumes.apply(**terms)
     assert "differs in its cloud" in refusal(volumes.apply, name="old", infra="sim")
     assert "tester" in refusal(anna.volumes.delete, "old")
-    assert bus.user("bert", workspaces=["other"]).client.volumes.status() == []
+    assert bus.user("bert", workspaces=["other"]).client.volumes.list() == []
     job = anna.launch(Task.from_yaml("volumes: {~/v: old}\nrun: cat ~/v/f"), "a").jobs[0]
     assert bus.finish(job)[1] == b"theirs\n"
 

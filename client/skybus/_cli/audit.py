@@ -8,7 +8,8 @@ import click
 from skybus._audit import AuditEntry
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._cli.events import start_of
+from skybus._cli.times import when
+from skybus._resources import When
 
 SHOWN = 50
 _OUTCOMES = {401: "not recognised", 403: "refused", 202: "accepted"}
@@ -18,7 +19,7 @@ _OUTCOMES = {401: "not recognised", 403: "refused", 202: "accepted"}
 @click.option("--user", metavar="NAME", help="Only this user's calls.")
 @click.option("-w", "--workspace", metavar="NAME", help="Only those in this workspace.")
 @click.option("--operation", metavar="NAME", help="Only this one, as `launch` or `add_user`.")
-@click.option("--since", metavar="WHEN", help="An age such as 2d, or a time.")
+@click.option("--since", type=when, metavar="WHEN", help="An age such as 2d, or a time.")
 @click.option("--refused", is_flag=True, help="Only calls that lacked the right.")
 @click.option(
     "-l",
@@ -33,7 +34,7 @@ def audit_command(
     user: str | None,
     workspace: str | None,
     operation: str | None,
-    since: str | None,
+    since: When | None,
     refused: bool,
     limit: int,
     output: str,
@@ -43,7 +44,7 @@ def audit_command(
         user=user,
         workspace=workspace,
         operation=operation,
-        since=since and start_of(since),
+        since=since,
         refused=refused,
     )
     found = list(islice(entries, limit or None))

@@ -89,19 +89,19 @@ def set_command(
         show([budget])
 
 
-@budgets_command.command("ls")
-@click.option("-a", "--all", "everyones", is_flag=True, help="Everyone's, in every workspace.")
+@budgets_command.command("list")
+@click.option("-u", "--all-users", is_flag=True, help="Everyone's, in every workspace.")
 @session.output_option
 @session.workspace_option
-def ls_command(everyones: bool, output: str, workspace: str | None) -> None:
+def list_command(all_users: bool, output: str, workspace: str | None) -> None:
     """List the budgets that bind you, and how much of each is used."""
-    budgets = session.connect(workspace).budgets.status(everyones=everyones)
+    budgets = session.connect(workspace).budgets.list(all_users=all_users)
     if output == "json":
         console.json(budgets)
     elif budgets:
         show(budgets)
     else:
-        console.result("No budgets." if everyones else "No budget binds you here.")
+        console.result("No budgets." if all_users else "No budget binds you here.")
 
 
 @budgets_command.command("delete")

@@ -25,7 +25,7 @@ def catalog_command() -> None:
 @session.output_option
 def list_command(output: str) -> None:
     """Show where each list came from, and its age."""
-    lists = session.connect(None).catalog.lists()
+    lists = session.connect(None).catalog.list()
     if output == "json":
         console.json(lists)
         return
@@ -64,7 +64,7 @@ def import_command(folder: str, dated: datetime | None, output: str) -> None:
 def remove_command(cloud: str) -> None:
     """Forget a list that was downloaded or imported."""
     catalog = session.connect(None).catalog
-    if cloud.lower() not in (each.cloud for each in catalog.lists() if each.origin != "starter"):
+    if cloud.lower() not in (each.cloud for each in catalog.list() if each.origin != "starter"):
         hint = "`skybus catalog list` shows them."
         raise NotFoundError(f"No list of {cloud} was downloaded or imported.", hint)
     catalog.remove(cloud)

@@ -90,7 +90,7 @@ def status_command(
             services=show_services,
             all_users=all_users,
         )
-    if not names and (strays := client.strays()):
+    if not names and (strays := client.strays.list()):
         console.warn(
             f"No record knows {count(len(strays), 'machine')} of ours. See `skybus strays`."
         )

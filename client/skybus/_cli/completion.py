@@ -28,7 +28,7 @@ def service_names(ctx: click.Context, param: click.Parameter, incomplete: str) -
 
 
 def volume_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    return _names(ctx, incomplete, lambda client: client.volumes.status())
+    return _names(ctx, incomplete, lambda client: client.volumes.list())
 
 
 def _names(

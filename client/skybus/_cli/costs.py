@@ -1,7 +1,7 @@
 """`cost-report`."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -9,22 +9,13 @@ import click
 
 from skybus._cli import session
 from skybus._cli.console import console
+from skybus._cli.times import when_in_utc
 from skybus._costs import CostAmounts, CostReport, CostRow
 from skybus._words import count, dollars, duration
 
 _AMOUNTS = "RAN", "STOPPED", "GPU_TIME", "PREEMPTIONS", "SPOT_SAVED", "DISKS", "COST"
 _TABLE_ROWS = 50
 _MOST_ROWS = 2000
-
-
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a time like 2031-03-01 or 2031-03-01T09:30.") from None
-    if moment.year < 1970:
-        raise ValueError(f"{text!r} is before 1970.")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _conditions(texts: Sequence[str]) -> dict[str, str]:
@@ -44,10 +35,10 @@ def _conditions(texts: Sequence[str]) -> dict[str, str]:
 )
 @click.option("--where", metavar="DIMENSION=VALUE", multiple=True, help="Count only this.")
 @click.option("--days", type=click.IntRange(1, 15_000), help="How far back (default: 30).")
-@click.option("--since", type=_moment, metavar="TIME", help="In UTC, unless it names a zone.")
-@click.option("--until", type=_moment, metavar="TIME", help="Up to this, and not including it.")
+@click.option("--since", type=when_in_utc, metavar="WHEN", help="An age, or a time in UTC.")
+@click.option("--until", type=when_in_utc, metavar="WHEN", help="Up to this, and not including it.")
 @session.all_users_option
-@click.option("--all-workspaces", is_flag=True, help="Include every workspace.")
+@click.option("-A", "--all-workspaces", is_flag=True, help="Include every workspace.")
 @click.option("-a", "--all", "every_row", is_flag=True, help="In a table, more than 50 rows.")
 @click.option(
     "-o",
@@ -67,12 +58,13 @@ def cost_report_command(
     **chosen: Any,
 ) -> None:
     """Show what work has cost."""
-    if days and chosen["since"]:
+    if days and chosen["since"] is not None:
         raise click.UsageError("Give --days or --since, not both.")
     if by and output == "csv":
         raise click.UsageError("A CSV has a column for every dimension, so it takes no --by.")
     if days:
-        chosen["since"] = (chosen["until"] or datetime.now(UTC)) - timedelta(days=days)
+        end, span = chosen["until"] or timedelta(), timedelta(days=days)
+        chosen["since"] = end + span if isinstance(end, timedelta) else end - span
     names = [name.strip() for names in by for name in names.split(",")] or ["cluster"]
     chosen["where"] = _conditions(where)
     chosen["all_users"] |= "user" in (*names, *chosen["where"])

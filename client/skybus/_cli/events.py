@@ -1,15 +1,15 @@
 """`events`."""
 
 import json
-from contextlib import suppress
-from datetime import datetime
 
 import click
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
 from skybus._cli.text import harmless
+from skybus._cli.times import when
 from skybus._events import Event
+from skybus._resources import When
 
 RECENT = "5m"
 
@@ -23,6 +23,7 @@ RECENT = "5m"
 @click.option("--user", help="Only of this user's things.")
 @click.option(
     "--since",
+    type=when,
     metavar="WHEN",
     help=f"An age such as 2h, a time, or `now` (default: all that are kept; {RECENT} with -f).",
 )
@@ -36,7 +37,7 @@ def events_command(
     types: tuple[str, ...],
     name: str | None,
     user: str | None,
-    since: str | None,
+    since: When | None,
     all_workspaces: bool,
     output: str,
     workspace: str | None,
@@ -50,7 +51,7 @@ def events_command(
         name=name,
         owner=user,
         all_workspaces=all_workspaces,
-        since=start_of(since) if since else RECENT if follow else None,
+        since=RECENT if follow and since is None else since,
         allow_gaps=True,
     )
     console.on_interrupt = "Stopped following."
@@ -62,14 +63,6 @@ def events_command(
             console.result(_line(event, all_workspaces))
     if event is None and output != "json":
         console.result("No events.")
-
-
-def start_of(since: str) -> datetime | str:
-    """A time with no zone is local, as the times that are shown are."""
-    with suppress(ValueError, OverflowError):
-        if "-" in since:
-            return datetime.fromisoformat(since).astimezone()
-    return since
 
 
 def _line(event: Event, with_workspace: bool) -> str:

@@ -7,7 +7,8 @@ import click
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._inventory import SimInstance, Try, Usage
+from skybus._history import Try, Usage
+from skybus._sim import SimInstance
 from skybus._words import count, dollars, duration
 
 

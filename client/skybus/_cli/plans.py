@@ -10,7 +10,7 @@ from skybus._cli import cells, plan_view, session
 from skybus._cli.console import console
 from skybus._cli.exits import ERROR
 from skybus._cli.task_flags import PATH, task_from, task_from_file, task_options
-from skybus._plans import Gpus, Plan
+from skybus._plans import GpuRow, Plan
 from skybus._words import dollars
 
 
@@ -95,13 +95,13 @@ def list_command(
         console.note("~ is an estimate. `skybus catalog refresh` downloads the current lists.")
 
 
-def _own(row: Gpus) -> Sequence[object]:
+def _own(row: GpuRow) -> Sequence[object]:
     price = row.hourly_price and dollars(row.hourly_price)[1:]
     free = f"{row.free} of {row.count * (1 if row.hosts is None else row.hosts):g}"
     return row.name, free, _place(row), row.cluster, price or None
 
 
-def _rented(row: Gpus) -> Sequence[object]:
+def _rented(row: GpuRow) -> Sequence[object]:
     return (
         f"{row.name}:{row.count:g}",
         row.gpu_memory and f"{row.gpu_memory:g}",
@@ -116,9 +116,9 @@ def _rented(row: Gpus) -> Sequence[object]:
     )
 
 
-def _models(rows: list[Gpus]) -> list[Sequence[object]]:
+def _models(rows: list[GpuRow]) -> list[Sequence[object]]:
     """TPUs come in hundreds of sizes, so each generation gets one line."""
-    models: dict[str, list[Gpus]] = {}
+    models: dict[str, list[GpuRow]] = {}
     spellings: dict[str, str] = {}
     for row in rows:
         is_tpu, key = row.name.startswith("tpu-"), row.model
@@ -139,16 +139,16 @@ def _models(rows: list[Gpus]) -> list[Sequence[object]]:
     return table
 
 
-def _clouds(offers: list[Gpus]) -> list[str]:
+def _clouds(offers: list[GpuRow]) -> list[str]:
     stocked = {row.cloud for row in offers if not row.sold_out}
     names = sorted({row.cloud for row in offers})
     return [name if name in stocked else f"{name} (sold out)" for name in names]
 
 
-def _place(row: Gpus) -> str:
+def _place(row: GpuRow) -> str:
     return "/".join(filter(None, (row.cloud, row.region, row.zone)))
 
 
-def _price(row: Gpus, price: float | None) -> str | None:
+def _price(row: GpuRow, price: float | None) -> str | None:
     is_estimate = bool(row.prices and row.prices.estimate)
     return None if price is None else "~" * is_estimate + dollars(price)[1:]

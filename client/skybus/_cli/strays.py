@@ -4,7 +4,7 @@ import click
 
 from skybus._cli import cells, session
 from skybus._cli.console import console
-from skybus._inventory import Stray
+from skybus._strays import Stray
 from skybus._words import count
 
 
@@ -15,7 +15,7 @@ def strays_command(removed: bool, output: str) -> None:
     """List machines with this installation's tag that no record knows."""
     if click.get_current_context().invoked_subcommand:
         return
-    strays = session.connect(None).strays(removed=removed)
+    strays = session.connect(None).strays.list(removed=removed)
     if output == "json":
         console.json(strays)
         return
@@ -60,16 +60,16 @@ def remove_command(instances: tuple[str, ...], everything: bool, yes: bool) -> N
     if bool(instances) == everything:
         raise click.UsageError("Give instances or --all, but not both.")
     client = session.connect(None)
-    if not (chosen := list(instances) or [stray.instance_id for stray in client.strays()]):
+    if not (chosen := list(instances) or [stray.instance_id for stray in client.strays.list()]):
         console.result("No strays.")
         return
     session.confirm(f"Terminate {', '.join(chosen)}", yes=yes, named=not everything)
-    removing = client.remove_strays(chosen)
+    removing = client.strays.remove(chosen)
     console.result(f"Removing {count(len(removing), 'machine')}. `skybus strays -a` shows the end.")
 
 
 @strays_command.command("resume")
 def resume_command() -> None:
     """After a restore, let strays that are found from now on be removed again."""
-    session.connect(None).resume_strays()
+    session.connect(None).strays.resume()
     console.result("New strays are removed after their grace period. Held ones stay held.")

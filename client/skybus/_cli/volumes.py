@@ -100,7 +100,7 @@ def _place(volume: Volume | VolumePlan) -> str:
 @session.workspace_option
 def ls_command(names: tuple[str, ...], verbose: bool, output: str, workspace: str | None) -> None:
     """List the workspace's volumes, and who uses them. A name may be a glob."""
-    volumes = session.connect(workspace).volumes.status()
+    volumes = session.connect(workspace).volumes.list()
     if names:
         chosen = session.matching(names, [volume.name for volume in volumes], "volume")
         volumes = [volume for volume in volumes if volume.name in chosen]
@@ -161,7 +161,7 @@ def delete_command(
     client = session.connect(workspace)
 
     def lasting() -> list[Volume]:
-        return [volume for volume in client.volumes.status() if not volume.cluster]
+        return [volume for volume in client.volumes.list() if not volume.cluster]
 
     question = "Delete volume {} (and its data, unless it was adopted)"
     chosen = fleets.choose_to_end(

@@ -51,7 +51,7 @@ def info_command(name: str | None, output: str) -> None:
     client = session.connect(name)
     found = client.workspaces.get(client.workspace)
     providers = [provider.name for provider in client.check() if provider.enabled]
-    limits = [budget for budget in client.budgets.status() if budget.scope == "workspace"]
+    limits = [budget for budget in client.budgets.list() if budget.scope == "workspace"]
     if output == "json":
         console.json(asdict(found) | {"providers": providers, "budgets": limits})
         return

@@ -49,7 +49,7 @@ class Job(Owned):
     priority: int
     num_nodes: int
     accelerators: dict[str, float] | None = Field(description="For each node.")
-    attempt: int = Field(description="How many attempts it has had.")
+    attempt: int = Field(description="The number of its latest, or 0.")
     recoveries: int
     ranks: int = Field(description="Nodes in its last attempt, with those that only prepare.")
     exit_code: int | None

@@ -8,7 +8,7 @@ class Metrics(BaseModel):
 
     sample_seconds: float = Field(default=15, ge=0.1, le=3600)
     """Between a node's samples."""
-    history_days: float = Field(default=30, ge=0, le=3650)
+    keep_days: float = Field(default=30, ge=0, le=3650)
     """How long they are kept after a node's last. 0 keeps none."""
     idle_gpu_percent: float = Field(default=5, ge=0, le=100)
     """A GPU below this is not in use. 0 switches the events off."""

@@ -2,7 +2,7 @@
 
 from skybus_shared.spec.description import describe
 from skybus_shared.spec.encoding import MAX_FILE_BYTES
-from skybus_shared.spec.errors import Problem, SpecError
+from skybus_shared.spec.errors import Fault, SpecError
 from skybus_shared.spec.infra import CLOUDS, cloud_name, split_infra
 from skybus_shared.spec.layer_files import load_layer, load_workspace
 from skybus_shared.spec.layers import FileLayer, Layer
@@ -38,6 +38,7 @@ __all__ = [
     "MAX_SWEEP",
     "Autostop",
     "Bucket",
+    "Fault",
     "FileLayer",
     "GitWorkdir",
     "GpuMemoryRequest",
@@ -49,7 +50,6 @@ __all__ = [
     "ManagedSecret",
     "Overrides",
     "Pool",
-    "Problem",
     "ReadinessProbe",
     "ReplicaPolicy",
     "Resources",

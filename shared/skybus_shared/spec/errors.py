@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pydantic import BaseModel
 
 
-class Problem(BaseModel, frozen=True):
+class Fault(BaseModel, frozen=True):
     message: str
     line: int | None = None  # From 1, as is the column. None if the cause is not in the file.
     column: int | None = None
@@ -21,7 +21,7 @@ class Problem(BaseModel, frozen=True):
 
 
 class SpecError(Exception):
-    def __init__(self, problems: list[Problem], filename: str | None = None) -> None:
+    def __init__(self, problems: list[Fault], filename: str | None = None) -> None:
         super().__init__(problems, filename)
         self.problems = problems
         self.filename = filename

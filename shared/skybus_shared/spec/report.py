@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from skybus_shared.spec.errors import Problem, SpecError
+from skybus_shared.spec.errors import Fault, SpecError
 from skybus_shared.spec.tree import Mark
 
 MAX_EXPANDED = 8 << 20
@@ -12,8 +12,8 @@ MAX_MESSAGES = 20
 class Report:
     def __init__(self, filename: str | None) -> None:
         self.filename = filename
-        self.problems: list[Problem] = []
-        self.warnings: list[Problem] = []
+        self.problems: list[Fault] = []
+        self.warnings: list[Fault] = []
         self.spent = 0
         self.refusals = 0  # Repeats count too, or aliases could multiply the work.
 
@@ -52,8 +52,8 @@ class Report:
         return SpecError(sorted(self.problems, key=lambda p: p.line or 0), self.filename)
 
 
-def _problem(mark: Mark, cause: str, suggestion: str | None, key: str | None) -> Problem:
+def _problem(mark: Mark, cause: str, suggestion: str | None, key: str | None) -> Fault:
     message = f"{mark.flag}: {cause}" if mark.flag else cause
-    return Problem(
+    return Fault(
         message=message, line=mark.line, column=mark.column, key=key, suggestion=suggestion
     )

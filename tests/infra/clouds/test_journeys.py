@@ -458,7 +458,11 @@ def test_workspaces_keep_to_their_accounts_also_when_those_change(bus, aws, acco
         bench.installation = bus.sql("SELECT id FROM provisioner.installation")[0]["id"]
         stray = bench.request()
         bench.call(lambda provider: provider.launch(stray))
-        until(lambda: stray.key in [s.key for s in bus.client.strays(removed=True) if s.removed_at])
+        until(
+            lambda: (
+                stray.key in [s.key for s in bus.client.strays.list(removed=True) if s.removed_at]
+            )
+        )
         assert homes() == sorted([double.account, double.other_account])
         assert ann.client.stop("a").cluster.status == "STOPPED"
         ann.client.down("a")

@@ -1,9 +1,6 @@
 """`jobs queue`."""
 
-import re
-import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -12,35 +9,21 @@ from skybus._cli import session
 from skybus._cli.console import console
 from skybus._cli.jobs import JOB_ID
 from skybus._cli.managed import tables, words
+from skybus._cli.times import when
 from skybus._client import Client
 from skybus._managed import FAILURES, UNFINISHED
+from skybus._resources import When
 
 DEFAULT_LIMIT = 50
 STATUSES = (*UNFINISHED, "SUCCEEDED", "CANCELLED", *FAILURES)
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def statuses(text: str) -> list[str]:
-    """A click type, as are the next two."""
+    """A click type."""
     named = [word.strip().upper() for word in text.split(",")]
     if unknown := [word for word in named if word not in STATUSES]:
         raise ValueError(f"{unknown[0]!r} is not one of {', '.join(STATUSES)}.")
     return named
-
-
-def time_ago(text: str) -> datetime:
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw]?)", text.strip().lower())
-    if not match:
-        raise ValueError(f"{text!r} is not a duration. Write 30m, 12h, 7d or 2w.")
-    return datetime.fromtimestamp(max(time.time() - float(match[1]) * _SECONDS[match[2]], 0), UTC)
-
-
-def moment(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        example = "2030-01-31 or '2030-01-31 18:00', in local time unless it has an offset"
-        raise ValueError(f"{text!r} is not a date. Write {example}.") from None
 
 
 @click.command("queue")
@@ -62,9 +45,9 @@ def moment(text: str) -> datetime:
 @click.option("-n", "--name", help="Only jobs of this name.")
 @click.option("-p", "--pool", help="Only this pool's.")
 @click.option("--infra", help="Only those in CLOUD[/REGION[/ZONE]].")
-@click.option("--since", type=time_ago, metavar="TIME", help="Submitted in the last 12h, say.")
-@click.option("--after", type=moment, metavar="DATE", help="Submitted after this.")
-@click.option("--before", type=moment, metavar="DATE", help="Submitted before this.")
+@click.option("--since", type=when, metavar="WHEN", help="Submitted in the last 12h, say.")
+@click.option("--after", type=when, metavar="WHEN", help="The same, as for a date: 2030-01-31.")
+@click.option("--before", type=when, metavar="WHEN", help="Submitted before this.")
 @click.option("-r", "--refresh", is_flag=True, expose_value=False, help="The list is always live.")
 @session.all_users_option
 @session.verbose_option
@@ -77,9 +60,9 @@ def queue_command(
     everything: bool,
     skip_finished: bool,
     status: tuple[list[str], ...],
-    since: datetime | None,
-    after: datetime | None,
-    before: datetime | None,
+    since: When | None,
+    after: When | None,
+    before: When | None,
     all_users: bool,
     verbose: bool,
     output: str,
@@ -90,9 +73,9 @@ def queue_command(
 
     TASK is a task's number or its name.
     """
-    if since and after:
+    if since is not None and after is not None:
         raise click.UsageError("Give --since or --after, not both.")
-    filters |= {"submitted_after": since or after, "submitted_before": before}
+    filters |= {"submitted_after": after if since is None else since, "submitted_before": before}
     if job_id and any(filters.values()):
         raise click.UsageError("A job's tasks can be chosen only by --status or --skip-finished.")
     wanted, most = [word for given in status for word in given], None if everything else limit

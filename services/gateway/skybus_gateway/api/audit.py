@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from skybus_gateway.api.context import Limit, Managing
-from skybus_gateway.api.events import moment_of
+from skybus_gateway.api.times import Moment
 from skybus_gateway.identity import audit
 from skybus_gateway.identity.records import AuditEntry
 from skybus_shared.contracts.base import Page
@@ -22,14 +22,11 @@ async def list_audit_entries(
     in_workspace: Word = None,
     operation: Word = None,
     refused: Annotated[bool, Query(description="Only calls that lacked the right.")] = False,
-    since: Annotated[
-        str | None, Query(max_length=40, description="An age such as `10m`, or a time.")
-    ] = None,
+    since: Moment | None = None,
     after: Annotated[int | None, Query(ge=0, le=2**62)] = None,
     limit: Limit = 200,
 ) -> Page[AuditEntry]:
     """Newest first. No route changes or deletes an entry."""
-    start = None if since is None else moment_of(since)
-    choice = audit.Choice(user, in_workspace, operation, start, refused)
+    choice = audit.Choice(user, in_workspace, operation, since, refused)
     async with call.gateway.service.connection() as db:
         return await audit.page(db, choice, after=after, limit=limit)

@@ -15,15 +15,15 @@ router = APIRouter(prefix="/v1/budgets", tags=["budgets"])
 @router.get("")
 async def list_budgets(
     call: Reading,
-    everyones: Annotated[bool, Query(alias="all", description="For an admin: everyone's.")] = False,
+    all_users: Annotated[bool, Query(description="For an admin: everyone's.")] = False,
     after: BudgetName | None = None,
     limit: Limit = 100,
 ) -> Page[Budget]:
     """Those that bind the caller in this workspace."""
-    if everyones:
+    if all_users:
         call.require("administer")
     ownership = call.caller.ownership()
-    query = budgets.ListBudgets(**ownership, everyones=everyones, after=after, limit=limit)
+    query = budgets.ListBudgets(**ownership, everyones=all_users, after=after, limit=limit)
     return await call.ask(query)
 
 

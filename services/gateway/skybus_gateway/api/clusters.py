@@ -181,7 +181,7 @@ async def list_endpoints(call: Reading, name: ClusterName) -> Page[clusters.Endp
 
 
 @router.get("/{name}/history")
-async def get_history(call: Reading, name: ClusterName) -> History:
+async def get_cluster_history(call: Reading, name: ClusterName) -> History:
     """Each place that it tried, and when its nodes ran at what price. Also once it is gone."""
     return await call.ask(GetHistory(**call.caller.ownership(), name=name))
 

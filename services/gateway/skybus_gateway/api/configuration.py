@@ -14,7 +14,7 @@ from skybus_shared.spec.layers import LayerKind, Settings, leaves, merged, origi
 router = APIRouter(prefix="/v1", tags=["server"])
 
 
-class Source(BaseModel):
+class SettingSource(BaseModel):
     layer: LayerKind
     filename: str | None
 
@@ -23,7 +23,7 @@ class Setting(BaseModel):
     task: int = Field(description="Its index in the file.")
     key: str
     value: JsonValue
-    sources: list[Source] = Field(description="Several, if it is a list that they add to.")
+    sources: list[SettingSource] = Field(description="Several, if it is a list that they add to.")
 
 
 class Configuration(BaseModel):
@@ -55,7 +55,9 @@ def _settings(task: int, layers: list[Layer]) -> list[Setting]:
             task=task,
             key=".".join(path),
             value=value,
-            sources=[Source(layer=each.kind, filename=each.filename) for each in givers[path]],
+            sources=[
+                SettingSource(layer=each.kind, filename=each.filename) for each in givers[path]
+            ],
         )
         for path, value in sorted(leaves(whole), key=lambda leaf: leaf[0])
     ]

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import StreamingResponse
-from pydantic import AfterValidator
 
 from skybus_gateway import focus
 from skybus_gateway.api.context import Reading
+from skybus_gateway.api.times import Moment
 from skybus_shared.contracts import costs
 from skybus_shared.contracts.base import Refusal, now
 from skybus_shared.contracts.costs import DIMENSIONS, LABEL, CostReport, Selection
@@ -24,15 +24,6 @@ _LONGEST_WORD = 500
 _NAMED_IN_A_WORKSPACE = {"cluster", "job", "pool", "service"}
 _WHERE = "As `cloud=aws`. Values of one dimension are alternatives."
 _CHOICES = f"{', '.join(DIMENSIONS)} or {LABEL}KEY"
-
-
-def _in_utc(moment: datetime) -> datetime:
-    if not 1970 <= moment.year < 9999:
-        raise ValueError("expected a time from 1970 on")
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
 
 def _dimension(name: str) -> str:

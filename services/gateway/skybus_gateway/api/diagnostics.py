@@ -19,7 +19,7 @@ router = APIRouter(prefix="/v1", tags=["diagnostics"])
 LetterId = Annotated[int, Path(ge=1, le=2**62)]
 
 
-class OpenedLetter(DeadLetter):
+class OpenedDeadLetter(DeadLetter):
     messages: list[Any] | None = Field(
         description="Its body, with all text masked but ids and names. None if it is not JSON."
     )
@@ -60,12 +60,12 @@ async def list_dead_letters(
 
 
 @router.get("/dead-letters/{letter_id}")
-async def get_dead_letter(call: Administering, letter_id: LetterId) -> OpenedLetter:
+async def get_dead_letter(call: Administering, letter_id: LetterId) -> OpenedDeadLetter:
     """With the message, and why it failed."""
     bus = call.gateway.service.bus
     with bus.needed():
         letter = await Shelf(bus).get(letter_id)
-    return OpenedLetter(**dict(letter.about), messages=letter.shown())
+    return OpenedDeadLetter(**dict(letter.about), messages=letter.shown())
 
 
 @router.post("/dead-letters/{letter_id}/replay")

@@ -1,7 +1,7 @@
 """Routes for events."""
 
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -11,12 +11,12 @@ from pydantic import AfterValidator, BaseModel, Field
 from skybus_gateway.api.context import Administering, Gateway, Reading
 from skybus_gateway.api.server import VERSION
 from skybus_gateway.api.streams import Stream
+from skybus_gateway.api.times import Moment
 from skybus_gateway.events import asyncapi, sse
 from skybus_gateway.events.reading import EventReader, Position
 from skybus_shared.contracts.base import Refusal, now
 from skybus_shared.contracts.events import types_matching_any
 from skybus_shared.runtime.topology import PUBLIC_EVENTS
-from skybus_shared.spec.values import duration
 
 router = APIRouter(tags=["events"])
 
@@ -42,18 +42,6 @@ class EventStream(Stream):
 class SubscriberAccess(BaseModel):
     url: str = Field(description="Of NATS, with a user who can only read events.")
     stream: str
-
-
-def moment_of(text: str) -> datetime:
-    try:
-        if "-" not in text:
-            moment = now() - timedelta(seconds=0 if text == "now" else duration("s")(text))
-        elif (moment := datetime.fromisoformat(text)).tzinfo is None:
-            moment = moment.replace(tzinfo=UTC)
-        return min(max(moment, _DAWN), now()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        detail = "since: give an age such as 10m, a time such as 2030-01-31T18:00Z, or now."
-        raise Refusal("invalid", detail) from None
 
 
 def _known(patterns: list[str]) -> list[str]:
@@ -92,9 +80,7 @@ async def stream_events(
     ] = None,
     owner: Annotated[str | None, Query(max_length=1000)] = None,
     all_workspaces: Annotated[bool, Query(description="All that the caller may read.")] = False,
-    since: Annotated[
-        str | None, Query(max_length=40, description="An age such as `10m`, or a time.")
-    ] = None,
+    since: Moment | None = None,
     after: Annotated[str, Query(pattern=_POSITION, description="An `id` that it sent.")] = "",
     last_event_id: Annotated[str, Header(pattern=_POSITION, description="Overrides both.")] = "",
 ) -> EventStream:
@@ -106,7 +92,7 @@ async def stream_events(
     if position := last_event_id or after:
         start = Position.parse(position)
     elif since is not None:
-        start = moment_of(since)
+        start = min(max(since, _DAWN), now())
     workspace = None if all_workspaces else call.caller.workspace
     choice = sse.Choice(frozenset(types) or None, workspace, owner, name)
     look = call.visit.take_over_rechecks()

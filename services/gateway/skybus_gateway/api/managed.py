@@ -90,7 +90,7 @@ class ManagedCancelBody(Body):
         return self
 
 
-class ManagedPlan(Plan):
+class JobPlan(Plan):
     copies: list[int] = Field(description="How many times each task runs.")
     at_once: int = Field(description="The most clusters that it has at a time.")
     schedule: str | None = Field(default=None, description="The cron line by which it repeats.")
@@ -123,7 +123,7 @@ async def launch_managed_job(write: Writes, body: ManagedBody) -> Response:
 
 
 @task_route(router, "/plan/jobs")
-async def plan_managed_job(call: Reading, body: ManagedBody) -> ManagedPlan:
+async def plan_managed_job(call: Reading, body: ManagedBody) -> JobPlan:
     """Where each task would run. One with a deadline is priced on demand, its worst case."""
     admitted, warnings = await body.checked(call)
     loaded, body = admitted.loaded, admitted.options
@@ -131,7 +131,7 @@ async def plan_managed_job(call: Reading, body: ManagedBody) -> ManagedPlan:
     copies = [task.copies * body.num_jobs for task in workload.tasks]
     if body.pool:
         await ask(GetPool(**call.caller.ownership(), name=body.pool))
-        return ManagedPlan(tasks=[], cost=0, warnings=warnings, copies=copies, at_once=0)
+        return JobPlan(tasks=[], cost=0, warnings=warnings, copies=copies, at_once=0)
     tasks = []
     for index, task in enumerate(workload.tasks):
         demand = submissions.demand_of(task, None)
@@ -155,7 +155,7 @@ async def plan_managed_job(call: Reading, body: ManagedBody) -> ManagedPlan:
     )
     news = {"warnings": warnings + made.warnings, "copies": copies, "at_once": at_once}
     schedule = workload.schedule.cron if workload.schedule else None
-    return ManagedPlan.model_validate(dict(made) | news | {"schedule": schedule})
+    return JobPlan.model_validate(dict(made) | news | {"schedule": schedule})
 
 
 @router.post("/jobs/cancel", **ANSWERS)

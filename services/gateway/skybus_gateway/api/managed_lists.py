@@ -1,15 +1,14 @@
 """Routes that list and count managed jobs. They come before `/jobs/{job_id}`."""
 
-from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
-from pydantic import AfterValidator, AwareDatetime
 
 from skybus_gateway.api.context import Limit, PoolName, Reading
 from skybus_gateway.api.jobs import JobId
 from skybus_gateway.api.managed import Statuses, Words
 from skybus_gateway.api.selecting import Infra, Owner, Search, selection
+from skybus_gateway.api.times import Moment
 from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.managed import (
     JobFilters,
@@ -20,16 +19,6 @@ from skybus_shared.contracts.managed import (
 )
 
 router = APIRouter(prefix="/v1", tags=["managed jobs"])
-
-
-def _in_utc(moment: datetime) -> datetime:
-    try:
-        return moment.astimezone(UTC)
-    except OverflowError:
-        raise ValueError("in UTC that is outside the years 1 to 9999") from None
-
-
-Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 
 
 async def _filters(

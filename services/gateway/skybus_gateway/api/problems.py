@@ -51,7 +51,7 @@ class ProblemDetails(Problem):
     title: str
     status: int
     request_id: str | None = Field(default=None, description="The request that failed.")
-    errors: list[spec.Problem] | None = Field(default=None, description="Each fault in a task.")
+    errors: list[spec.Fault] | None = Field(default=None, description="Each fault in a task.")
 
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {

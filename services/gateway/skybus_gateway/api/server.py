@@ -37,8 +37,7 @@ class Validation(BaseModel):
     name: str | None
     tasks: list[dict[str, Any]]
     warnings: list[str]
-    workdir: str | None = Field(description="The local workdir, which `exec` uploads.")
-    workdirs: list[str] = Field(description="Of every task: all that goes to a pool.")
+    workdirs: list[str] = Field(description="All that `exec` and a pool's job upload.")
     local_paths: list[str] = Field(description="All that `launch` and `jobs launch` upload.")
 
 
@@ -90,7 +89,6 @@ async def validate(call: Reading, body: TaskBody) -> Validation:
     return Validation(
         **spec.describe(loaded.workload),
         warnings=loaded.warnings,
-        workdir=workdirs[0] if workdirs and loaded.workload.kind == "task" else None,
         workdirs=workdirs,
         local_paths=paths,
     )

@@ -17,11 +17,12 @@ from skybus_gateway.api.pools import FreeOnly
 from skybus_gateway.api.selecting import ANY_OF, Owner, Search, selection
 from skybus_gateway.api.streams import Stream, Tail
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.times import Moment
 from skybus_gateway.api.writing import ANSWERS, Writes
 from skybus_gateway.following import Source
 from skybus_shared import spec
 from skybus_shared.contracts import serving
-from skybus_shared.contracts.base import Page, new_id
+from skybus_shared.contracts.base import Page, new_id, now
 from skybus_shared.contracts.managed import Journal
 from skybus_shared.contracts.plans import LaunchPlan
 from skybus_shared.contracts.pools import UpdateMode
@@ -222,11 +223,11 @@ async def get_service(
 async def get_service_history(
     call: Reading,
     name: ServiceName,
-    seconds: Annotated[
-        int, Query(ge=1, le=serving.MAX_HISTORY_SECONDS, description="How far to look back.")
-    ] = 3600,
+    since: Annotated[Moment | None, Query(description="By default an hour ago.")] = None,
 ) -> serving.ServiceHistory:
-    """Its traffic and its size over time. A longer range has longer steps."""
+    """Its traffic and its size over time. A longer range has longer steps. It is kept 30 days."""
+    seconds = round((now() - since).total_seconds()) if since else 3600
+    seconds = min(max(seconds, 1), serving.MAX_HISTORY_SECONDS)
     asker = call.caller.ownership()
     return await call.ask(serving.GetServiceHistory(**asker, name=name, span_seconds=seconds))
 

@@ -76,7 +76,7 @@ def _is_hopeless(budget: Budget, cluster: ClusterRecord, ticket: Ticket) -> bool
 async def _refuse(edit: Edit, budget: Budget, reading: Reading, why: str) -> None:
     name = edit.cluster.name
     detail = f"Budget {budget.name} has no room for {name}: {why}."
-    hint = "`skybus budgets ls` shows the limits, which an admin can change."
+    hint = "`skybus budgets list` shows the limits, which an admin can change."
     edit.cluster.ticket = None
     failover.refuse(edit, Problem(code="over-budget", detail=detail, hint=hint))
     current = await store.publish_news(edit.tx, budget, reading)

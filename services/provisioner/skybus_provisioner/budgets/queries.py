@@ -102,5 +102,5 @@ async def list_budgets(db: AsyncConnection, query: ListBudgets) -> Page[Budget]:
 
 def _no_budget(name: str) -> Refusal:
     return Refusal(
-        "not-found", f"There is no budget named {name}.", "`skybus budgets ls` lists them."
+        "not-found", f"There is no budget named {name}.", "`skybus budgets list` lists them."
     )

@@ -51,7 +51,7 @@ class Recorder:
         self._has_work = asyncio.Event()
 
     def note(self, reading: Reading, since: datetime) -> None:
-        if self._rule().history_days:
+        if self._rule().keep_days:
             use = reading.use
             point = curves.Point(since.timestamp(), use.time.timestamp(), shares_of([use]))
             self._keep(use.id, _Unstored(reading.cluster_id, curves.pack([point])))
@@ -75,7 +75,7 @@ class Recorder:
         await asyncio.sleep(max(pause, len(batch) / _NODES_A_SECOND))
 
     async def forget_old(self) -> None:
-        oldest = now() - timedelta(days=self._rule().history_days)
+        oldest = now() - timedelta(days=self._rule().keep_days)
         async with self._service.connection() as db:
             await db.execute(sa.delete(use_curves).where(use_curves.c.changed_at < oldest))
 

@@ -23,7 +23,7 @@ export function BudgetsPage() {
   const live = useLive(
     (signal) =>
       allPages((after) => {
-        const query = { ...WHOLE, all: isAdmin, after };
+        const query = { ...WHOLE, all_users: isAdmin, after };
         return answer(api.GET("/v1/budgets", { params: { query }, signal }));
       }),
     [isAdmin],

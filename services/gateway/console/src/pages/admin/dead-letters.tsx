@@ -121,7 +121,7 @@ export const DeadLetterPage = adminsOnly("Dead letters", ({ id }: { id: string }
   );
 });
 
-function Opened({ letter }: { letter: Schema<"OpenedLetter"> }) {
+function Opened({ letter }: { letter: Schema<"OpenedDeadLetter"> }) {
   const body = letter.messages?.map((message) => JSON.stringify(message, null, 2)).join("\n");
   return (
     <>

@@ -3,7 +3,7 @@
 import type { Schema } from "~/api/types";
 import { hardware, place, plural, sum } from "~/format";
 
-export type AnyPlan = Schema<"ManagedPlan" | "LaunchPlan" | "ServicePlan" | "PoolPlan">;
+export type AnyPlan = Schema<"JobPlan" | "LaunchPlan" | "ServicePlan" | "PoolPlan">;
 
 export interface Quote {
   /** Dollars an hour that the launch adds at its peak, in the chosen places. Null if no machine is chosen. */

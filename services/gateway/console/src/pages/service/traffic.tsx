@@ -28,7 +28,7 @@ export function Traffic({ name }: { name: string }) {
   const [query, change] = useQuery();
   const range = Object.keys(RANGES).find((each) => each === query.range) ?? USUAL;
   const seconds = RANGES[range] ?? HOUR;
-  const params = { path: { name }, query: { seconds } };
+  const params = { path: { name }, query: { since: `${seconds}s` } };
   const live = useLive(
     (signal) => answer(api.GET("/v1/services/{name}/history", { params, signal })),
     [name, seconds],
