@@ -6,7 +6,7 @@ CONSOLE := services/gateway/console
 NODE_MODULES := $(CONSOLE)/node_modules/.package-lock.json
 STORM := tests/long/test_stormy_jobs.py tests/long/test_killed_provisioner.py
 
-.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench dashboards accounts docs pins
+.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench dashboards accounts docs surface pins
 
 install: $(INSTALLED)
 
@@ -87,6 +87,9 @@ accounts: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m docs.generator
+
+surface: $(INSTALLED)
+	$(BIN)/python -m tests.surface.listing
 
 # Needs uv.
 pins:

@@ -41,8 +41,12 @@ def page() -> str:
     return document("API reference", blocks)
 
 
+def unstarted_api() -> Any:
+    return build_app(Settings(Home(Path("/nonexistent")), "docs", _UNUSED)).api
+
+
 def _routes() -> dict[str, list[tuple[str, ...]]]:
-    api: Any = build_app(Settings(Home(Path("/nonexistent")), "docs", _UNUSED)).api
+    api = unstarted_api()
     paths, by_tag = api.openapi()["paths"], defaultdict(list)
     for route in iter_route_contexts(api.routes):
         if isinstance(route.original_route, APIWebSocketRoute):

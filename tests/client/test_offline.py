@@ -12,39 +12,6 @@ from skybus_shared import spec
 
 
 def test_the_public_names():
-    assert set(skybus.__all__) == {
-        *("Client", "Task", "Overrides", "validate", "Validation", "Progress", "ServerInfo"),
-        *("Cluster", "Machine", "Node", "Autostop", "Job", "Request", "Provider"),
-        *("Endpoint", "ProviderPart"),
-        *("LogStream", "LogChunk", "Tunnel", "SkybusError", "AccessError", "ConflictError"),
-        "IncompatibleError",
-        *("InvalidRequestError", "InvalidTaskError", "LocalFileError", "NotFoundError"),
-        "RateLimitedError",
-        *("JobNotFoundError", "ProvisionError", "RequestCancelledError", "UnavailableError"),
-        *("WaitTimeoutError", "Host", "Plan", "LaunchPlan", "TaskPlan", "Candidate", "PassedOver"),
-        *("GpuRow", "Catalog", "PriceList", "PriceSource", "PriceReport", "BadRow"),
-        *("ClusterHistory", "Try", "Usage", "Stray", "Strays", "Sim", "SimInstance"),
-        *("ManagedJobs", "ManagedJob", "ManagedTask", "TaskAttempt", "TaskCounts", "TaskHistory"),
-        *("TaskLogStream", "SavedFile", "Schedule", "JobPlan"),
-        *("Pools", "Pool", "PoolScaling", "Worker", "PoolPlan"),
-        *("Services", "Service", "Replica", "ServiceScaling", "ServiceTraffic", "ServiceUpdate"),
-        *("ServiceHistory", "ServiceHistoryPoint"),
-        *("ServicePlan", "ServiceFailedError"),
-        *("LogGap", "LogHit", "LogSearch", "OverBudgetError"),
-        *("Events", "Event", "EventStream", "SubscriberAccess", "EventsMissedError"),
-        *("Alerts", "Alert", "AlertDestination", "AlertTest"),
-        *("Diagnostics", "Health", "Trace", "TracePhase", "Span", "Bundle"),
-        *("Configuration", "Setting", "SettingSource", "PolicyError"),
-        *("DeadLetter", "OpenedDeadLetter"),
-        *("Users", "User", "Tokens", "Token", "IssuedToken", "Workspaces", "Workspace"),
-        *("Audit", "AuditEntry"),
-        *("Costs", "CostReport", "CostRow", "CostAmounts", "Budgets", "Budget", "BudgetUse"),
-        *("Storage", "Bucket", "Volumes", "Volume", "VolumePlan", "VolumeSettings"),
-        *("Secrets", "Secret", "KeyRotation"),
-        *("Filters", "JobFilters", "JobSummary"),
-        *("Capacity", "GpuCapacity", "PlaceUse", "UsePoint", "UtilisationHistory"),
-        *("GraphStep", "JobGraph", "MatrixAxis", "TaskTry", "TaskWait", "Timeline"),
-    }
     assert [getattr(skybus, name).__name__ for name in skybus.__all__] == skybus.__all__
     assert not hasattr(skybus, "Transport")
 
