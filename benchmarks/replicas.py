@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.fleet import Fleet
 from benchmarks.spot import BadTraces, read_counts
-from skybus_gateway import revisions
+from skybus_gateway.translation import revisions
 from skybus_shared import spec
 from skybus_shared.contracts.serving import Revision
 

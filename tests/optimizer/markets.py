@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import entry_points
 
-from skybus_gateway.submissions import demand_of
+from skybus_gateway.translation.submissions import demand_of
 from skybus_optimizer.catalog.price_list import parse
 from skybus_optimizer.market import Market
 from skybus_optimizer.planning import make_plan

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skybus_gateway.submissions import demand_of
+from skybus_gateway.translation.submissions import demand_of
 from skybus_optimizer import searching
 from skybus_optimizer.market import Market
 from skybus_provisioner.providers.gcp import GcpProvider

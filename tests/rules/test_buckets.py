@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skybus_agent import rclone
-from skybus_gateway import bucket_uses
+from skybus_gateway.translation import bucket_uses
 from skybus_optimizer import egress
 from skybus_provisioner.buckets import filling, rules
 from skybus_provisioner.buckets.settings import StorageSettings, StoreEntry

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skybus_gateway.credentials import GIT_PASSWORD, protect
+from skybus_gateway.translation.credentials import GIT_PASSWORD, protect
 from skybus_shared import spec
 from skybus_shared.contracts.base import Refusal
 

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.replicas import revision_of
-from skybus_gateway import revisions
+from skybus_gateway.translation import revisions
 from skybus_serve.probing import request_of
 from skybus_serve.routes import Place
 from skybus_shared import spec

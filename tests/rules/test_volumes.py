@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skybus_gateway import submissions, volume_mounts
+from skybus_gateway.translation import submissions, volume_mounts
 from skybus_provisioner.providers.protocol import ProviderError, Rejected
 from skybus_provisioner.providers.volumes import FoundVolume, VolumeRequest
 from skybus_provisioner.volumes import placing, rules

@@ -13,7 +13,7 @@ from cloudevents.core.v1.event import CloudEvent
 from jsonschema import Draft7Validator
 
 from skybus import Client, EventsMissedError, InvalidRequestError, Task
-from skybus_gateway.api.events import MAX_READERS
+from skybus_gateway.routes.events import MAX_READERS
 from tests.client.shell import Shell, read_until
 from tests.system.deployment import TOKEN
 from tests.system.managing import SPOT

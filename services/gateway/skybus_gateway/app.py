@@ -7,7 +7,21 @@ from typing import Any
 from fastapi import FastAPI
 
 from skybus_gateway import handlers, line
-from skybus_gateway.api import (
+from skybus_gateway.api import problems, versioning
+from skybus_gateway.api.context import Gateway
+from skybus_gateway.api.job_access import JobAccess, revoke_tokens
+from skybus_gateway.api.observing import Measured
+from skybus_gateway.api.visits import RECHECK_SECONDS, Visits, answer_refusal
+from skybus_gateway.console.serving import serve_console
+from skybus_gateway.diagnostics import streams
+from skybus_gateway.events import subscribers
+from skybus_gateway.identity import upkeep
+from skybus_gateway.identity.gate import Identity
+from skybus_gateway.limits.admission import Admission
+from skybus_gateway.limits.sizes import Sized
+from skybus_gateway.policy.reviewer import Reviewer
+from skybus_gateway.policy.settings import guarded_config
+from skybus_gateway.routes import (
     alerts,
     audit,
     buckets,
@@ -28,7 +42,6 @@ from skybus_gateway.api import (
     managed_lists,
     plans,
     pools,
-    problems,
     requests,
     saves,
     secrets,
@@ -41,23 +54,9 @@ from skybus_gateway.api import (
     uploads,
     users,
     utilisation,
-    versioning,
     volumes,
     workspaces,
 )
-from skybus_gateway.api.context import Gateway
-from skybus_gateway.api.job_access import JobAccess, revoke_tokens
-from skybus_gateway.api.observing import Measured
-from skybus_gateway.api.visits import RECHECK_SECONDS, Visits, answer_refusal
-from skybus_gateway.console.serving import serve_console
-from skybus_gateway.diagnostics import streams
-from skybus_gateway.events import subscribers
-from skybus_gateway.identity import upkeep
-from skybus_gateway.identity.gate import Identity
-from skybus_gateway.limits.admission import Admission
-from skybus_gateway.limits.sizes import Sized
-from skybus_gateway.policy.reviewer import Reviewer
-from skybus_gateway.policy.settings import guarded_config
 from skybus_gateway.uploads import Uploads, collecting, parts, register
 from skybus_gateway.vault import Vault, rotation
 from skybus_shared.contracts.api_access import IssueJobToken, OpenApiLine, RevokeJobTokens

@@ -1,1 +1,1 @@
-"""The HTTP routes: one module for each kind of resource."""
+"""What the routes share: the caller, bodies, writes, streams, errors, and the middleware."""

@@ -11,10 +11,10 @@ from starlette.datastructures import Headers
 from skybus_gateway.api.context import Call
 from skybus_gateway.api.tasks import Body
 from skybus_gateway.api.writing import Admitted, Write
-from skybus_gateway.credentials import protect
 from skybus_gateway.policy import changes
 from skybus_gateway.policy.errors import PolicyFailed
 from skybus_gateway.records import RequestName
+from skybus_gateway.translation.credentials import protect
 from skybus_gateway.vault import references, stored
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.policy import Request

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from skybus_gateway import volume_mounts
 from skybus_gateway.api.context import Call
+from skybus_gateway.translation import volume_mounts
 from skybus_shared import pinning
 from skybus_shared.contracts.base import Owned, Refusal
 from skybus_shared.contracts.plans import MakePlan

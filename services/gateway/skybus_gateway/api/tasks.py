@@ -14,8 +14,8 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
 from skybus_gateway import isolation
 from skybus_gateway.api import versioning
 from skybus_gateway.api.context import Call
-from skybus_gateway.credentials import protect
 from skybus_gateway.policy.fixing import with_servers_layers
+from skybus_gateway.translation.credentials import protect
 from skybus_shared import spec
 from skybus_shared.contracts.attempts import Program
 from skybus_shared.contracts.base import Refusal

@@ -9,11 +9,11 @@ from pydantic import Base64Bytes, ConfigDict, Field
 
 from skybus_gateway import isolation
 from skybus_gateway.api.admitting import admit
-from skybus_gateway.api.clusters import DownOptions
 from skybus_gateway.api.context import Call, Limit, Reading
 from skybus_gateway.api.selecting import ANY_OF, Owner, Search, selection
 from skybus_gateway.api.tasks import Body
 from skybus_gateway.api.writing import ANSWERS, Admitted, Write, Writes
+from skybus_gateway.routes.clusters import DownOptions
 from skybus_shared import spec
 from skybus_shared.contracts import volumes
 from skybus_shared.contracts.base import Page, Refusal

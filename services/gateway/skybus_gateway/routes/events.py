@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, Header, Query, Request
 from pydantic import AfterValidator, BaseModel, Field
 
 from skybus_gateway.api.context import Administering, Gateway, Reading
-from skybus_gateway.api.server import VERSION
 from skybus_gateway.api.streams import Stream
 from skybus_gateway.api.times import Moment
 from skybus_gateway.events import asyncapi, sse
 from skybus_gateway.events.reading import EventReader, Position
+from skybus_gateway.routes.server import VERSION
 from skybus_shared.contracts.base import Refusal, now
 from skybus_shared.contracts.events import types_matching_any
 from skybus_shared.runtime.topology import PUBLIC_EVENTS

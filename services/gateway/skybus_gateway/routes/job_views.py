@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from skybus_gateway.api.context import Reading
-from skybus_gateway.api.managed import JobChoice, TaskChoice, id_of
+from skybus_gateway.routes.managed import JobChoice, TaskChoice, id_of
 from skybus_shared.contracts.job_views import (
     GetJobGraph,
     GetTimeline,

@@ -8,9 +8,9 @@ from fastapi import APIRouter
 
 from skybus_gateway.api import streams
 from skybus_gateway.api.context import ClusterName, Reading
-from skybus_gateway.api.jobs import JobChoice, get_job
 from skybus_gateway.api.streams import Accept, Cursor, Index, Stream, Tail
 from skybus_gateway.following import Follower, Record, Source, State
+from skybus_gateway.routes.jobs import JobChoice, get_job
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import (
     CLUSTER_SIGNAL,

@@ -16,7 +16,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from skybus_gateway.api import browser_sessions, pages
 from skybus_gateway.api.context import gateway_of
 from skybus_gateway.api.tasks import Body
-from skybus_gateway.api.tokens import IssuedToken
 from skybus_gateway.api.visits import Visit
 from skybus_gateway.identity import ambient, flows, login_codes, people, tokens
 from skybus_gateway.identity.flows import Flow
@@ -24,6 +23,7 @@ from skybus_gateway.identity.records import User
 from skybus_gateway.identity.rights import Principal, TokenKind
 from skybus_gateway.identity.users import principal_of
 from skybus_gateway.limits.admission import admission_of, caller_of
+from skybus_gateway.routes.tokens import IssuedToken
 from skybus_shared.contracts.base import Refusal, now
 from skybus_shared.runtime.auth_config import Auth
 

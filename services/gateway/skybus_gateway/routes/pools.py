@@ -6,16 +6,17 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from skybus_gateway import blueprints, support
-from skybus_gateway.api import pinning, plans, streams
+from skybus_gateway.api import pinning, streams
 from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading
-from skybus_gateway.api.managed import journal_of
 from skybus_gateway.api.selecting import ANY_OF, Owner, Search, selection
 from skybus_gateway.api.streams import Stream, Tail
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Writes
 from skybus_gateway.following import Source
+from skybus_gateway.routes import plans
+from skybus_gateway.routes.managed import journal_of
+from skybus_gateway.translation import blueprints, support
 from skybus_shared import spec
 from skybus_shared.contracts import pools
 from skybus_shared.contracts.base import Page, new_id

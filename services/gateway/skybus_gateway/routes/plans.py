@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BeforeValidator, Field
 
-from skybus_gateway import submissions
 from skybus_gateway.api.admitting import admit_tasks
-from skybus_gateway.api.catalog import CloudName
-from skybus_gateway.api.clusters import LaunchBody
 from skybus_gateway.api.context import Call, Reading
 from skybus_gateway.api.pinning import pinned
 from skybus_gateway.api.tasks import TaskBody, task_route
+from skybus_gateway.routes.catalog import CloudName
+from skybus_gateway.routes.clusters import LaunchBody
+from skybus_gateway.translation import submissions
 from skybus_shared import cloning, fit, places, spec
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.buckets import LocateBuckets, Whereabouts

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from skybus_gateway import submissions, support
+from skybus_gateway.translation import submissions, support
 from skybus_shared.clashes import Clash, clash_of
 from skybus_shared.contracts.attempts import Keeping
 from skybus_shared.contracts.base import Refusal

@@ -9,8 +9,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 
 from skybus_gateway.api.context import Call, Reading
-from skybus_gateway.api.managed import JobChoice, TaskChoice, get_task
 from skybus_gateway.api.streams import Stream
+from skybus_gateway.routes.managed import JobChoice, TaskChoice, get_task
 from skybus_shared import manifest
 from skybus_shared.contracts.base import Model, Page, Refusal
 from skybus_shared.contracts.saves import ListSaves, SaveKind, save_key

@@ -7,16 +7,17 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field, model_validator
 
-from skybus_gateway import blueprints, submissions
-from skybus_gateway.api import pinning, plans, streams
+from skybus_gateway.api import pinning, streams
 from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading, Wait
-from skybus_gateway.api.jobs import JobId
 from skybus_gateway.api.selecting import ANY_OF
 from skybus_gateway.api.streams import Accept, Cursor, Index, Stream, Tail
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Writes
+from skybus_gateway.routes import plans
+from skybus_gateway.routes.jobs import JobId
 from skybus_gateway.task_logs import TaskFollower
+from skybus_gateway.translation import blueprints, submissions
 from skybus_shared import spec
 from skybus_shared.contracts import managed
 from skybus_shared.contracts.base import Page, Refusal, new_id, now

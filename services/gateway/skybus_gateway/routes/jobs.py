@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Response
 from pydantic import Field
 
-from skybus_gateway import submissions, support, volume_mounts
 from skybus_gateway.api.admitting import admit, admit_tasks
-from skybus_gateway.api.clusters import cluster_if_known
 from skybus_gateway.api.context import ClusterName, Limit, Reading
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Writes
+from skybus_gateway.routes.clusters import cluster_if_known
+from skybus_gateway.translation import submissions, support, volume_mounts
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.jobs import MAX_JOB_ID, CancelJobs, GetJob, Job, ListJobs
 

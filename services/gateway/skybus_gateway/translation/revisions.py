@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import SecretStr
 
-from skybus_gateway import submissions, support
+from skybus_gateway.translation import submissions, support
 from skybus_shared.contracts import serving
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.pools import Mould

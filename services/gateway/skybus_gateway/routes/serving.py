@@ -8,18 +8,19 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field, SecretStr, model_validator
 
-from skybus_gateway import revisions, support
-from skybus_gateway.api import pinning, plans, streams
+from skybus_gateway.api import pinning, streams
 from skybus_gateway.api.admitting import AdmittedTasks, admit, admit_tasks
-from skybus_gateway.api.clusters import DownOptions
 from skybus_gateway.api.context import Call, Limit, Reading, ServiceName, Wait
-from skybus_gateway.api.pools import FreeOnly
 from skybus_gateway.api.selecting import ANY_OF, Owner, Search, selection
 from skybus_gateway.api.streams import Stream, Tail
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
 from skybus_gateway.api.times import Moment
 from skybus_gateway.api.writing import ANSWERS, Writes
 from skybus_gateway.following import Source
+from skybus_gateway.routes import plans
+from skybus_gateway.routes.clusters import DownOptions
+from skybus_gateway.routes.pools import FreeOnly
+from skybus_gateway.translation import revisions, support
 from skybus_shared import spec
 from skybus_shared.contracts import serving
 from skybus_shared.contracts.base import Page, new_id, now

@@ -8,10 +8,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 from pydantic import AfterValidator, Field
 
-from skybus_gateway.api import jobs, managed
 from skybus_gateway.api.context import Call, ClusterName, Limit, Reading
-from skybus_gateway.api.logs import check_rank
 from skybus_gateway.api.streams import Index
+from skybus_gateway.routes import jobs, managed
+from skybus_gateway.routes.logs import check_rank
 from skybus_gateway.task_logs import check_choice
 from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.jobs import MAX_JOB_ID

@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import ConfigDict, Field
 
-from skybus_gateway import submissions, support
 from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, ClusterName, Limit, Reading
 from skybus_gateway.api.selecting import ANY_OF, Infra, Owner, Search, selection
 from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Write, Writes
+from skybus_gateway.translation import submissions, support
 from skybus_shared.contracts import clusters
 from skybus_shared.contracts.base import Page, Refusal
 from skybus_shared.contracts.clusters import (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from skybus_gateway import bucket_uses, volume_mounts
+from skybus_gateway.translation import bucket_uses, volume_mounts
 from skybus_shared.contracts.attempts import WORKDIR, Checkout, Program, Upload
 from skybus_shared.contracts.base import Owned, Refusal, new_id
 from skybus_shared.contracts.buckets import BucketUse

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from skybus_gateway.api.context import ClusterName, Reading
-from skybus_gateway.api.managed import JobChoice, TaskChoice, get_managed_job, get_task
 from skybus_gateway.api.times import Moment
+from skybus_gateway.routes.managed import JobChoice, TaskChoice, get_managed_job, get_task
 from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.clusters import GetCluster
 from skybus_shared.contracts.managed import ListTasks, ManagedStatus

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 
 from skybus_gateway.api.context import Limit, PoolName, Reading
-from skybus_gateway.api.jobs import JobId
-from skybus_gateway.api.managed import Statuses, Words
 from skybus_gateway.api.selecting import Infra, Owner, Search, selection
 from skybus_gateway.api.times import Moment
+from skybus_gateway.routes.jobs import JobId
+from skybus_gateway.routes.managed import Statuses, Words
 from skybus_shared.contracts.base import Page
 from skybus_shared.contracts.managed import (
     JobFilters,

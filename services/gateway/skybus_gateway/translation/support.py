@@ -6,7 +6,7 @@ Which `resources` and `config` take effect depends on the machine: `skybus_share
 from collections.abc import Iterator
 from typing import Literal
 
-from skybus_gateway import bucket_uses, volume_mounts
+from skybus_gateway.translation import bucket_uses, volume_mounts
 from skybus_shared.contracts import api_access
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.spec import Task, Workload, is_url

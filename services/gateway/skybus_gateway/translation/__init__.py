@@ -1,0 +1,1 @@
+"""From a task file to what the other services are sent. Pure."""
