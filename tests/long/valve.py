@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 class Valve(socketserver.ThreadingTCPServer):
     daemon_threads = True
+    poll_seconds = 0.01  # How long it takes to stop.
 
     def __init__(self, url):
         super().__init__(("127.0.0.1", 0), _Connection)
@@ -25,22 +26,28 @@ class Valve(socketserver.ThreadingTCPServer):
         finally:
             self.is_shut = False
 
+    def sieve(self):
+        """For each connection: turns what the caller sends into what is passed on."""
+        return bytes
+
 
 class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
         with suppress(OSError), socket.create_connection(self.server.target) as far:
-            ends = {self.request: far, far: self.request}
+            ends, sieve = {self.request: far, far: self.request}, self.server.sieve()
+            for end in ends:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
                 source = select.select(list(ends), [], [])[0][0]
                 if not (data := source.recv(2**18)) or self.server.is_shut:
                     return
-                ends[source].sendall(data)
+                ends[source].sendall(data if source is far else sieve(data))
 
 
 @contextmanager
-def valve_to(url):
-    with Valve(url) as valve:
-        threading.Thread(target=valve.serve_forever, args=[0.01]).start()
+def valve_to(url, kind=Valve):
+    with kind(url) as valve:
+        threading.Thread(target=valve.serve_forever, args=[valve.poll_seconds]).start()
         try:
             yield valve
         finally:

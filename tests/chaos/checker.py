@@ -1,0 +1,162 @@
+"""Judges a campaign by what the jobs did and the cloud says. Pure: it imports no Skybus."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+
+TOLERANCE = 1e-6  # Dollars, for each machine: about a millisecond of its time.
+_NODES_OWN_LINE = re.compile(r"^skybus: .*\n?", re.MULTILINE)
+
+
+def lost_jobs(evidence):
+    runs = _runs_by_job(evidence)
+    for job in evidence.jobs:
+        finished = defaultdict(set)
+        for run in (run for run in runs[job.name] if run.finished):
+            finished[run.attempt].add(run.rank)
+        if job.refusal:
+            if runs[job.name]:
+                yield f"{job.name} ran, though it was refused: {job.refusal}"
+        elif job.status is None:
+            yield f"{job.name} never ended"
+        elif job.last_status != job.status:
+            yield f"{job.name} was {job.status}, and later {job.last_status}"
+        elif job.status == "SUCCEEDED":
+            if set(range(job.ranks)) not in finished.values():
+                yield f"{job.name} is SUCCEEDED, but no attempt finished on every rank"
+        elif not (job.cancelled_by or _had_no_room(job, evidence)):
+            yield f"{job.name} is {job.status}: {job.reason}"
+
+
+def double_starts(evidence):
+    for (job, log), count in Counter((run.job, run.log) for run in evidence.runs).items():
+        if count > 1:
+            yield f"{job}, {log}, started {count} times"
+
+
+def overlaps(evidence):
+    for job, runs in _runs_by_job(evidence).items():
+        for old, new in itertools.permutations(runs, 2):
+            if old.attempt < new.attempt and (seconds := old.last_seen - new.began) >= 0:
+                yield f"{job}, {old.log}, lived {seconds:.2f} s into attempt {new.attempt}"
+
+
+def lost_cancels(evidence):
+    """Only jobs that never end by themselves are cancelled."""
+    runs = _runs_by_job(evidence)
+    for job in (job for job in evidence.jobs if job.cancelled_by):
+        if job.status != "CANCELLED" and not _had_no_room(job, evidence):
+            yield f"{job.name} is {job.status or 'unfinished'} after its {job.cancelled_by}"
+        for run in runs[job.name]:
+            if run.attempt > job.last_attempt:
+                yield f"{job.name}, {run.log}, was ordered after its {job.cancelled_by}"
+            elif job.ended_by and run.last_seen > job.ended_by:
+                yield f"{job.name}, {run.log}, ran on after its {job.cancelled_by}"
+
+
+def damaged_logs(evidence):
+    runs = _runs_by_job(evidence)
+    # What has not left a node goes with its machine, and what has not been read, with its runner.
+    wrecked = {machine.id for machine in evidence.machines if machine.status == "PREEMPTED"}
+    wrecked |= {s.victim for s in evidence.strikes if (s.action, s.target) == ("kill", "runner")}
+    for job in (job for job in evidence.jobs if job.status):
+        if not (job.followed.ended and job.stored.ended):
+            yield f"{job.name} has ended, and a reader of its log has not"
+        elif job.followed.texts != job.stored.texts:
+            yield f"{job.name}'s follower was not given what is stored"
+        if missing := job.stored.missing_bytes or job.followed.missing_bytes:
+            yield f"{job.name}'s log has gaps of {missing} bytes"
+        written = {run.log: run for run in runs[job.name]}
+        for log in sorted({*written, *job.stored.texts}):
+            stored = _NODES_OWN_LINE.sub("", job.stored.texts.get(log, ""))
+            run = written.get(log)
+            if not (run.output if run else "").startswith(stored):
+                yield f"{job.name}, {log}: what is stored is not what it wrote"
+            elif run and run.machine not in wrecked:
+                unstored = run.output.removeprefix(stored)
+                # It may be ended between noting a line and printing it.
+                if unstored.count("\n") > (job.status != "SUCCEEDED" or not run.finished):
+                    yield f"{job.name}, {log}: its last {len(unstored)} bytes are not stored"
+
+
+def machines_left(evidence):
+    for machine in evidence.machines:
+        if machine.status not in ("TERMINATED", "PREEMPTED"):
+            yield f"{machine.id} is still {machine.status}"
+    for process in evidence.processes:
+        yield f"{process} still runs"
+
+
+def wrong_charges(evidence):
+    bill = {machine.id: machine.cost for machine in evidence.machines}
+    for machine in sorted({*bill, *evidence.ledger}):
+        billed, noted = bill.get(machine, 0), evidence.ledger.get(machine, 0)
+        if abs(billed - noted) > TOLERANCE:
+            yield f"{machine} is billed ${billed:.6f}, and the ledger has ${noted:.6f}"
+
+
+def work_done(evidence):
+    runs = _runs_by_job(evidence)
+    succeeded = Counter(job.kind for job in evidence.jobs if job.status == "SUCCEEDED")
+    cancels = Counter(job.cancelled_by for job in evidence.jobs if runs[job.name])
+    return {
+        **{f"{kind} jobs finished": succeeded[kind] for kind in ("cluster", "managed", "pool")},
+        **{f"running jobs ended by {how}": cancels[how] for how in ("cancel", "stop", "down")},
+        "attempts that followed another": sum(
+            len({run.attempt for run in each}) - 1 for each in runs.values() if each
+        ),
+        "log lines stored": sum(
+            text.count("\n") for job in evidence.jobs for text in job.stored.texts.values()
+        ),
+        "machines billed": sum(machine.cost > 0 for machine in evidence.machines),
+        "requests served": evidence.answers,
+    }
+
+
+def vacuity(evidence):
+    planned = Counter(map(tuple, evidence.planned))
+    bitten = Counter((each.action, each.target) for each in evidence.strikes if each.victim)
+    for (action, target), count in (planned - bitten).items():
+        yield f"{action} {target}: {count} of {planned[action, target]} bit nothing"
+    for name, count in work_done(evidence).items():
+        least = 1 + planned.total() // (100 if "finished" in name else 500)
+        if "followed" in name:
+            least = min(least, planned["preempt", "warned"])
+        if count < least:
+            yield f"only {count} {name}, of at least {least}"
+
+
+CHECKS = {
+    "no accepted job lost": lost_jobs,
+    "no attempt started twice": double_starts,
+    "no two attempts live": overlaps,
+    "no cancel lost": lost_cancels,
+    "no log byte lost or repeated": damaged_logs,
+    "no machine left": machines_left,
+    "the ledger equals the bill": wrong_charges,
+    "the run was not vacuous": vacuity,
+    "nothing else went wrong": lambda evidence: evidence.troubles,
+}
+
+
+def judge(evidence):
+    """What is wrong, by the name of each check that fails."""
+    found = {name: list(check(evidence)) for name, check in CHECKS.items()}
+    return {name: findings for name, findings in found.items() if findings}
+
+
+def _runs_by_job(evidence):
+    runs = defaultdict(list)
+    for run in evidence.runs:
+        runs[run.job].append(run)
+    return runs
+
+
+def _had_no_room(job, evidence):
+    """A job whose node's disk was full may fail, if it says so."""
+    return "No space left on device" in (job.reason or "") and any(
+        (strike.action, strike.target) == ("fill", "nodes")
+        and job.accepted_at <= strike.ended
+        and strike.began <= job.ended_by
+        for strike in evidence.strikes
+    )
