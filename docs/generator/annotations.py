@@ -30,7 +30,7 @@ _PLAIN: dict[Any, str] = {
 }
 # Each is known by the validator that reads its unit.
 _WITH_UNITS = (values.Seconds, "duration"), (values.Minutes, "duration"), (values.DiskSize, "size")
-_NO_REAL_LIMIT = 1_000_000
+_NO_REAL_LIMIT = 10**9
 
 
 def is_model(annotation: Any) -> bool:

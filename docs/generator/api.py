@@ -18,8 +18,9 @@ Every route under `/v1`. [The REST API](../api.md) has the rules: writes, lists,
 The gateway's `/openapi.json` has the fields of each body and answer, and the type of each option.
 
 *Role* is the least that a caller needs; some options, and others' things, need more.
-A route that acts in a workspace also takes `workspace`, and one that answers with a page `after` and `limit`.\
+A route that acts in a workspace also takes `workspace`.\
 """  # noqa: E501
+_TITLES = {"ssh": "SSH", "sockets": "WebSockets", "jobs": "Jobs on a cluster"}
 _ROLES = {"read": "viewer", "write": "user", "administer": "admin"}
 # Nothing is started, so nothing connects.
 _UNUSED = {
@@ -32,7 +33,7 @@ def page() -> str:
     blocks = [_ABOUT]
     for tag, rows in _routes().items():
         heads = "Route", "Role", "Does", "Query", "Body → answer"
-        blocks += f"## {tag.capitalize().replace('Ssh', 'SSH')}", table(heads, rows)
+        blocks += f"## {_TITLES.get(tag, tag.capitalize())}", table(heads, rows)
     codes = defaultdict(list)
     for name, status in STATUSES.items():
         codes[status].append(name)
@@ -52,7 +53,7 @@ def _routes() -> dict[str, list[tuple[str, ...]]]:
         if isinstance(route.original_route, APIWebSocketRoute):
             about = described(route.path, route.endpoint.__doc__)
             query = code(option.alias for option in route.dependant.query_params)
-            by_tag["WebSockets"].append((f"`{route.path}`", _role(route), about, query, ""))
+            by_tag["sockets"].append((f"`{route.path}`", _role(route), about, query, ""))
         for method, operation in paths.get(route.path_format, {}).items():
             if operation["operationId"] == route.name:
                 name = f"{method.upper()} {route.path_format}"
@@ -72,9 +73,8 @@ def _cells(operation: dict[str, Any]) -> tuple[str, str, str]:
     about = described(operation["operationId"], operation.get("description"))
     answers = [each for status, each in operation["responses"].items() if status.startswith("2")]
     body, answer = _content(operation.get("requestBody", {})), _content(answers[0])
-    usual = {"workspace"} | ({"after", "limit"} if answer.startswith("page") else set())
     options = (each["name"] for each in operation.get("parameters", ()) if each["in"] == "query")
-    query = code(name for name in options if name not in usual)
+    query = code(name for name in options if name != "workspace")
     return about, query, f"{body} → {answer}" if body else answer
 
 

@@ -1,6 +1,7 @@
 """reference/cli.md, from the command tree."""
 
 import inspect
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -30,7 +31,7 @@ def page() -> str:
     blocks += "They [replace what the task file says](../task-file.md#flags).", _table(of_tasks)
     for path, command in commands.items():
         own = flags[path]
-        shared = [name for name, meaning in own if (name, meaning) in common]
+        shared = [_shortest(name) for name, meaning in own if (name, meaning) in common]
         if set(of_tasks) <= set(own):
             shared.insert(0, "the [task flags](#task-flags)")
             own = [flag for flag in own if flag not in of_tasks]
@@ -69,6 +70,10 @@ def _flags(path: str, command: click.Command) -> list[Flag]:
             names, meaning = option.get_help_record(click.Context(command)) or ("", "")
             flags.append((f"`{names}`", " ".join(meaning.split())))
     return flags
+
+
+def _shortest(names: str) -> str:
+    return f"`{re.findall(r'-[-a-z]+', names)[0]}`"
 
 
 def _table(flags: list[Flag]) -> str:

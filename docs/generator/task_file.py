@@ -61,8 +61,12 @@ _WRITTEN_AS = {
 def page() -> str:
     blocks = [_ABOUT]
     for model, (title, about) in _SECTIONS.items():
-        blocks += f"## {title}", about, table_of(list(_keys(model)))
+        blocks += f"## {title}", about, table_of(sorted(_keys(model), key=_is_minor))
     return document("Task file reference", blocks)
+
+
+def _is_minor(key: Key) -> bool:
+    return key.path in _OTHER_KEYS and key.path != "infra"
 
 
 def _keys(model: type[BaseModel]) -> Iterator[Key]:

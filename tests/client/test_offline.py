@@ -128,6 +128,12 @@ def test_bad_usage(line, complaint):
     assert complaint in result.stderr
 
 
+@pytest.mark.parametrize("flag", ["-t", "--service-account-token"])
+def test_skypilots_names_for_a_token(flag):
+    line = ["api", "login", "--relogin", "-e", "http://127.0.0.1:1", flag, " "]
+    assert "The token is empty" in click.testing.CliRunner().invoke(command, line).stderr
+
+
 def test_a_missing_task_file_is_not_run_as_a_command(offline):
     assert "task file tsak.yaml: No such file" in offline("launch", "tsak.yaml", code=1).err
 

@@ -36,6 +36,7 @@ def test_a_first_plan_is_an_estimate_and_an_import_replaces_it(skybus, tmp_path)
     [row] = skybus.json("gpus", "list", "h100:8", "--infra", "verda")
     assert (row["hourly_price"], row["spot_hourly_price"]) == (20, 9)
     assert "H100" in skybus("gpus", "list").out
+    assert skybus.json("show-gpus", "h100:8", "--infra", "verda") == [row]
     assert "import" in skybus("catalog", "list").out
 
 

@@ -26,7 +26,7 @@ COMMANDS = {
     "storage": "storage",
     **dict.fromkeys(("ssh", "ssh-config", "ssh-proxy"), "ssh"),
     "port-forward": "forwarding",
-    **dict.fromkeys(("plan", "gpus"), "plans"),
+    **dict.fromkeys(("plan", "gpus", "show-gpus"), "plans"),
     "catalog": "catalog",
     "history": "inventory",
     "strays": "strays",

@@ -25,13 +25,16 @@ _LONGEST_LINE = 4096
 @click.command("login")
 @click.option("-e", "--endpoint", metavar="URL", help="The server (default: the one in use).")
 @click.option(
+    "-t",
     "--token",
+    "--service-account-token",
     is_flag=False,
     flag_value=_ASK,
     metavar="[TOKEN]",
     help="Use a token that you have. With no value, it is asked for, or read from standard input.",
 )
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
+@click.option("--relogin", is_flag=True, expose_value=False, hidden=True)  # As it always does.
 def login_command(endpoint: str | None, token: str | None, no_browser: bool) -> None:
     """Sign in to a team's server. Later commands, and the SDK, then use it."""
     if not (endpoint := _login.choose_endpoint(endpoint)):

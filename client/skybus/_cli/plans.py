@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, Literal
 
 import click
@@ -93,6 +94,10 @@ def list_command(
         console.note("`skybus catalog refresh` downloads the prices of more clouds.")
     if any(row.prices and row.prices.estimate for row in rented):
         console.note("~ is an estimate. `skybus catalog refresh` downloads the current lists.")
+
+
+show_gpus_command = copy(list_command)  # Its older name in SkyPilot, which many scripts have.
+show_gpus_command.hidden = True
 
 
 def _own(row: GpuRow) -> Sequence[object]:

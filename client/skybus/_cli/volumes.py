@@ -95,6 +95,7 @@ def _place(volume: Volume | VolumePlan) -> str:
 
 @volumes_command.command("ls")
 @click.argument("names", metavar="[VOLUME]...", nargs=-1, shell_complete=volume_names)
+@click.option("-r", "--refresh", is_flag=True, expose_value=False, hidden=True)
 @session.verbose_option
 @session.output_option
 @session.workspace_option
