@@ -113,6 +113,21 @@ def test_thousands(row):
     assert (shape.memory, prices) == (2048, [1234.5])
 
 
+@pytest.mark.parametrize(
+    ("row", "memory", "price"),
+    [
+        ("x;;;8;1.800;2,49;;r;", 1800, 2.49),
+        ("x;;;8;1,800;2.49;;r;", 1800, 2.49),
+        ("x;;;8;0,5;1,234;;r;", 0.5, 1.234),
+        ("x;;;8;0.5;1.234;;r;", 0.5, 1.234),
+        ("x;;;8;32;1.234;;r;", 32, 1.234),
+    ],
+)
+def test_the_other_numbers_tell_thousands_from_a_fraction(row, memory, price):
+    [([shape], [(_, prices)])] = contents((HEADER.replace(",", ";") + row).encode())
+    assert (shape.memory, prices) == (memory, [price])
+
+
 def test_gcp_prices_a_host_with_its_gpus_in_the_same_zone():
     market = market_of(
         gcp="""

@@ -24,6 +24,7 @@ _OF_SHAPE = (
     *("Arch", "LocalDiskType", "NVMeSupported", "LocalDiskSize", "LocalDiskCount", "StorageGiB"),
 )
 _GPU_MEMORY = re.compile(r"""SizeInMiB['"]: ?['"]?(\d{1,7}(?:\.\d{1,9})?)""")
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1.800 is 1.8, or 1800.
 _BLANKS = ("", "nan", "n/a", "none", "null", "-")
 
 
@@ -51,6 +52,7 @@ class Table:
             raise Unreadable(f"it has no column {', '.join(missing)}")
         if twice := [name for name in needed if self._names.count(_plain(name)) > 1]:
             raise Unreadable(f"it has the column {twice[0]} twice")
+        self._groups_by = _grouping_mark(content, self._delimiter)
 
     def columns(self, *names: str) -> Callable[[list[str]], tuple[str, ...]]:
         """Picks these from a row. One that the file lacks reads as empty."""
@@ -81,6 +83,8 @@ class Table:
         plain = text.strip().removeprefix("$")
         if plain.lower() in _BLANKS:
             return None
+        if self._groups_by and _EITHER_WAY.fullmatch(plain):
+            plain = plain.replace(self._groups_by, "")
         if "," in plain or " " in plain or not plain.isascii():
             plain = self._ungrouped(plain, is_price=column.endswith("Price"))
         try:
@@ -187,6 +191,17 @@ def _plain(column: str) -> str:
 
 def _is_filler(line: str) -> bool:
     return line.startswith(("#", "sep=")) or not line.strip(" ,;\t\n\x1a")
+
+
+def _grouping_mark(content: bytes, delimiter: str) -> str | None:
+    """The mark between thousands, if the numbers that leave no doubt all use the other one."""
+    if delimiter == ",":
+        return None
+    edge = rf'[{delimiter}"$\r\n]'
+    text = content.decode(_encoding(content), "replace")
+    numbers = re.finditer(rf"{edge}(\d{{1,20}}([.,])\d{{1,20}})(?={edge}|\Z)", text)
+    decimal = {number[2] for number in numbers if not _EITHER_WAY.fullmatch(number[1])}
+    return {",": ".", ".": ","}.get("".join(decimal))
 
 
 def _encoding(content: bytes) -> str:
