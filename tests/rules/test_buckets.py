@@ -46,6 +46,12 @@ def test_a_url_names_a_store_a_bucket_and_a_path(url, address):
     assert stores.address_of(str(address)) == address
 
 
+@pytest.mark.parametrize("url", ["hf://me/model", "hf://datasets/me/set", "hf://spaces/me/app"])
+def test_a_hugging_face_repository_is_not_taken_for_a_bucket(url):
+    with pytest.raises(Invalid, match="only buckets"):
+        stores.address_of(url)
+
+
 @settings(derandomize=True, max_examples=200)
 @given(st.sampled_from(list(URLS)), st.text("ab./?\n\\ -:", max_size=12))
 def test_no_url_leads_out_of_its_path(url, rest):

@@ -27,6 +27,7 @@ KINDS = {
 }
 _BY_SCHEME = {kind.scheme: name for name, kind in KINDS.items()} | {"gcs": "gcs"}
 _AZURE = re.compile(r"https://([a-z0-9]{3,24})\.blob\.core\.windows\.net/(.*)", re.S)
+_HF_BUCKETS = "buckets/"  # Any other hf:// URL is a model, a data set or a space.
 _OWN_STORE = re.compile(r"s3/[a-z0-9][-a-z0-9_]{0,62}")
 _WORD = r"[A-Za-z0-9][-A-Za-z0-9._]{0,221}"
 _NEW_NAME = re.compile(r"(?!.*\.\.)[a-z0-9][-a-z0-9._]{1,61}[a-z0-9]")
@@ -44,7 +45,7 @@ class Address(NamedTuple):
         inside = "/".join(filter(None, (self.bucket, self.path)))
         if self.store == "azure" and self.site:
             return f"https://{self.site}.blob.core.windows.net/{inside}"
-        site = f"{self.site}/" if self.site else ""
+        site = f"{self.site}/" if self.site else _HF_BUCKETS * (self.store == "hf")
         return f"{KINDS[kind_of(self.store)].scheme}://{site}{inside}"
 
 
@@ -74,11 +75,14 @@ def address_of(url: str, store: str | None = None) -> Address:
         site, _, rest = rest.partition("/")
         if not (re.fullmatch(r"[a-z0-9-]{2,30}", site) and rest):
             raise Invalid(f"{quote(url)} has no region", "Write cos://REGION/BUCKET.")
+    elif kind == "hf" and not rest.startswith(_HF_BUCKETS):
+        hint = "A bucket is hf://buckets/OWNER/NAME. Fetch a model or a data set in `setup`."
+        raise Invalid("only buckets can be reached on Hugging Face", hint)
     if store and kind_of(store) != kind:
         raise Invalid(f"{quote(url)} is not on {store}", "Leave out `store`.")
     if "?" in rest:  # It may be a signature, so it is not repeated.
         raise Invalid("a bucket's URL cannot have a query", "Give the server the credentials.")
-    bucket, path = _split(rest.removeprefix("buckets/"), 2) if kind == "hf" else _split(rest, 1)
+    bucket, path = _split(rest.removeprefix(_HF_BUCKETS), 2) if kind == "hf" else _split(rest, 1)
     return Address(store or kind, bucket, path, site)
 
 
