@@ -19,7 +19,7 @@ The gateway's `/openapi.json` has the fields of each body and answer, and the ty
 
 *Role* is the least that a caller needs; some options, and others' things, need more.
 A route that acts in a workspace also takes `workspace`.\
-"""  # noqa: E501
+"""
 _TITLES = {"ssh": "SSH", "sockets": "WebSockets", "jobs": "Jobs on a cluster"}
 _ROLES = {"read": "viewer", "write": "user", "administer": "admin"}
 # Nothing is started, so nothing connects.

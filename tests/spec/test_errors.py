@@ -2,7 +2,7 @@
 
 import pytest
 
-from skybus_shared.spec import Problem, SpecError, load
+from skybus_shared.spec import Fault, SpecError, load
 
 # The file, the line at fault, and words that the message must have.
 BAD = {
@@ -25,6 +25,7 @@ BAD = {
     "tab": ("resources:\n\tcpus: 4", 2, "not tabs"),
     "code fence": ("```yaml\nrun: x\n```", 1, "Remove the ``` lines"),
     "no-break space": ("name:\xa0a\nrun: x", 2, "Line 1 has a no-break space"),
+    "no-break space further up": ("name:\xa0a\n\nrun: x", 3, "Line 1 has a no-break space"),
     "tag that is not UTF-8": ("run: !%C0%80 x", None, "tags"),
     "absurd size": ("resources:\n  disk_size: 999999999999PB", 2, "too large"),
     "colon in a command": ("name: a\nrun: echo note: done", 2, "needs quotes or a '|' block"),
@@ -127,7 +128,7 @@ def test_a_mistake_is_reported_once_at_its_line(text, line, words):
 def test_every_problem_is_listed_in_the_files_order():
     with pytest.raises(SpecError) as caught:
         load("resource: {}\nenvs:\n  A:\n", filename="task.yaml")
-    assert caught.value.problems[0] == Problem(
+    assert caught.value.problems[0] == Fault(
         message="unknown key 'resource'",
         line=1,
         column=1,

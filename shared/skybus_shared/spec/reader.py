@@ -70,9 +70,10 @@ def parse(text: str, report: Report, origin: Mark | None = None) -> list[tuple[A
 
 
 def _pasting_hint(text: str, mark: Mark) -> str | None:
-    """Look, on this line and the one above, for what copying from a page leaves behind."""
-    lines = text.split("\n")[: mark.line]
-    for number, line in enumerate(lines[-2:], max(len(lines) - 1, 1)):
+    """Look, on this line and the last full one above, for what copying from a page leaves."""
+    lines = enumerate(text.split("\n")[: mark.line], 1)
+    with_content = [(number, line) for number, line in lines if line.lstrip(" ")[:1] not in "#"]
+    for number, line in with_content[-2:]:
         if line.startswith("```"):
             return "Remove the ``` lines around the YAML."
         if ":\xa0" in line:
