@@ -1,10 +1,14 @@
+import os
 import shutil
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.agent.stand_in import run_step, setup_step
+from tests.waiting import alive, eventually
 
 
 async def test_output_is_bytes_in_order_and_partial_lines_come_at_once(node):
@@ -167,3 +171,36 @@ async def test_a_python_without_ensurepip_says_so(node):
     result = await node.run(f'python -c "{code}"', own_python=True)
     assert result.outcome == "failed"
     assert "has no ensurepip" in result.text
+
+
+async def test_a_runner_that_left_nothing_behind_takes_the_next_job_and_then_goes(node):
+    look = "echo $PPID; ls /proc/$$/fd | xargs; grep SigBlk /proc/self/status; echo ${ONCE:-unset}"
+    seen = {}
+
+    async def has_a_runner_again():
+        runner, *rest = (await node.output_of(look)).splitlines()
+        is_again = runner in seen
+        seen[runner] = rest
+        return is_again and runner
+
+    first = await node.output_of(look, secrets={"ONCE": "of the first job"})
+    seen[first.split()[0]] = None
+    runner = await eventually(has_a_runner_again)
+    assert seen[runner] == [*first.splitlines()[1:-1], "unset"]
+    await eventually(lambda: not alive(runner))
+
+
+async def test_a_runner_with_a_daemon_takes_no_other_job(node):
+    runner, daemon = (await node.output_of(setup_step("sleep 1000 & echo $PPID $!"))).split()
+    job = await node.start("echo $PPID.; sleep 1000")
+    assert await node.printed(job, ".") != f"{runner}.\n"
+    await node.cancel(job)
+    assert alive(daemon)
+
+
+async def test_a_job_does_not_depend_on_a_runner_that_has_died_while_free(node):
+    runner = int(await node.output_of("echo $PPID"))
+    with suppress(ProcessLookupError):
+        os.kill(runner, signal.SIGKILL)
+    await eventually(lambda: not alive(runner))
+    assert await node.output_of("echo ran") == "ran\n"

@@ -6,14 +6,13 @@ agent, and no other program can take it and be sent the job's token.
 
 from __future__ import annotations
 
-import array
 import asyncio
 import json
 import socket
 from contextlib import suppress
 from typing import Awaitable, Callable
 
-from skybus_agent import tunnel
+from skybus_agent import handing, tunnel
 from skybus_shared.link.mux import Channel, Link, LinkError
 
 MAX_CONNECTIONS = 32  # Of one attempt. More wait their turn.
@@ -28,21 +27,17 @@ def listen() -> socket.socket:
 
 
 def hand_over(listener: socket.socket, agent: socket.socket) -> None:
-    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener.fileno()])
     with suppress(OSError):  # That agent is gone again.
-        agent.sendmsg([b"."], [rights])
+        handing.send(agent, b".", listener)
 
 
 async def hear(runner: socket.socket) -> tuple[bool, socket.socket | None]:
     """Waits for a runner's news. Returns whether it is still there, and any socket that it sent."""
-    descriptors = array.array("i")
     while True:
         await tunnel.ready(readers=[runner.fileno()])
         with suppress(BlockingIOError):
-            data, extras, _, _ = runner.recvmsg(2**16, socket.CMSG_SPACE(descriptors.itemsize))
-            for _, _, content in extras:
-                descriptors.frombytes(content[: descriptors.itemsize])
-            return bool(data), socket.socket(fileno=descriptors[0]) if descriptors else None
+            data, listener = handing.receive(runner)
+            return bool(data), listener
 
 
 class Doors:

@@ -7,11 +7,11 @@ import json
 import os
 import socket
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
-from skybus_agent import api_access, containers, forks, peers, secret_files, task_folder
+from skybus_agent import api_access, containers, peers, runners, secret_files, task_folder
 from skybus_agent.journal import (
     Identity,
     Journal,
@@ -22,7 +22,8 @@ from skybus_agent.journal import (
     last_ending,
 )
 from skybus_agent.node import Node
-from skybus_agent.runner import Ending, Runner
+from skybus_agent.runner import Ending
+from skybus_agent.runners import Runners
 from skybus_agent.steps import Work
 from skybus_shared.link import leftovers, processes
 from skybus_shared.link.protocol import AttemptSpec, DesiredAttempt, Outcome, Report
@@ -33,7 +34,7 @@ _ERASED = f"its journal was deleted: leave ~/{STATE_FOLDER} alone"
 
 
 class Attempt:
-    def __init__(self, node: Node, journal: Journal, identity: Identity) -> None:
+    def __init__(self, node: Node, runners: Runners, journal: Journal, identity: Identity) -> None:
         self.journal, self.identity = journal, identity
         self.state = State(begun=False)
         self.size = self.acknowledged = 0
@@ -43,8 +44,9 @@ class Attempt:
         self.watcher: asyncio.Future[None] | None = None
         self.peers = peers.Peers(node, journal.folder)
         self.api_listener: socket.socket | None = None  # Its runner's, with api_server_access.
-        self._node = node
+        self._node, self._runners = node, runners
         self._runner: socket.socket | None = None
+        self._line: socket.socket | None = None  # To its runner's process, if we started that.
         self._orders: dict[str, object] = {}
         self._peers_listed: dict[str, str] = {}
         self._has_resumed = False
@@ -76,23 +78,30 @@ class Attempt:
         )
 
     @property
+    def is_taken_on(self) -> bool:
+        """Until then there is nothing to report."""
+        return self.state.started_at is not None or self.state.outcome is not None
+
+    @property
     def drained(self) -> bool:
         return self.state.outcome is not None and (self.erased or self.acknowledged >= self.size)
 
     def start(self, item: DesiredAttempt, spec: AttemptSpec, shared_host: bool) -> None:
         if peers.is_grouped(spec):
             self.peers.create(item["peers"], shared_host)
-        self._fork(spec, shared_host, lambda runner: runner.run(item["allowed_steps"]))
+        work = Work(self._node, self.identity, spec, self.journal.folder, shared_host)
+        with self._new_listener() as listener:
+            self._line = self._runners.start(work, item["allowed_steps"], listener)
         self._orders["allowed_steps"] = item["allowed_steps"]
 
-    def _fork(self, spec: AttemptSpec, shared_host: bool, task: Callable[[Runner], int]) -> None:
-        work = Work(self._node, self.identity, spec, self.journal.folder, shared_host)
-        # The socket exists before the fork and only the runner keeps it. So an agent that finds it
+    @contextmanager
+    def _new_listener(self) -> Iterator[socket.socket]:
+        # The socket exists before the runner, which alone keeps it. So an agent that finds it
         # dead, and no state, knows that nothing has run and nothing will.
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self.journal.socket_path)
             listener.listen(64)
-            forks.fork(lambda: task(Runner(work, self.journal, listener)), keep=[listener.fileno()])
+            yield listener
         self.attach()
 
     def attach(self) -> bool:
@@ -165,6 +174,11 @@ class Attempt:
                     changed()
             self._runner = self.api_listener = None
         self.refresh()
+        if self._line and self.state.outcome:
+            self._runners.keep(self._line)
+        elif self._line:  # It must get no other attempt, as its family is about to be killed.
+            self._line.close()
+        self._line = None
         if self.state.outcome is None:
             family = leftovers.Family(self._node.home, self.journal.folder.name)
             ending = containers.begin_ending(self._node, family.name, 0)
@@ -192,7 +206,9 @@ class Attempt:
                 self._has_resumed = True
                 spec, ending, finish = set_down
                 Path(self.journal.socket_path).unlink(missing_ok=True)
-                self._fork(spec, True, lambda runner: runner.resume(Ending(*ending), finish))
+                work = Work(self._node, self.identity, spec, self.journal.folder, True)
+                with self._new_listener() as listener:
+                    runners.resume(work, Ending(*ending), finish, listener)
                 orders, self._orders = self._orders, {}
                 for name, value in orders.items():
                     self.order(name, value)
@@ -209,6 +225,7 @@ class Attempts:
         self.by_id: dict[str, Attempt] = {}
         self.erased = False
         self._node, self._changed = node, changed
+        self._runners = Runners()
         self._highest = highest_epochs(node.state)
         self._last_busy = 0.0
         self._new_ids: dict[str, str] = {}  # By those that their runners know.
@@ -217,7 +234,7 @@ class Attempts:
         for folder in self._node.state.glob("attempts/*"):
             journal = Journal(folder)
             identity = journal.identity()
-            attempt = identity and Attempt(self._node, journal, identity)
+            attempt = identity and Attempt(self._node, self._runners, journal, identity)
             if attempt and (attempt.attach() or journal.state()):
                 attempt.acknowledged = journal.acknowledged()
                 attempt.refresh()
@@ -306,7 +323,7 @@ class Attempts:
     def _admit(self, item: DesiredAttempt, shared_host: bool, restored: bool) -> Attempt:
         identity = Identity(item["id"], item["job"], item["epoch"])
         journal = Journal(self._node.state / "attempts" / os.urandom(8).hex())
-        attempt = Attempt(self._node, journal, identity)
+        attempt = Attempt(self._node, self._runners, journal, identity)
         highest = self._highest.get(identity.job)
         try:
             journal.create(identity)

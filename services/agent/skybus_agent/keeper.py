@@ -39,9 +39,9 @@ class Keeper:
         forks.adopt_orphans()
         family.found()
         self._next_check = time.monotonic() + RECORD_CHECK_SECONDS
-        self._alarm, ring = os.pipe()
-        os.set_blocking(ring, False)
-        signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
+        self._alarm, self._ring = os.pipe()
+        os.set_blocking(self._ring, False)
+        signal.set_wakeup_fd(self._ring, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stopping", True))
         signal.signal(signal.SIGURG, lambda *_: setattr(self, "is_invited", True))
@@ -57,8 +57,12 @@ class Keeper:
         return self._leader
 
     def start(self, body: Callable[[], int], keep: Container[int]) -> None:
+        self.spawn(lambda: forks.fork(body, keep))
+
+    def spawn(self, start_leader: Callable[[], int]) -> None:
+        """`start_leader` returns the id of a child that has a session of its own."""
         self.returncode, self.is_invited = None, False
-        self._leader = forks.fork(body, keep)
+        self._leader = start_leader()
         self._has_children = True
         if self._family.mark is None:
             self._family.adopt(self._leader)
@@ -138,16 +142,25 @@ class Keeper:
                 return
             pause(0.01)
 
-    def linger(self, output: int) -> None:
-        """Stays for as long as daemons do, discarding their output to spare them SIGPIPE."""
+    def linger(self, output: int) -> bool:
+        """Stays for as long as daemons do, discarding their output to spare them SIGPIPE.
+
+        Says whether the family is over, so that this process may found another.
+        """
         unfinished = [output]
         while (unfinished or self._has_children) and not self.stopping:
             with suppress(BlockingIOError):
                 if output in self.wait(unfinished) and not os.read(output, 2**16):
                     unfinished = []
         self.vanish_if_off_record()
-        if not self.members():
-            self._family.forget()
+        if self.members():
+            return False
+        self._family.forget()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        for descriptor in output, self._alarm, self._ring:
+            os.close(descriptor)
+        return not self.stopping
 
     def _in_session(self, candidates: list[Process]) -> list[Process]:
         return [process for process in candidates if process.session == self._leader > 0]

@@ -87,9 +87,13 @@ def in_container(node: Node) -> dict[Path, Path]:
     return {path: _data(node, path) for path in paths}
 
 
+def must_enter(node: Node) -> bool:
+    return (node.state / "mounts").exists()
+
+
 def enter(node: Node) -> None:
     """Puts the node's mounts in force for this process and those it starts."""
-    if (node.state / "mounts").exists():
+    if must_enter(node):
         with _locked(node):
             leftovers.restore_links(node.home)
             try:

@@ -52,10 +52,9 @@ class Ending(NamedTuple):
 
 
 class Runner:
-    def __init__(self, work: Work, journal: Journal, listener: socket.socket) -> None:
-        self._work, self._node, self._spec, self._journal = work, work.node, work.spec, journal
-        self._listener = listener.dup()  # To a number low enough for select.
-        listener.close()
+    def __init__(self, work: Work, listener: socket.socket) -> None:
+        self._work, self._node, self._spec, self._listener = work, work.node, work.spec, listener
+        journal = self._journal = Journal(work.journal_folder)
         self._family = Family(self._node.home, journal.folder.name)
         self._keeper = Keeper(self._family, "skybus-runner")
         self._agent: socket.socket | None = None
@@ -77,7 +76,8 @@ class Runner:
         self._api: socket.socket | None = None
         self._has_run_script = self._has_flushed = False
 
-    def run(self, allowed_steps: int) -> int:
+    def run(self, allowed_steps: int) -> bool:
+        """Says whether it has left no process behind."""
         self._allowed_steps = allowed_steps
         self._update()
         claim_epoch(self._node.state, self._work.identity)
@@ -99,15 +99,15 @@ class Runner:
             ending = self._save_last(self._saving, ending, finish)
         return self._conclude(ending)
 
-    def resume(self, ending: Ending, finish: Finish) -> int:
+    def resume(self, ending: Ending, finish: Finish) -> None:
         """Makes the last save of an attempt whose first runner is gone."""
         assert self._spec["keeping"]
         self._state = self._journal.state() or self._state
         self._journal.reopen()
         self._saving = self._saving_of(self._spec["keeping"])
-        return self._conclude(self._save_last(self._saving, ending, finish))
+        self._conclude(self._save_last(self._saving, ending, finish))
 
-    def _conclude(self, ending: Ending) -> int:
+    def _conclude(self, ending: Ending) -> bool:
         outcome, exit_code, reason = ending
         if self._container_use:
             self._container_use.close()
@@ -125,8 +125,7 @@ class Runner:
         self._listener.close()
         self._hang_up()
         os.close(self._output.writer)
-        self._keeper.linger(self._output.reader)
-        return 0
+        return self._keeper.linger(self._output.reader)
 
     def _find_port(self) -> Ending | None:
         declared, work = self._spec["port"], self._work
@@ -281,6 +280,9 @@ class Runner:
         self._has_run_script |= step["kind"] in _SCRIPTS
         # What these leave running is the node's, and not this job's.
         forks.adopt_orphans(adopt=step["kind"] not in ("image", "mount"))
+        if steps.is_plain_script(step, self._work) and self._spawn(step):
+            self._attend(is_script=True)
+            return ""
         with mmap.mmap(-1, 2048) as cause:
 
             def body() -> int:
@@ -296,6 +298,13 @@ class Runner:
             self._keeper.start(body, keep=[self._output.writer])
             self._attend(is_script=step["kind"] in _SCRIPTS)
             return cause.read().rstrip(b"\0").decode(errors="replace")
+
+    def _spawn(self, step: Step) -> bool:
+        """If this fails, a fork meets the same trouble and tells of it."""
+        with suppress(StepFailed, OSError, ValueError):
+            self._keeper.spawn(lambda: steps.spawn(step, self._work, self._output.writer))
+            return True
+        return False
 
     def _attend(self, *, is_script: bool) -> None:
         deadline, next_alarm = time.monotonic() + self._seconds_left, 0.0

@@ -126,7 +126,7 @@ class Session:
             self.changed.clear()
             wanted = [attempt for attempt in self._attempts.by_id.values() if attempt.wanted]
             self._arrange_shippers(wanted)
-            previous, sent = sent, {attempt: attempt.report() for attempt in wanted}
+            previous, sent = sent, {each: each.report() for each in wanted if each.is_taken_on}
             for attempt, report in sent.items():
                 if report != previous.get(attempt):
                     await channel.send_json(report)
@@ -169,7 +169,7 @@ async def _send_output(
         attempt.news.clear()
         if offset < attempt.acknowledged:  # It has more than we sent, and that is freed: restart.
             return
-        if data := attempt.journal.read(offset, _CHUNK):
+        if offset < attempt.size and (data := attempt.journal.read(offset, _CHUNK)):
             offset += len(data)
             await channel.send(data)
             continue

@@ -8,8 +8,9 @@ import re
 import shlex
 import shutil
 import signal
+import subprocess
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from skybus_agent import forks, mounts
 from skybus_agent.node import Node, StepFailed
@@ -20,6 +21,7 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # The shell starts with its output on descriptor 3, which hides its complaints about having no
 # terminal. It reads a prelude from a pipe on 4 and the script from one on 5, so that neither is on
 # the disk or a command line.
+DESCRIPTORS = 3, 4, 5
 _CONNECT = "exec >&3 2>&3 3>&-\n"
 # Bash turns job control on after the prelude. No newline, so that line numbers stay true.
 OPENING = "exec 5<&-; set +m; "
@@ -60,6 +62,12 @@ fi
 _BASH = _BASH_START_UP + FIND_CONDA
 
 
+class _Call(NamedTuple):
+    command: list[str]
+    environment: dict[bytes, bytes]
+    pipes: dict[int, int]  # By the numbers that they are to have.
+
+
 def become(
     node: Node,
     script: str,
@@ -72,6 +80,48 @@ def become(
     node.workdir.mkdir(exist_ok=True)
     mounts.enter(node)
     os.chdir(node.workdir)
+    command, environment, pipes = _call(node, script, variables, own_python, quiet_start)
+    null = os.open(os.devnull, os.O_WRONLY)
+    place({1: null, 2: null, 3: 1, **pipes})
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execve(command[0], command, environment)
+
+
+def reserve_descriptors() -> None:
+    """For `spawn`, since a child that is not our fork gets descriptors under our numbers."""
+    for number in DESCRIPTORS:
+        os.dup2(0, number, inheritable=False)
+
+
+def spawn(
+    node: Node, script: str, variables: dict[str, str], *, own_python: bool, output: int
+) -> int:
+    """Starts the same shell as `become`, but outside the mounts. The caller waits for its id."""
+    node.workdir.mkdir(exist_ok=True)
+    command, environment, pipes = _call(node, script, variables, own_python, quiet_start=False)
+    try:
+        for number, source in {3: output, **pipes}.items():
+            os.dup2(source, number)
+        child = subprocess.Popen(  # Since Python 3.10 this is a vfork, which copies nothing.
+            command,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=node.workdir,
+            env=environment,
+            start_new_session=True,
+            pass_fds=DESCRIPTORS,
+        )
+    finally:
+        reserve_descriptors()
+        for pipe in pipes.values():
+            os.close(pipe)
+    child.returncode = 0  # Or `subprocess` would collect it, and its status would be lost.
+    return child.pid
+
+
+def _call(
+    node: Node, script: str, variables: dict[str, str], own_python: bool, quiet_start: bool
+) -> _Call:
     environment = dict(node.environment)
     search_path = os.fsdecode(environment.get(b"PATH", os.defpath))
     bash = shutil.which("bash", path=search_path)
@@ -86,10 +136,7 @@ def become(
     else:
         command = ["/bin/sh", "-c", ". /dev/fd/4; . /dev/fd/5"]
     pipes = {4: pipe_holding(prelude), 5: pipe_holding(OPENING + script)}
-    null = os.open(os.devnull, os.O_WRONLY)
-    place({1: null, 2: null, 3: 1, **pipes})
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execve(command[0], command, environment)
+    return _Call(command, environment, pipes)
 
 
 def own_python_activation(node: Node) -> str:
@@ -125,7 +172,7 @@ def _assignments(variables: dict[str, str], environment: dict[bytes, bytes]) -> 
             lines.append(f"export {name}={shlex.quote(value)}\n")
         else:
             lines.append(f"unset {name}; {name}={shlex.quote(value)}\n")
-            os.write(1, f"skybus: {name} is too large to export; only the shell has it\n".encode())
+            lines.append(f"echo 'skybus: {name} is too large to export; only the shell has it'\n")
     return "".join(lines)
 
 

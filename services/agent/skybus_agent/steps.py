@@ -73,6 +73,30 @@ def take(step: Step, work: Work) -> None:
         raise StepFailed(f"this agent does not know steps of kind {step['kind']!r}")
 
 
+def is_plain_script(step: Step, work: Work) -> bool:
+    """Nothing has to be done in its process before that becomes the shell."""
+    node, spec = work.node, work.spec
+    return step["kind"] in ("setup", "run") and not (
+        spec["secret_files"]
+        or peers.is_grouped(spec)
+        or containers.is_wanted(node)
+        or mounts.must_enter(node)
+    )
+
+
+def spawn(step: Step, work: Work, output: int) -> int:
+    """Starts a plain script with no fork of this process, and returns its id."""
+    variables, own_python = work.variables(step, secret=True), _provide_python(work)
+    return shell.spawn(work.node, step["script"], variables, own_python=own_python, output=output)
+
+
+def _provide_python(work: Work) -> bool:
+    """Says whether the script gets the node's own environment."""
+    if is_wanted := work.spec["own_python"] and python_env.is_possible():
+        python_env.create(work.node.venv)
+    return is_wanted
+
+
 def _become_script(step: Step, work: Work, variables: dict[str, str]) -> None:
     node, is_run = work.node, step["kind"] == "run"
     secret_files.place(node, work.journal_folder.name, work.spec["secret_files"], work.shared_host)
@@ -82,9 +106,7 @@ def _become_script(step: Step, work: Work, variables: dict[str, str]) -> None:
         containers.become_step(
             node, step["script"], variables, family, binds, ends_stragglers=is_run
         )
-    own_python = work.spec["own_python"] and python_env.is_possible()
-    if own_python:
-        python_env.create(node.venv)
+    own_python = _provide_python(work)
     if group:
         group.enter(is_run=is_run)
     shell.become(node, step["script"], variables, own_python=own_python)
