@@ -8,6 +8,7 @@ import pytest
 from skybus_provisioner import lifecycle, machines
 from skybus_provisioner.lifecycle import Step
 from skybus_provisioner.providers.protocol import (
+    Fault,
     Instance,
     NoCapacity,
     QuotaExceeded,
@@ -23,6 +24,8 @@ SOON, AGO = NOW + timedelta(minutes=1), NOW - timedelta(minutes=1)
 UP, STOPPED, GONE = ClusterStatus.UP, ClusterStatus.STOPPED, ClusterStatus.TERMINATED
 ON = Instance(id="i", running=True, address=None, shared_host=False, halt_command=None)
 OFF = ON.model_copy(update={"running": False})
+ENDED = OFF.model_copy(update={"fault": Fault(reason="it crashed")})
+SPENT = OFF.model_copy(update={"fault": Fault(reason="it was outbid", discard=True)})
 
 
 def cluster(wanted=UP, **facts):
@@ -107,6 +110,9 @@ STEPS = {
         True,
         Step.WAIT,
     ),
+    "ended, and kept to be looked at": (cluster(), node(), ENDED, False, Step.OBSERVE),
+    "ended, and would go on costing": (cluster(), node(), SPENT, True, Step.DISCARD),
+    "ended as its cluster was downed": (cluster(GONE), node(), SPENT, False, Step.TERMINATE),
     "a delete that did not take": (cluster(GONE), node("HALTING"), ON, False, Step.TERMINATE),
 }
 

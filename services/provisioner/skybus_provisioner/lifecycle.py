@@ -37,6 +37,7 @@ class Step(Enum):
     START = auto()
     STOP = auto()
     TERMINATE = auto()
+    DISCARD = auto()  # Terminate a machine that has ended by itself, which is how it is recorded.
 
 
 class Setback(NamedTuple):
@@ -91,8 +92,10 @@ def decide(
             return Step.TERMINATE  # For its disk, say, which may have outlived it.
         is_unmade = node.state is NodeState.NEW and wanted is not Status.TERMINATED
         return Step.REPLACE if is_unmade else Step.OBSERVE
+    if seen.fault and wanted is Status.TERMINATED:
+        return Step.TERMINATE
     if seen.fault:
-        return Step.TERMINATE if wanted is Status.TERMINATED else Step.OBSERVE
+        return Step.DISCARD if seen.fault.discard else Step.OBSERVE
     if wanted is Status.UP:
         return Step.OBSERVE if seen.running else Step.START
     is_draining = undelivered and wanted is cluster.wanted

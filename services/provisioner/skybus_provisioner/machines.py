@@ -34,6 +34,7 @@ _CALLS = {
     Step.START: "start machine",
     Step.STOP: "stop machine",
     Step.TERMINATE: "terminate machine",
+    Step.DISCARD: "terminate machine",
 }
 
 
@@ -137,7 +138,8 @@ async def act(
                     made = await _perform(provider, turn.step, request)
                     turn.was_accepted = True
                     # A call that was accepted is not yet a machine that has ended.
-                    turn.seen = made or await provider.find(request)
+                    if turn.step is not Step.DISCARD:
+                        turn.seen = made or await provider.find(request)
         except Exception as error:
             if not isinstance(error, Unfinished):
                 log.warning("%s of node %s failed: %r", turn.step.name, request.key, error)
@@ -156,7 +158,7 @@ def _span(name: str, machine: Machine, node: NodeRecord) -> AbstractContextManag
 async def _perform(provider: Provider, step: Step, request: NodeRequest) -> Instance | None:
     if step is Step.LAUNCH:
         return await provider.launch(request)
-    if step is Step.TERMINATE:
+    if step in (Step.TERMINATE, Step.DISCARD):
         await provider.terminate(request)
     elif not isinstance(provider, SupportsStop):
         raise Rejected(f"machines on {request.machine.cloud} cannot be stopped or started")

@@ -139,6 +139,9 @@ class Fault(Model):
     kind: Literal["capacity", "quota", "rejection", "failure"] = "failure"
     scope: Scope = "zone"  # With `kind`, what a launch that meets it should try next.
     by_job: bool = False  # As when memory ran out. A job that meets it has failed, and is not lost.
+    # Its machine would go on costing money, and holds nothing to keep. So it is terminated at once,
+    # and not when its cluster is.
+    discard: bool = False
 
 
 class Instance(Model):
@@ -204,7 +207,7 @@ class Provider(Protocol):
         """The key and the tags go on the machine in the call that creates it."""
 
     async def find(self, node: NodeRef) -> Instance | None:
-        """None only if the machine is known not to exist. When in doubt, raise."""
+        """None only if the machine is known not to exist. In doubt, raise. It changes nothing."""
 
     async def terminate(self, node: NodeRef) -> None:
         """Removes all that was made under the key. Succeeds if there is nothing."""

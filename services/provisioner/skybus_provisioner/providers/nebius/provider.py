@@ -10,7 +10,6 @@ from skybus_provisioner.providers.nebius import (
     fabrics,
     images,
     projects,
-    states,
 )
 from skybus_provisioner.providers.nebius.api import Api
 from skybus_provisioner.providers.nebius.instances import Instances
@@ -99,10 +98,7 @@ class NebiusProvider(disks.Disks, VmProvider):
                 return await self._instances.create(site, labels | bodies.note(request), spec)
 
     async def find(self, node: NodeRef) -> Instance | None:
-        """A preempted one is deleted, or its disk would be billed and its quota held, unseen."""
         door = await self._door(node, mend=False)
-        if door and door.instance.fault == states.PREEMPTED:
-            await self.terminate(node)
         return door.instance if door else None
 
     async def stop(self, node: NodeRef) -> None:

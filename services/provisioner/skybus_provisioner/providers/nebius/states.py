@@ -9,7 +9,10 @@ from typing import NamedTuple
 from skybus_provisioner.providers.protocol import Fault, ProviderError, Rejected
 
 WAITING = "Nebius is finding hardware for it"
-PREEMPTED = Fault(reason="it was preempted, or shut itself down", kind="capacity", scope="region")
+# Nebius only stops it, so its disk would be billed and its quota held.
+_PREEMPTED = Fault(
+    reason="it was preempted, or shut itself down", kind="capacity", scope="region", discard=True
+)
 _PATIENCE = timedelta(minutes=20)  # Nebius itself gives up after about five.
 _AT_BIRTH = timedelta(minutes=1)
 
@@ -85,7 +88,7 @@ def fault(facts: Facts) -> Fault | None:
         return fault_of(latest.error)
     if facts.state == "ERROR":
         return Fault(reason="it has crashed, and Nebius cannot restore it")
-    return PREEMPTED if facts.is_spot else None
+    return _PREEMPTED if facts.is_spot else None
 
 
 def fault_of(error: ProviderError) -> Fault:

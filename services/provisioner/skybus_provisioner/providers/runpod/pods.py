@@ -17,8 +17,13 @@ NOTE_PREFIX, _NOTE_WIDTH = "SKYBUS_NOTE_", 4096
 HIDDEN = credentials.KEY_VARIABLE, origin.VARIABLE, f"{NOTE_PREFIX}0"  # From jobs.
 _ORIGIN_SECONDS = 120  # Short, since only the time tells a pod from its copy.
 _FAULTS = {
-    "EXITED": "its pod was stopped, as when credit runs out, and that wipes a pod's disk",
-    "ERROR": "RunPod says that its pod has failed: check the image's name and its registry login",
+    "EXITED": Fault(
+        reason="its pod was stopped, as when credit runs out, and that wipes a pod's disk"
+    ),
+    "ERROR": Fault(
+        reason="RunPod says that its pod has failed: check the image's name and its registry login",
+        discard=True,  # It may still be billed.
+    ),
 }
 
 
@@ -84,7 +89,7 @@ def instance_of(pod: Pod, site: PodSite, url: str) -> Instance:
         running=fault is None,
         since=None if fault else pod.created_at,
         halt_command=ending(url),
-        fault=Fault(reason=fault) if fault else None,
+        fault=fault,
         remark=f"as pod {pod.id}, for which RunPod charges ${pod.cost:g} an hour",
     )
 

@@ -67,13 +67,6 @@ class RunPodProvider(volumes.Volumes):
         sites = map(PodSite.model_validate_json, await super().choose_sites(requests, taken))
         return [site.model_copy(update=facts).text() for site in sites]
 
-    async def find(self, node: NodeRef) -> Instance | None:
-        """Nobody looks again at a node with a fault, and a pod that has failed may be billed."""
-        found = await super().find(node)
-        if found and (pod := self._latest.get(found.id)) and pod.status == "ERROR":
-            await self._api.delete(f"pods/{pod.id}")
-        return found
-
     async def open_ports(self, head: NodeRequest) -> None:
         """They were opened by the launch."""
 

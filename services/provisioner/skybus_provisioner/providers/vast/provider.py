@@ -82,13 +82,6 @@ class VastProvider(ListedProvider):
         sites = map(VastSite.model_validate_json, await super().choose_sites(requests, taken))
         return [site.model_copy(update=facts).text() for site in sites]
 
-    async def find(self, node: NodeRef) -> Instance | None:
-        """Nobody looks again at a node with a fault, and a bid would resume, and be billed."""
-        found = await super().find(node)
-        if found and found.fault and VastSite.of(node).is_bid:
-            await self._api.destroy(found.id)
-        return found
-
     async def stop(self, node: NodeRef) -> None:
         if VastSite.of(node).is_bid:
             raise Rejected("a spot instance on Vast.ai cannot be stopped")

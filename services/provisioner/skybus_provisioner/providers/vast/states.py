@@ -27,6 +27,8 @@ def instance_of(rental: Rental, site: VastSite, url: str, now: float) -> Instanc
     fault = _failed_start(rental, site) if is_new else None
     if site.is_bid and is_outbid(rental):
         fault = fault or Fault(reason="it was outbid, or its host took it back", kind="capacity")
+    if fault and site.is_bid:  # It would resume one day, and be billed.
+        fault = fault.model_copy(update={"discard": True})
     running = rental.intended_status != "stopped" or rental.actual_status in _BILLED
     return Instance(
         **container.as_instance(site, has_usual_image=site.has_usual_image),

@@ -185,11 +185,13 @@ async def test_a_preempted_machine_has_ended_and_is_deleted_with_its_disk(cloud,
     assert found.fault is None
     cloud.preempt(found.id)
     await driver.provider.list_owned(INSTALLATION)
-    assert not driver.calls(cloud.delete), "a sweep only reads"
+    fault = (await driver.provider.find(request)).fault
+    assert ("preempted" in fault.reason, fault.discard) == (True, True)
+    assert not driver.calls(cloud.delete), "a sweep and a lookup only read"
     cloud.fail(cloud.delete, Failure(Code.PERMISSION_DENIED, "no"))
     with pytest.raises(Forbidden):  # So it is looked at again.
-        await driver.provider.find(request)
-    assert "preempted" in (await driver.provider.find(request)).fault.reason
+        await driver.provider.terminate(request)
+    await driver.provider.terminate(request)
     cloud.settle()
     assert (cloud.machines(), cloud.every(DISK)) == ({}, [])
 

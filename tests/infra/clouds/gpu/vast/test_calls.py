@@ -99,15 +99,17 @@ async def test_a_bid_is_the_least_that_wins_and_never_over_the_agreed_price(clou
         await driver.launch(machine=SPOT)
 
 
-async def test_an_outbid_instance_is_reported_lost_only_once_it_is_destroyed(cloud, driver):
+async def test_an_outbid_instance_is_to_be_discarded_and_looking_does_not_do_that(cloud, driver):
     request, rental = await running(cloud, driver, machine=SPOT)
     cloud.outbid(rental)
     [listed] = await driver.provider.list_owned(INSTALLATION)
     assert (listed.instance.fault.kind, rental.is_destroyed) == ("capacity", False)
+    fault = (await driver.provider.find(request)).fault
+    assert ("outbid" in fault.reason, fault.discard, rental.is_destroyed) == (True, True, False)
     cloud.fail(cloud.delete, refusal(400, "invalid_args", "not now"))
     with pytest.raises(ProviderError, match="not now"):
-        await driver.provider.find(request)
-    assert "outbid" in (await driver.provider.find(request)).fault.reason
+        await driver.provider.terminate(request)
+    await driver.provider.terminate(request)
     assert await driver.provider.find(request) is None
 
 
