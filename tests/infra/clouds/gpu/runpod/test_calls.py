@@ -194,6 +194,13 @@ async def settled(cloud, driver, request):
     return await eventually(look)
 
 
+async def test_a_pod_that_has_failed_is_to_be_discarded(cloud, driver):
+    [request] = await driver.launch(machine={"image": f"{REGISTRY}/team/model:1"})
+    failed = await settled(cloud, driver, request)
+    assert failed.fault.discard
+    assert await driver.provider.find(request) == failed
+
+
 async def test_a_login_lasts_as_long_as_its_pod(cloud, driver):
     [request] = await driver.launch(**PRIVATE)
     assert (await settled(cloud, driver, request)).fault is None
