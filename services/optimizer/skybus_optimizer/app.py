@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_optimizer import handlers, queries
+from skybus_optimizer import handlers, queries, store
 from skybus_optimizer.catalog.refreshing import TICK_SECONDS, Refresher
 from skybus_optimizer.catalog.stored import Library
 from skybus_optimizer.markets import Markets
@@ -24,7 +24,7 @@ def build_app(settings: Settings) -> Service:
     refresher = Refresher(service, library, config)
     markets = Markets(library, refresher, config)
 
-    service.handle(PlaceCluster, partial(handlers.place_cluster, markets))
+    service.handle(PlaceCluster, handlers.Placer(markets).place_cluster)
     service.handle(CapacityEvent, partial(handlers.note_shortage, config))
 
     service.answer(MakePlan, partial(queries.make_plan, service, markets))
@@ -37,4 +37,10 @@ def build_app(settings: Settings) -> Service:
     service.answer(prices.RefreshPrices, partial(queries.refresh_prices, refresher, config))
 
     service.every(TICK_SECONDS, "refresh of prices", refresher.tick)
+    service.every(3600, "clean-up", partial(_forget_old, service))
     return service
+
+
+async def _forget_old(service: Service) -> None:
+    async with service.connection() as db:
+        await store.forget_old(db)

@@ -17,6 +17,7 @@ class Markets:
         self._library = library
         self._refresher = refresher
         self._config = config
+        self._last: tuple[object, Market] | None = None  # With all that it was made from.
 
     async def open(
         self,
@@ -27,12 +28,16 @@ class Markets:
         also: Iterable[str] | None = (),
         tried: Iterable[Shortage] = (),
     ) -> Market:
-        """With the prices of the enabled clouds, and `also` of these. None is all."""
+        """With the prices of the enabled clouds, and `also` of these. None is all.
+
+        While nothing changes, it is the same object.
+        """
         self._refresher.hear_of(providers)
         needed = None if also is None else {*also, *(p.name for p in providers if p.enabled)}
         lists = await self._library.open(db, needed)
         marks = [*await store.marks(db, workspace), *(Mark(shortage, None) for shortage in tried)]
         config = self._config.last_good()
-        return Market(
-            providers, lists, config.prices, marks, must_end_own_bill=config.must_end_own_bill
-        )
+        facts, is_strict = (providers, lists, config.prices, marks), config.must_end_own_bill
+        if self._last is None or self._last[0] != (facts, is_strict):
+            self._last = (facts, is_strict), Market(*facts, must_end_own_bill=is_strict)
+        return self._last[1]

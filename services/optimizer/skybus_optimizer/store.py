@@ -16,10 +16,24 @@ from skybus_shared.contracts.prices import PriceListInfo
 
 _LISTS = sa.select(*price_lists.c["cloud", "origin", "dated", "rows", "digest"])
 _FILES = sa.select(*price_lists.c["digest", "machines", "zones"])
-_MARKS = sa.select(shortages.c.shortage, shortages.c.expires_at).where(
-    shortages.c.expires_at > sa.bindparam("now"),
-    shortages.c.workspace.is_(None) | (shortages.c.workspace == sa.bindparam("workspace")),
+_MARKS = (
+    sa.select(shortages.c.shortage, shortages.c.expires_at)
+    .where(
+        shortages.c.expires_at > sa.bindparam("now"),
+        shortages.c.workspace.is_(None) | (shortages.c.workspace == sa.bindparam("workspace")),
+    )
+    .order_by(shortages.c.key)
 )
+
+
+def _upsert(table: sa.Table, *, only_if_greater: str | None = None) -> sa.Insert:
+    new = insert(table)
+    values = {column.name: new.excluded[column.name] for column in table.c}
+    where = table.c[only_if_greater] < new.excluded[only_if_greater] if only_if_greater else None
+    return new.on_conflict_do_update(table.primary_key, set_=values, where=where)
+
+
+_MARK = _upsert(shortages, only_if_greater="expires_at")
 
 
 async def lists(db: AsyncConnection) -> dict[str, tuple[PriceListInfo, str]]:
@@ -78,19 +92,9 @@ async def mark(
 ) -> None:
     whose = workspace if shortage.kind == "quota" else None
     key = f"{shortage.kind} {shortage.scope} {shortage.nodes} {fit.spell_machine(shortage.machine)}"
+    row = {"key": f"{key} {whose}", "workspace": whose, "shortage": shortage}
+    await db.execute(_MARK, row | {"expires_at": expires_at})
+
+
+async def forget_old(db: AsyncConnection) -> None:
     await db.execute(sa.delete(shortages).where(shortages.c.expires_at < now()))
-    await db.execute(
-        _upsert(shortages, shortages.c.expires_at < expires_at),
-        {
-            "key": f"{key} {whose}",
-            "workspace": whose,
-            "shortage": shortage,
-            "expires_at": expires_at,
-        },
-    )
-
-
-def _upsert(table: sa.Table, only_if: sa.ColumnElement[bool] | None = None) -> sa.Insert:
-    new = insert(table)
-    values = {column.name: new.excluded[column.name] for column in table.c}
-    return new.on_conflict_do_update(table.primary_key, set_=values, where=only_if)

@@ -1,9 +1,12 @@
 """What providers offer, what a cluster asks for, and the optimizer's choice between them."""
 
+import base64
+import zlib
 from collections.abc import Callable
-from typing import Literal, Self
+from functools import lru_cache
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer, TypeAdapter
 
 from skybus_shared import accelerators
 from skybus_shared.contracts.base import Command, Event, Model, Owned, Page, Problem, Query
@@ -116,12 +119,16 @@ class Abilities(Model):
     disk_tiers: list[str] = []
     containers: bool = Field(default=False, description="An `image_id` may be `docker:NAME`.")
     mounts_buckets: bool = Field(default=True, description="Its nodes can have FUSE.")
+    has_addresses: bool = Field(default=True, description="Other nodes can reach its nodes.")
     max_nodes: int | None = Field(default=None, description="In one cluster.")
     spot: bool = False
     stops: bool = Field(default=False, description="That ends the bill for all but the disks.")
     stops_spot: bool = False
     stops_except: list[str] = Field(default=[], description="Instance types; `*` is any text.")
     retired_types: list[str] = Field(default=[], description="Price lists may still have these.")
+    types_with_gpu_image: list[str] | None = Field(
+        default=None, description="If given, any other type with GPUs needs an `image_id`."
+    )
     fixed_ports: bool = Field(default=False, description="None can be added after the launch.")
     holds_price: bool = Field(default=False, description="A machine keeps its price over a stop.")
     ends_own_bill: bool = Field(
@@ -227,6 +234,7 @@ class Demand(Model):
     ordered: bool = False
     num_nodes: int = 1
     must_stop: bool = False  # It has an autostop rule that keeps its disks.
+    needs_address: bool = False  # The other tasks of its group reach it by name.
     estimated_duration: float | None = None  # Seconds.
     inputs: dict[str, float] = {}  # Gigabytes, by URL.
     outputs: dict[str, float] = {}
@@ -287,11 +295,35 @@ class CapacityEvent(Event, noun="capacity", verbs=("refused", "reclaiming", "pre
         )
 
 
+_STATUSES = TypeAdapter(list[ProviderStatus])
+
+
+@lru_cache(maxsize=4)
+def _deflated(text: bytes) -> str:
+    return base64.b64encode(zlib.compress(text)).decode()
+
+
+@lru_cache(maxsize=4)
+def _inflated(packed: str) -> list[ProviderStatus]:
+    try:
+        return _STATUSES.validate_json(zlib.decompress(base64.b64decode(packed)))
+    except zlib.error as error:
+        raise ValueError(f"it cannot be unpacked: {error}") from None
+
+
+# With their offers they are tens of kilobytes, and most launches carry the same as the last.
+_PackedStatuses = Annotated[
+    list[ProviderStatus],
+    BeforeValidator(lambda value: _inflated(value) if isinstance(value, str) else value),
+    PlainSerializer(lambda value: _deflated(_STATUSES.dump_json(value)), when_used="json"),
+]
+
+
 class PlaceCluster(Command, to="optimizer", name="place_cluster"):
     cluster_id: str
     question: int  # Comes back in the answer, so that a late one can be told apart.
     demand: Demand
-    providers: list[ProviderStatus]
+    providers: _PackedStatuses
     tried: list[Shortage]  # Ruled out for this launch.
     free_only: bool
 
