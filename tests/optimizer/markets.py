@@ -47,7 +47,11 @@ def plan(market, text, clouds=(), minimize="cost", for_launch=False):
     """By default over every cloud with a list. `clouds=None` is over those that are enabled."""
     workload = spec.load(text).workload
     tasks = [
-        TaskDemand(**dict(demand_of(task, None)), name=task.name, after=after)
+        TaskDemand(
+            **dict(demand_of(task, None, connected=workload.is_connected)),
+            name=task.name,
+            after=after,
+        )
         for task, after in zip(workload.tasks, workload.dependencies(), strict=True)
     ]
     query = MakePlan(

@@ -6,13 +6,17 @@ from skybus_optimizer import gpus, options, searching
 from skybus_optimizer.market import Market
 from skybus_optimizer.searching import Reach
 from skybus_provisioner.providers.azure import AzureProvider
+from skybus_provisioner.providers.oci import OciProvider
+from skybus_provisioner.providers.oci.launching import VPUS
+from skybus_provisioner.providers.runpod import RunPodProvider
+from skybus_provisioner.providers.vast import VastProvider
 from skybus_shared.contracts.buckets import BucketUse
 from skybus_shared.contracts.placement import STOP, Abilities, Demand, Offer, ProviderStatus
 from skybus_shared.contracts.prices import ListGpus
 from skybus_shared.contracts.volumes import VolumeKind, VolumeTerms
 from skybus_shared.runtime.price_config import Prices
 from skybus_shared.spec import Resources
-from tests.optimizer.markets import market_of, place
+from tests.optimizer.markets import market_of, place, plan
 
 
 def offer(name, price, gpu="H100", regions=("north",), **more):
@@ -83,6 +87,34 @@ def test_a_retired_type_is_priced_but_not_launched():
     sellers = market_of([enabled], azure=rows)
     assert "retired" in search(sellers, accelerators="V100")[1]["azure"]
     assert search(sellers, accelerators="T4")[0].options
+
+
+def test_a_gpu_that_no_usual_image_drives_is_planned_only_with_an_image():
+    rows = "Standard_NV36ads_A10_v5,A10,1,36,440,3,,eastus,\n"
+    rows += "Standard_ND96asr_v4,A100,8,96,900,27,,eastus,\nStandard_D8s_v5,,,8,32,0.4,,eastus,\n"
+    sellers = market_of([cloud("azure", **dict(AzureProvider.abilities))], azure=rows)
+    assert "needs an image_id" in search(sellers, accelerators="A10")[1]["azure"]
+    assert search(sellers, accelerators="A10", cloud="azure", image_id="a:b:c:d")[0].options
+    assert search(sellers, accelerators="A100:8")[0].options
+    assert search(sellers)[0].options
+    assert place(market_of(azure=rows), "{accelerators: A10}").choice, "it is still priced"
+
+
+@pytest.mark.parametrize("provider", [RunPodProvider, VastProvider])
+@pytest.mark.parametrize(("is_connected", "chosen"), [(True, "dear"), (False, "cheap")])
+def test_a_group_that_uses_names_is_kept_off_rented_containers(provider, is_connected, chosen):
+    cheap = cloud("cheap", offer("a", 2), **dict(provider.abilities))
+    text = f"name: g\nexecution: parallel\ninter_connection: {is_connected}\n"
+    text += "".join(f"---\nname: {name}\nresources: {{accelerators: H100}}\n" for name in "ab")
+    tasks = plan(market(cheap, cloud("dear", offer("b", 3))), text, clouds=None).tasks
+    assert [task.choice.cloud for task in tasks] == [chosen] * 2
+
+
+@pytest.mark.parametrize("tier", OciProvider.abilities.disk_tiers)
+def test_a_boot_volume_on_oci_is_costed_by_its_size_and_its_performance_units(tier):
+    sellers = market_of(oci="VM.GPU.A10.1,A10,1,30,240,2,,us-ashburn-1,\n")
+    choice = place(sellers, f"{{accelerators: A10, disk_size: 730, disk_tier: {tier}}}").choice
+    assert choice.disk_hourly_price == pytest.approx(0.0255 + 0.0017 * VPUS[tier])
 
 
 def test_a_place_whose_nodes_cannot_end_their_bill_is_told_of_or_ruled_out():

@@ -27,6 +27,8 @@ def unable(abilities: Abilities, wanted: Resources, demand: Demand) -> str | Non
             return "it cannot boot a machine image"
     if demand.mounts_buckets and not abilities.mounts_buckets:
         return "it cannot mount a bucket, which needs `mode: COPY` there"
+    if demand.needs_address and not abilities.has_addresses:
+        return "a job group's names cannot lead to its nodes, which needs `inter_connection: false`"
     for key in ("accelerator_args", "ports"):
         if getattr(wanted, key) and key not in abilities.settings:
             return f"it does not support resources.{key}"
@@ -53,6 +55,8 @@ def search(
         fitting = need.fitting(group, standard)
         if barred:
             fitting = {n for n in fitting if not is_among(barred, group.shapes[n])}
+        if seller.abilities.types_with_gpu_image is not None:
+            fitting = {n for n in fitting if _has_image(seller, need.wanted, group.shapes[n])}
         if fitting:
             for shelf in _shelves(group, need.wanted):
                 yield from _cheapest(seller, need, group, shelf, fitting, marks, nodes)
@@ -77,6 +81,13 @@ def reserved(seller: Seller, need: Need, marks: Marks, nodes: int) -> Iterator[O
 def _retired(seller: Seller) -> list[str]:
     """A cloud that is only priced is compared as its list has it."""
     return seller.abilities.retired_types * seller.launchable
+
+
+def _has_image(seller: Seller, wanted: Resources, shape: Shape) -> bool:
+    types = seller.abilities.types_with_gpu_image
+    if types is None or not (seller.launchable and shape.accelerator):
+        return True
+    return is_among(types, shape) or wanted.names_a_machine_image
 
 
 def _shelves(group: Group, wanted: Resources) -> list[Shelf]:
@@ -179,6 +190,10 @@ def why_not(seller: Seller, need: Need) -> str:
         (need.has_size, f"no {kind} has {' and '.join(size)}"),
         (need.has_disks, f"its price list shows no {kind} with such a disk"),
         (lambda shape: not is_among(_retired(seller), shape), f"it has retired every such {kind}"),
+        (
+            lambda shape: _has_image(seller, wanted, shape),
+            f"it has no usual image for such a {kind}, so that needs an image_id",
+        ),
         (
             lambda shape: not need.must_stop or type_stops(seller.abilities, shape),
             f"such a {kind} cannot be stopped there, so autostop needs --down",

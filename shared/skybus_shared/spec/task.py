@@ -210,6 +210,11 @@ class Workload(Header):
     kind: Literal["task", "pipeline", "job_group"] = "task"
     tasks: Annotated[list[Task], Field(min_length=1)]
 
+    @property
+    def is_connected(self) -> bool:
+        """Its tasks reach each other by name."""
+        return self.kind == "job_group" and self.inter_connection is not False
+
     def task_name(self, index: int) -> str | None:
         """A task's own name, or else one made from the workload's."""
         if self.tasks[index].name or not self.name:

@@ -135,7 +135,7 @@ async def plan_managed_job(call: Reading, body: ManagedBody) -> JobPlan:
         return JobPlan(tasks=[], cost=0, warnings=warnings, copies=copies, at_once=0)
     tasks = []
     for index, task in enumerate(workload.tasks):
-        demand = submissions.demand_of(task, None)
+        demand = submissions.demand_of(task, None, connected=workload.is_connected)
         demand = demand.buying(spot=False) if task.deadline else demand
         # Each is placed when its turn comes, so none is planned around another.
         tasks.append(TaskDemand(**dict(demand), name=workload.task_name(index)))

@@ -61,7 +61,7 @@ async def plan(call: Reading, body: PlanBody) -> Plan:
     for index, after in enumerate(workload.dependencies()):
         task = workload.tasks[index]
         rule = submissions.autostop_for(task, idle_minutes=None, down=False, wait_for=None)
-        demand = dict(submissions.demand_of(task, rule))
+        demand = dict(submissions.demand_of(task, rule, connected=workload.is_connected))
         tasks.append(TaskDemand(**demand, name=workload.task_name(index), after=after))
     question = MakePlan(
         **call.caller.ownership(),

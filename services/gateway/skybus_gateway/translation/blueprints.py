@@ -73,7 +73,9 @@ def blueprint_of(
             {
                 "name": workload.task_name(index),
                 "after": after,
-                "demand": submissions.demand_of(task, None, uploads if is_own else None),
+                "demand": submissions.demand_of(
+                    task, None, uploads if is_own else None, connected=workload.is_connected
+                ),
                 "program": program.model_copy(update={"keeping": keeping}),
                 "registry": submissions.registry_account(task, uid),
                 "hooks": submissions.hooks_of(task, uid),
@@ -96,7 +98,7 @@ def blueprint_of(
         steps=steps,
         priority=max(map(submissions.priority_of, workload.tasks)),
         max_parallel=workload.max_parallel,
-        connected=workload.kind == "job_group" and workload.inter_connection is not False,
+        connected=workload.is_connected,
         pool=pool,
         schedule=Timetable(cron=schedule.cron, time_zone=schedule.time_zone) if schedule else None,
         free_only=free_only,

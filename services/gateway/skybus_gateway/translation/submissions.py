@@ -110,6 +110,8 @@ def demand_of(
     task: Task,
     autostop: AutostopRule | Literal[False] | None,
     uploads: Mapping[str, str] | None = None,
+    *,
+    connected: bool = False,
 ) -> Demand:
     """A plan needs no uploads."""
     return Demand(
@@ -117,6 +119,7 @@ def demand_of(
         ordered=task.resources_ordered,
         num_nodes=nodes_of(task),
         must_stop=bool(autostop and not autostop.down),
+        needs_address=connected,
         estimated_duration=task.estimated_duration,
         inputs=task.inputs,
         outputs=task.outputs,

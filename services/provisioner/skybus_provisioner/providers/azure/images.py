@@ -7,12 +7,13 @@ from skybus_provisioner.providers.azure.settings import AzureSettings
 from skybus_provisioner.providers.azure.sizes import Size
 from skybus_provisioner.providers.protocol import NodeRequest, Rejected
 from skybus_provisioner.providers.vm import sites
+from skybus_shared import fit
 
 # Editions of Microsoft's HPC image, by the sizes whose GPUs they drive.
-_WITH_DRIVER = {
-    "_MI300X_": "2404-rocm",
-    "ND40rs_v2": "2204-v100",
-    r"_(T4|[AH][12]00)_|96asr": "2404",
+WITH_DRIVER = {
+    "*_MI300X_*": "2404-rocm",
+    "*_ND40rs_v2": "2204-v100",
+    **dict.fromkeys(("*_T4_*", "*_A100_*", "*_H100_*", "*_H200_*", "*_ND96asr_*"), "2404"),
 }
 _FORMS = "PUBLISHER:OFFER:SKU:VERSION, /CommunityGalleries/GALLERY/Images/NAME or a resource's id"
 
@@ -35,8 +36,8 @@ def reference(request: NodeRequest, settings: AzureSettings, size: Size) -> Json
 
 
 def _with_driver(request: NodeRequest, size: Size) -> str:
-    for sizes, edition in _WITH_DRIVER.items():
-        if re.search(sizes, size.name):
+    for sizes, edition in WITH_DRIVER.items():
+        if fit.is_named(sizes, size.name):
             return f"microsoft-dsvm:ubuntu-hpc:{edition}:latest"
     mend = "name one in image_id, or in azure.images"
     cause = f"no public image has the driver for {sites.model_of(request.machine)}: {mend}"

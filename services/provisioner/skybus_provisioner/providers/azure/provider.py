@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from skybus_provisioner.buckets.stores.azure import entra
-from skybus_provisioner.providers.azure import bodies, disks, marks, quotas
+from skybus_provisioner.providers.azure import bodies, disks, images, marks, quotas
 from skybus_provisioner.providers.azure.account import AzureAccount
 from skybus_provisioner.providers.azure.api import Api
 from skybus_provisioner.providers.azure.errors import NoMachines
@@ -48,6 +48,7 @@ class AzureProvider(disks.Disks, VmProvider):
         containers=True,
         spot=True,
         retired_types=RETIRED,
+        types_with_gpu_image=list(images.WITH_DRIVER),
         stops=True,
         volumes=[disks.DISK],
     )
@@ -62,7 +63,10 @@ class AzureProvider(disks.Disks, VmProvider):
         super().__init__(context)
         settings: AzureSettings = context.settings
         self._settings, has_identity = settings, settings.managed_identity is not None
-        self.abilities = self.abilities.model_copy(update={"ends_own_bill": has_identity})
+        own: dict[str, object] = {"ends_own_bill": has_identity}
+        if "gpu" in settings.images:
+            own["types_with_gpu_image"] = None
+        self.abilities = self.abilities.model_copy(update=own)
         self._sign_in = entra.SignIn(context.environ, machine_identity=bool(settings.enabled))
         api = self._api = Api(self._sign_in, settings)
         self._account = AzureAccount(api, self._sign_in, settings, self._allowed)

@@ -34,6 +34,7 @@ class RunPodProvider(volumes.Volumes):
         settings=["disk_size", "ports"],
         containers=True,
         mounts_buckets=False,
+        has_addresses=False,
         max_nodes=1,
         fixed_ports=True,
         ends_own_bill=True,

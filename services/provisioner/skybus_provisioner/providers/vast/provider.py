@@ -50,6 +50,7 @@ class VastProvider(ListedProvider):
         settings=["disk_size", "ports", "config.vast.datacenter_only"],
         containers=True,
         mounts_buckets=False,
+        has_addresses=False,
         max_nodes=1,
         spot=True,
         stops=True,
