@@ -207,7 +207,7 @@ class Provider(Protocol):
         """The key and the tags go on the machine in the call that creates it."""
 
     async def find(self, node: NodeRef) -> Instance | None:
-        """None only if the machine is known not to exist. In doubt, raise. It changes nothing."""
+        """None only if the machine is known not to exist. In doubt, raise. It deletes nothing."""
 
     async def terminate(self, node: NodeRef) -> None:
         """Removes all that was made under the key. Succeeds if there is nothing."""
