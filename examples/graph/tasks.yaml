@@ -1,8 +1,6 @@
 # Four tasks that hand files on. Each finds the artifacts of those that it depends on in
 # $SKYBUS_INPUTS_DIR/NAME/. The sizes, GPUs and durations are a large job's, for the plan.
-#
-#   skybus plan examples/graph/tasks.yaml --clouds aws,gcp,azure [--minimize time]
-#   skybus jobs launch examples/graph/tasks.yaml --infra local --gpus none
+# docs/pipelines.md runs it.
 name: fit-a-line
 ---
 name: prepare

@@ -1,6 +1,4 @@
 # Warm workers on this machine, for sweep.yaml.
-#
-#   skybus jobs pool apply -p warm examples/sweep/pool.yaml
 pool:
   workers: 2
 

@@ -1,9 +1,5 @@
 # Gradient descent on Rosenbrock's valley, once for each learning rate and momentum.
-#
-#   skybus jobs pool apply -p warm examples/sweep/pool.yaml
-#   skybus jobs launch -p warm examples/sweep/sweep.yaml
-#   skybus jobs download -n descent --dir results && cat results/*/*
-#   skybus jobs pool down warm
+# docs/pools.md runs it.
 name: descent
 
 matrix:

@@ -1,6 +1,5 @@
 # Two nodes estimate pi together. Rank 1 sends its counts to rank 0 over a socket.
-#
-#   skybus launch -c demo examples/two_nodes/task.yaml
+# docs/multi-node.md runs it.
 name: two-nodes
 num_nodes: 2
 

@@ -1,4 +1,4 @@
-"""The archive is built here as docs/upgrades.md describes it, so that format 1 stays readable."""
+"""The archive is built here as docs/backups.md describes it, so that format 1 stays readable."""
 
 import gzip
 import hashlib

@@ -1,4 +1,4 @@
-"""The file that a backup is. Every later release must read it, as docs/upgrades.md says.
+"""The file that a backup is. Every later release must read it, as docs/backups.md says.
 
 A tar file, written and read in one pass. `manifest.json` is first, and `SHA256SUMS` is last.
 """
