@@ -23,6 +23,7 @@ from skybus_shared.manifest import DIGEST_PATTERN
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 Digest = Annotated[str, Field(pattern=DIGEST_PATTERN)]
+FreeOnly = Annotated[bool, Field(description="Switch on nothing that costs money.")]
 _OF_THE_CALL = ("workspace", "wait")  # The options that are not about the task.
 _ALSO_YAML: dict[str, Any] = {
     "requestBody": {

@@ -1,6 +1,5 @@
 """What every write call does: store a request and its command, and wait a little for the answer."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar, cast
@@ -16,15 +15,14 @@ from skybus_gateway.api.context import Call, Wait, Writing
 from skybus_gateway.handlers import begin_request, waiting_for
 from skybus_gateway.policy.settings import has_a_say
 from skybus_gateway.records import REQUEST_SIGNAL, Kind, Request, RequestName, RequestStatus, Route
+from skybus_gateway.watching import awaited
 from skybus_shared.contracts.base import Command, new_id, now
 from skybus_shared.contracts.jobs import SubmitJob
 from skybus_shared.runtime import spans, telemetry, wire
 from skybus_shared.runtime.service import Service
-from skybus_shared.runtime.waiting import woken
 
 Options = TypeVar("Options")
 
-_LOOK_AGAIN_SECONDS = 1  # In case a signal was lost.
 # For a route's decorator.
 ANSWERS: dict[str, Any] = {
     "response_model": Request,
@@ -102,16 +100,15 @@ async def watch(
     service: Service, request_id: str, wait: float, after: int | None = None
 ) -> Request:
     """Returns once the request has ended, or has passed the version `after`, or the time is up."""
-    loop = asyncio.get_running_loop()
-    until = loop.time() + wait
-    async with service.bus.watching(REQUEST_SIGNAL, request_id) as changed:
-        while True:
-            async with service.connection() as db:
-                request = await store.get(db, request_id)
-            left = until - loop.time()
-            if request.finished_at or left <= 0 or (after is not None and request.version > after):
-                return request
-            await woken(changed, min(left, _LOOK_AGAIN_SECONDS))
+
+    async def read() -> Request:
+        async with service.connection() as db:
+            return await store.get(db, request_id)
+
+    def is_news(request: Request) -> bool:
+        return bool(request.finished_at) or (after is not None and request.version > after)
+
+    return await awaited(service.bus, (REQUEST_SIGNAL, request_id), read, is_news, wait)
 
 
 def _respond(request: Request) -> Response:

@@ -1,7 +1,6 @@
 """Routes for price lists. A list is replaced whole and at once, so these make no request."""
 
 import re
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
 
@@ -13,7 +12,7 @@ from skybus_gateway.api.tasks import Body
 from skybus_shared import spec
 from skybus_shared.contracts import prices
 from skybus_shared.contracts.base import Page, Refusal, new_id, now
-from skybus_shared.contracts.prices import MAX_LIST_BYTES, PriceListInfo, PriceReport
+from skybus_shared.contracts.prices import PriceListInfo, PriceReport
 from skybus_shared.manifest import DIGEST_PATTERN
 from skybus_shared.runtime.objects import open_store, upload_key
 
@@ -73,7 +72,7 @@ async def import_price_list(
     if zone_names and await call.gateway.uploads.missing(call.caller, [zone_names]):
         raise Refusal("invalid", "zone_names has not been uploaded.", "Post it to /v1/uploads.")
     objects, key = open_store(call.gateway.service.settings), f"imports/{new_id()}"
-    await objects.put_stream(key, _limited(request))
+    await objects.put_stream(key, request.stream())
     try:
         question = prices.ImportPrices(
             **call.caller.ownership(),
@@ -91,11 +90,3 @@ async def import_price_list(
 async def remove_price_list(call: Administering, cloud: CloudName) -> Page[PriceListInfo]:
     """Returns the lists that are left. The starter table's prices, if any, apply again."""
     return await call.ask(prices.RemovePrices(**call.caller.ownership(), cloud=cloud))
-
-
-async def _limited(request: Request) -> AsyncIterator[bytes]:
-    size = 0
-    async for piece in request.stream():
-        if (size := size + len(piece)) > MAX_LIST_BYTES:
-            raise Refusal("too-large", f"A price list is limited to {MAX_LIST_BYTES >> 20} MiB.")
-        yield piece

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field
 from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, ClusterName, Limit, Reading
 from skybus_gateway.api.selecting import ANY_OF, Infra, Owner, Search, selection
-from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.tasks import Body, FreeOnly, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Write, Writes
 from skybus_gateway.translation import submissions, support
 from skybus_shared.contracts import clusters
@@ -52,7 +52,7 @@ class LaunchBody(_LaunchFlags, TaskBody):
     idle_minutes: float | None = Field(default=None, ge=0, le=MAX_IDLE_MINUTES)
     down: bool = Field(default=False, description="Terminate the cluster once it is idle.")
     wait_for: WaitFor | None = None
-    free_only: bool = Field(default=False, description="Switch on nothing that costs money.")
+    free_only: FreeOnly = False
 
     async def checked(self, call: Call) -> tuple[AdmittedTasks[LaunchOptions], Task, list[str]]:
         loaded = await self.load(call)

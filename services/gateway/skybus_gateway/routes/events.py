@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, Depends, Header, Query, Request
 from pydantic import AfterValidator, BaseModel, Field
 
-from skybus_gateway.api.context import Administering, Gateway, Reading
+from skybus_gateway.api.context import Administering, Reading, gateway_of
 from skybus_gateway.api.streams import Stream
 from skybus_gateway.api.times import Moment
 from skybus_gateway.events import asyncapi, sse
@@ -120,7 +120,7 @@ async def get_asyncapi(_: Reading, request: Request) -> dict[str, Any]:
 
 @router.get("/asyncapi.json", include_in_schema=False)
 async def _asyncapi(request: Request) -> dict[str, Any]:
-    gateway: Gateway = request.app.state.gateway
+    gateway = gateway_of(request)
     nats = urlsplit(gateway.service.settings.subscriber_nats_url or "nats://localhost:4222")
     own = request.url.scheme, request.url.netloc
     return asyncapi.document(VERSION, own, nats.netloc.rpartition("@")[2])

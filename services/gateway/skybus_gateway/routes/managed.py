@@ -1,23 +1,22 @@
 """Routes for managed jobs."""
 
-import asyncio
 from functools import partial
 from typing import Annotated, Self
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field, model_validator
 
-from skybus_gateway.api import pinning, streams
+from skybus_gateway.api import pinning, planning, streams
 from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading, Wait
 from skybus_gateway.api.selecting import ANY_OF
 from skybus_gateway.api.streams import Accept, Cursor, Index, Stream, Tail
-from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.tasks import Body, FreeOnly, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Writes
-from skybus_gateway.routes import plans
 from skybus_gateway.routes.jobs import JobId
 from skybus_gateway.task_logs import TaskFollower
 from skybus_gateway.translation import blueprints, submissions
+from skybus_gateway.watching import awaited
 from skybus_shared import spec
 from skybus_shared.contracts import managed
 from skybus_shared.contracts.base import Page, Refusal, new_id, now
@@ -30,14 +29,12 @@ from skybus_shared.contracts.managed import (
     ManagedTask,
     TaskHistory,
 )
-from skybus_shared.contracts.plans import MakePlan, Plan, TaskDemand
+from skybus_shared.contracts.plans import Plan, TaskDemand
 from skybus_shared.contracts.pools import GetPool
 from skybus_shared.logtext import lone_rank
-from skybus_shared.runtime.waiting import woken
 
 router = APIRouter(prefix="/v1", tags=["managed jobs"])
 
-_LOOK_AGAIN_SECONDS = 2  # In case a signal was lost.
 _NO_NUL = r"^[^\x00]*$"
 
 
@@ -53,7 +50,7 @@ class ManagedBody(TaskBody):
     job_group: JobId | Words | None = Field(
         default=None, union_mode="left_to_right", description="It is cancelled when that ends."
     )
-    free_only: bool = Field(default=False, description="Switch on nothing that costs money.")
+    free_only: FreeOnly = False
 
     async def checked(self, call: Call) -> tuple[AdmittedTasks[Self], list[str]]:
         admitted = await admit_tasks(call, "jobs_launch", None, self, await self.load(call))
@@ -128,10 +125,11 @@ async def plan_managed_job(call: Reading, body: ManagedBody) -> JobPlan:
     """Where each task would run. One with a deadline is priced on demand, its worst case."""
     admitted, warnings = await body.checked(call)
     loaded, body = admitted.loaded, admitted.options
-    workload, ask = loaded.workload, partial(call.gateway.service.bus.ask, patience=0)
+    workload = loaded.workload
     copies = [task.copies * body.num_jobs for task in workload.tasks]
     if body.pool:
-        await ask(GetPool(**call.caller.ownership(), name=body.pool))
+        pool = GetPool(**call.caller.ownership(), name=body.pool)
+        await call.gateway.service.bus.ask(pool, patience=0)
         return JobPlan(tasks=[], cost=0, warnings=warnings, copies=copies, at_once=0)
     tasks = []
     for index, task in enumerate(workload.tasks):
@@ -139,24 +137,15 @@ async def plan_managed_job(call: Reading, body: ManagedBody) -> JobPlan:
         demand = demand.buying(spot=False) if task.deadline else demand
         # Each is placed when its turn comes, so none is planned around another.
         tasks.append(TaskDemand(**dict(demand), name=workload.task_name(index)))
-    question = MakePlan(
-        **call.caller.ownership(),
-        tasks=tasks,
-        minimize="cost",
-        clouds=None,
-        for_launch=True,
-        providers=[],
-    )
-    made = await plans.planned(ask, question)
+    made = await planning.for_launch(call, tasks, warnings)
     each = [min(n, task.max_parallel or n) for n, task in zip(copies, workload.tasks, strict=True)]
     is_chain = all(i - 1 in after for i, after in enumerate(workload.dependencies()) if i)
     most = workload.max_parallel or call.gateway.config.last_good().jobs.max_clusters
     at_once = (
         len(each) if workload.kind == "job_group" else min(most, (max if is_chain else sum)(each))
     )
-    news = {"warnings": warnings + made.warnings, "copies": copies, "at_once": at_once}
     schedule = workload.schedule.cron if workload.schedule else None
-    return JobPlan.model_validate(dict(made) | news | {"schedule": schedule})
+    return JobPlan(**dict(made), copies=copies, at_once=at_once, schedule=schedule)
 
 
 @router.post("/jobs/cancel", **ANSWERS)
@@ -178,15 +167,13 @@ async def get_managed_job(
     job = await call.ask(managed.GetManagedJob(**call.caller.ownership(), id=_number(job_id)))
     if not wait:
         return job
-    loop, again = asyncio.get_running_loop(), managed.GetManagedJob(**job.ownership(), id=job.id)
-    until = loop.time() + wait
-    async with call.gateway.service.bus.watching(MANAGED_SIGNAL, job.uid) as changed:
-        while True:
-            job, left = await call.ask(again), until - loop.time()
-            is_over = job.ended_at and not job.cleaning_up
-            if is_over or left <= 0 or (after is not None and job.version > after):
-                return job
-            await woken(changed, min(left, _LOOK_AGAIN_SECONDS))
+
+    def is_news(job: ManagedJob) -> bool:
+        is_over = job.ended_at is not None and not job.cleaning_up
+        return is_over or (after is not None and job.version > after)
+
+    read = partial(call.ask, managed.GetManagedJob(**job.ownership(), id=job.id))
+    return await awaited(call.gateway.service.bus, (MANAGED_SIGNAL, job.uid), read, is_news, wait)
 
 
 @router.post("/jobs/{job_id}/retry", **ANSWERS)

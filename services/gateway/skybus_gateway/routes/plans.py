@@ -1,25 +1,22 @@
 """Routes that say where work would run, and what there is to run it on."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BeforeValidator, Field
 
+from skybus_gateway.api import planning
 from skybus_gateway.api.admitting import admit_tasks
 from skybus_gateway.api.context import Call, Reading
-from skybus_gateway.api.pinning import pinned
 from skybus_gateway.api.tasks import TaskBody, task_route
 from skybus_gateway.routes.catalog import CloudName
 from skybus_gateway.routes.clusters import LaunchBody
 from skybus_gateway.translation import submissions
 from skybus_shared import cloning, fit, places, spec
 from skybus_shared.contracts.base import Page, Refusal
-from skybus_shared.contracts.buckets import LocateBuckets, Whereabouts
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus, GetCluster
-from skybus_shared.contracts.placement import CheckProviders, Concern, ProviderStatus
+from skybus_shared.contracts.placement import CheckProviders, Concern
 from skybus_shared.contracts.plans import (
     Candidate,
     LaunchPlan,
@@ -33,8 +30,6 @@ from skybus_shared.contracts.prices import GpuRow, ListClusterGpus, ListGpus
 from skybus_shared.spec import Resources, Task
 
 router = APIRouter(prefix="/v1", tags=["plans"])
-
-_MOST_LOCATED = 64  # Buckets, in one plan.
 
 
 def _listed(names: object) -> object:
@@ -71,7 +66,7 @@ async def plan(call: Reading, body: PlanBody) -> Plan:
         for_launch=False,
         providers=[],
     )
-    made = await planned(call.ask, question)
+    made = await planning.planned(call.ask, question)
     return made.model_copy(update={"warnings": loaded.warnings + made.warnings})
 
 
@@ -88,57 +83,7 @@ async def plan_launch(call: Reading, body: LaunchBody) -> LaunchPlan:
     if options.clone_disk_from:
         source = GetCluster(**call.caller.ownership(), name=options.clone_disk_from)
         demand = cloning.demand_for(await bus.ask(source, patience=0), demand)
-    question = MakePlan(
-        **call.caller.ownership(),
-        tasks=[TaskDemand(**dict(demand), name=task.name)],
-        minimize="cost",
-        clouds=None,
-        for_launch=True,
-        providers=[],
-    )
-    made = await planned(partial(bus.ask, patience=0), question)
-    news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
-    return LaunchPlan.model_validate(dict(made) | news)
-
-
-async def for_one_of_many(call: Call, task: spec.Task, warnings: list[str]) -> LaunchPlan:
-    """Where a pool's worker, or a service's replica, would go."""
-    question = MakePlan(
-        **call.caller.ownership(),
-        tasks=[TaskDemand(**dict(submissions.demand_of(task, None)), name=task.name)],
-        minimize="cost",
-        clouds=None,
-        for_launch=True,
-        providers=[],
-    )
-    made = await planned(partial(call.gateway.service.bus.ask, patience=0), question)
-    news = {"warnings": warnings + made.warnings, "added_nodes": task.num_nodes}
-    return LaunchPlan.model_validate(dict(made) | news)
-
-
-async def planned(ask: Callable[[Any], Awaitable[Any]], question: MakePlan) -> Plan:
-    """From what was last heard of the team's hosts. If nothing fits, they are asked anew."""
-    question, warnings = await pinned(ask, question)
-    question = await _with_buckets_located(ask, question)
-    concerns = list({each for task in question.tasks for each in task.concerns()})
-    for afresh in False, True:
-        check = CheckProviders(**question.ownership(), concerns=concerns, afresh=afresh)
-        providers: list[ProviderStatus] = (await ask(check)).items
-        made: Plan = await ask(question.model_copy(update={"providers": providers}))
-        if all(task.choice for task in made.tasks) or not any(each.parts for each in providers):
-            break
-    return made.model_copy(update={"warnings": made.warnings + warnings})
-
-
-async def _with_buckets_located(
-    ask: Callable[[Any], Awaitable[Any]], question: MakePlan
-) -> MakePlan:
-    if not (uses := list(dict.fromkeys(use for task in question.tasks for use in task.buckets))):
-        return question
-    found = (await ask(LocateBuckets(**question.ownership(), uses=uses[:_MOST_LOCATED]))).items
-    known, unknown = dict(zip(uses, found, strict=False)), Whereabouts()
-    tasks = [t.with_buckets_at([known.get(u, unknown) for u in t.buckets]) for t in question.tasks]
-    return question.model_copy(update={"tasks": tasks})
+    return await planning.for_new_cluster(call, task, warnings, demand)
 
 
 async def _reusable(call: Call, name: str) -> Cluster | None:

@@ -6,15 +6,14 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from skybus_gateway.api import pinning, streams
+from skybus_gateway.api import pinning, planning, streams
 from skybus_gateway.api.admitting import AdmittedTasks, NoOptions, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, PoolName, Reading
 from skybus_gateway.api.selecting import ANY_OF, Owner, Search, selection
 from skybus_gateway.api.streams import Stream, Tail
-from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.tasks import Body, FreeOnly, TaskBody, check_uploads, task_route
 from skybus_gateway.api.writing import ANSWERS, Writes
 from skybus_gateway.following import Source
-from skybus_gateway.routes import plans
 from skybus_gateway.routes.managed import journal_of
 from skybus_gateway.translation import blueprints, support
 from skybus_shared import spec
@@ -27,7 +26,6 @@ from skybus_shared.contracts.pools import MAX_WORKERS, Pool, SetupLog, UpdateMod
 router = APIRouter(prefix="/v1", tags=["pools"])
 
 Workers = Annotated[int, Field(ge=0, le=MAX_WORKERS, description="A fixed size.")]
-FreeOnly = Annotated[bool, Field(description="Switch on nothing that costs money.")]
 
 
 class PoolBody(TaskBody):
@@ -92,7 +90,7 @@ async def apply_pool(write: Writes, body: PoolBody) -> Response:
 async def plan_pool(call: Reading, body: PoolBody) -> PoolPlan:
     """Where one worker would run, and the most workers that it may want."""
     _, task, warnings = await body.checked(call)
-    made = await plans.for_one_of_many(call, task, warnings)
+    made = await planning.for_new_cluster(call, task, warnings)
     return PoolPlan(**dict(made), workers=blueprints.scaling_of(task).max_workers)
 
 

@@ -3,24 +3,24 @@
 import asyncio
 import secrets
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field, SecretStr, model_validator
 
-from skybus_gateway.api import pinning, streams
+from skybus_gateway.api import pinning, planning, streams
 from skybus_gateway.api.admitting import AdmittedTasks, admit, admit_tasks
 from skybus_gateway.api.context import Call, Limit, Reading, ServiceName, Wait
 from skybus_gateway.api.selecting import ANY_OF, Owner, Search, selection
 from skybus_gateway.api.streams import Stream, Tail
-from skybus_gateway.api.tasks import Body, TaskBody, check_uploads, task_route
+from skybus_gateway.api.tasks import Body, FreeOnly, TaskBody, check_uploads, task_route
 from skybus_gateway.api.times import Moment
 from skybus_gateway.api.writing import ANSWERS, Writes
 from skybus_gateway.following import Source
-from skybus_gateway.routes import plans
 from skybus_gateway.routes.clusters import DownOptions
-from skybus_gateway.routes.pools import FreeOnly
 from skybus_gateway.translation import revisions, support
+from skybus_gateway.watching import awaited
 from skybus_shared import spec
 from skybus_shared.contracts import serving
 from skybus_shared.contracts.base import Page, new_id, now
@@ -28,7 +28,6 @@ from skybus_shared.contracts.managed import Journal
 from skybus_shared.contracts.plans import LaunchPlan
 from skybus_shared.contracts.pools import UpdateMode
 from skybus_shared.contracts.serving import SERVICE_SIGNAL, ModelService, ReplicaLog
-from skybus_shared.runtime.waiting import woken
 from skybus_shared.spec import MAX_REPLICAS
 
 router = APIRouter(prefix="/v1", tags=["services"])
@@ -36,7 +35,6 @@ router = APIRouter(prefix="/v1", tags=["services"])
 Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
 Number = Annotated[int, Field(ge=1, le=2**31 - 1)]
 RevisionKind = Literal["serve_up", "serve_update"]
-_LOOK_AGAIN_SECONDS = 2  # In case a signal was lost.
 
 
 @dataclass(frozen=True)
@@ -162,7 +160,7 @@ async def plan_service(call: Reading, body: CreateBody) -> ServicePlan:
     scaling = revisions.scaling_of(task)
     if scaling.base_ondemand_fallback_replicas or scaling.dynamic_ondemand_fallback:
         warnings.append("The replicas that run on demand cost more than the spot price shown.")
-    made = await plans.for_one_of_many(call, task, warnings)
+    made = await planning.for_new_cluster(call, task, warnings)
     return ServicePlan(**dict(made), replicas=scaling.max_replicas + scaling.num_overprovision)
 
 
@@ -209,15 +207,12 @@ async def get_service(
     wait: Wait = 0,
 ) -> ModelService:
     """With its replicas, its traffic and its last update."""
-    query = serving.GetService(**call.caller.ownership(), name=name)
-    found, loop = await call.ask(query), asyncio.get_running_loop()
-    until = loop.time() + wait
-    if after is None:
+    read = partial(call.ask, serving.GetService(**call.caller.ownership(), name=name))
+    found = await read()
+    if found.version != after:
         return found
-    async with call.gateway.service.bus.watching(SERVICE_SIGNAL, found.uid) as changed:
-        while (found := await call.ask(query)).version == after and loop.time() < until:
-            await woken(changed, min(until - loop.time(), _LOOK_AGAIN_SECONDS))
-    return found
+    bus, signal = call.gateway.service.bus, (SERVICE_SIGNAL, found.uid)
+    return await awaited(bus, signal, read, lambda service: service.version != after, wait)
 
 
 @router.get("/services/{name}/history")

@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -20,13 +21,13 @@ from sqlalchemy.dialects.postgresql import insert
 from skybus_gateway.records import REQUEST_SIGNAL
 from skybus_gateway.tables import partial_uploads
 from skybus_gateway.uploads.register import Register
+from skybus_gateway.watching import awaited
 from skybus_shared.contracts.base import Model, Owned, Refusal, new_id
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.objects import ObjectStore, upload_key
 from skybus_shared.runtime.objects.deleting import delete_unless_held
 from skybus_shared.runtime.queries import problem_of
 from skybus_shared.runtime.service import Service
-from skybus_shared.runtime.waiting import woken
 
 JOIN = "join"
 MAX_WAITING = 10_000  # They wait with their leases held: a due one that is left is ill health.
@@ -60,13 +61,9 @@ class Parts:
 
     async def standing(self, caller: Owned, digest: str, wait: float = 0) -> UploadedFile:
         """Waits only while it is being verified."""
-        until = time.monotonic() + wait
-        async with self._service.bus.watching(REQUEST_SIGNAL, digest) as changed:
-            while True:
-                found = await self._standing(caller, digest)
-                if found.status != "verifying" or (left := until - time.monotonic()) <= 0:
-                    return found
-                await woken(changed, min(left, _NOTE_SECONDS))
+        bus, signal = self._service.bus, (REQUEST_SIGNAL, digest)
+        read = partial(self._standing, caller, digest)
+        return await awaited(bus, signal, read, lambda file: file.status != "verifying", wait)
 
     async def _standing(self, caller: Owned, digest: str) -> UploadedFile:
         row = await self._find(caller, digest)  # First, since it goes after the file is stored.
