@@ -47,8 +47,9 @@ async def list_cluster_gpus(db: AsyncConnection, query: ListClusterGpus) -> Page
     listing = sa.select(queues.c.cluster).where(
         queues.c.workspace == query.workspace, _UP_WITH_GPUS
     )
-    rows = []
-    for cluster in await db.scalars(listing.order_by(queues.c.name)):
+    clusters = list(await db.scalars(listing.order_by(queues.c.name)))
+    unfinished, rows = await store.unfinished_on(db, [cluster.id for cluster in clusters]), []
+    for cluster in clusters:
         about = {"cloud", "region", "instance_type", "cpus", "memory", "gpu_memory"}
         name = next(iter(cluster.machine.accelerators or ()), "")
         row = GpuRow(
@@ -56,7 +57,7 @@ async def list_cluster_gpus(db: AsyncConnection, query: ListClusterGpus) -> Page
             name=name,
             model=accelerators.key(name),
             count=sum(len(node.gpus) for node in cluster.nodes),
-            free=scheduling.free_gpus(cluster.nodes, await store.unfinished(db, cluster.id)),
+            free=scheduling.free_gpus(cluster.nodes, unfinished[cluster.id]),
             cluster=cluster.name,
             hourly_price=cluster.hourly_price,
         )

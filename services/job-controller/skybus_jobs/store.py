@@ -22,9 +22,10 @@ _ENTRIES = (
     JOBS.add_columns(*jobs.c["needs", "cancelled", "traceparent"])
     .add_columns(*attempts.COLUMNS)
     .outerjoin(tables.attempts, _is_current)
-    .where(jobs.c.cluster_id == sa.bindparam("cluster_id"), jobs.c.ended_at.is_(None))
+    .where(jobs.c.ended_at.is_(None))
     .order_by(jobs.c.id)
 )
+_OF_CLUSTER = _ENTRIES.where(jobs.c.cluster_id == sa.bindparam("cluster_id"))
 _LOCK_QUEUE = (
     sa.select(queues.c.cluster, queues.c.synced_at)
     .filter_by(cluster_id=sa.bindparam("cluster_id"))
@@ -72,10 +73,20 @@ async def lock_queue(db: AsyncConnection, cluster_id: str) -> sa.Row[*tuple[Any,
 
 
 async def unfinished(db: AsyncConnection, cluster_id: str) -> list[Entry]:
-    return [
-        Entry(job_of(row), row.needs, row.cancelled, row.traceparent, attempts.from_row(row))
-        for row in await db.execute(_ENTRIES, {"cluster_id": cluster_id})
-    ]
+    return [_entry_of(row) for row in await db.execute(_OF_CLUSTER, {"cluster_id": cluster_id})]
+
+
+async def unfinished_on(db: AsyncConnection, cluster_ids: list[str]) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {cluster_id: [] for cluster_id in cluster_ids}
+    listed = sa.literal(cluster_ids, sa.ARRAY(sa.Text))
+    for row in await db.execute(_ENTRIES.where(jobs.c.cluster_id == sa.any_(listed))):
+        entry = _entry_of(row)
+        found[entry.job.cluster_id].append(entry)
+    return found
+
+
+def _entry_of(row: sa.Row[*tuple[Any, ...]]) -> Entry:
+    return Entry(job_of(row), row.needs, row.cancelled, row.traceparent, attempts.from_row(row))
 
 
 async def change_job(tx: Transaction, entry: Entry, **values: Any) -> None:
