@@ -40,6 +40,11 @@ ProblemCode = Literal[
 ]
 
 
+def title_of(service: str) -> str:
+    """As it follows "the" in a sentence."""
+    return f"{service} service" if service in ("billing", "alerts") else service
+
+
 def new_id() -> str:
     return uuid.uuid4().hex
 

@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import ConsumerInfo
 
-from skybus_shared.contracts.base import Problem, Query, Refusal, Reply
+from skybus_shared.contracts.base import Problem, Query, Refusal, Reply, title_of
 from skybus_shared.runtime import pulling, telemetry, topology, wire
 from skybus_shared.runtime.nats_access import NatsAccess
 from skybus_shared.runtime.nats_rights import ADMIN, inbox_of
@@ -163,7 +163,9 @@ class Bus:
                 if self._denied.get(subject := query.bus_subject().lower(), 0) >= asked_at:
                     raise Refusal("internal", f"{self._denial_of(subject)}.", _REMEDY) from None
                 if time.monotonic() >= asked_at + patience:
-                    silent = f"The {query.service}" if self.client.is_connected else "NATS"
+                    silent = (
+                        f"The {title_of(query.service)}" if self.client.is_connected else "NATS"
+                    )
                     hint = "Try again shortly. `skybus api logs --server-logs` may say why."
                     raise Refusal("unavailable", f"{silent} is not answering.", hint) from None
                 await asyncio.sleep(0.05)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
-from skybus_shared.contracts.base import Command, Message, Problem, Refusal, now
+from skybus_shared.contracts.base import Command, Message, Problem, Refusal, now, title_of
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime import metrics, telemetry, wire
 from skybus_shared.runtime.bus import BUS_ERRORS, ID_HEADER, Bus
@@ -180,7 +180,9 @@ class Inbox:
     async def _set_aside(self, raw: Msg, message: Message | None, error: Exception) -> None:
         request_id = message.request_id if isinstance(message, Command) else None
         letter = await Shelf(self._bus).add(self._service, raw, error, request_id)
-        detail = f"The {self._service} could not handle this request ({type(error).__name__})."
+        detail = (
+            f"The {title_of(self._service)} could not handle this request ({type(error).__name__})."
+        )
         problem = Problem(code="internal", detail=detail, hint="The server's log has the cause.")
         async with self._transaction() as tx:
             if await tx.receive([f"{MARK}added-{letter.key}"]):

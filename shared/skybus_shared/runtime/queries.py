@@ -9,7 +9,7 @@ from typing import Any
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from skybus_shared.contracts.base import Model, Problem, Query, Refusal
+from skybus_shared.contracts.base import Model, Problem, Query, Refusal, title_of
 from skybus_shared.runtime import metrics, wire
 from skybus_shared.runtime.bus import (
     BUS_ERRORS,
@@ -39,10 +39,10 @@ def problem_of(error: Exception, service: str) -> Problem:
         return Problem(code="unavailable", detail=str(error), hint="Try again once it is mended.")
     if is_outage(error):
         log.warning("The %s's storage failed: %r", service, error)
-        detail = f"The {service} cannot use its storage ({type(error).__name__})."
+        detail = f"The {title_of(service)} cannot use its storage ({type(error).__name__})."
         return Problem(code="unavailable", detail=detail, hint="Try again shortly.")
     log.error("The %s failed", service, exc_info=error)
-    detail = f"The {service} failed ({type(error).__name__})."
+    detail = f"The {title_of(service)} failed ({type(error).__name__})."
     return Problem(code="internal", detail=detail, hint="The server's log has the cause.")
 
 
@@ -111,7 +111,7 @@ class Queries:
     async def _answer_in_turn(self, raw: Msg) -> None:
         try:
             if raw.subject not in self.answerers:
-                detail = f"The {self._service} does not know {raw.subject}."
+                detail = f"The {title_of(self._service)} does not know {raw.subject}."
                 problem = Problem(code="unsupported", detail=detail, hint="Upgrade it.")
                 return await self._refuse(raw, problem)
             async with self._room:

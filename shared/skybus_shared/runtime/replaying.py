@@ -2,7 +2,7 @@
 
 import logging
 
-from skybus_shared.contracts.base import Owned, Refusal
+from skybus_shared.contracts.base import Owned, Refusal, title_of
 from skybus_shared.contracts.dead_letters import DeadLetter, Outcome, Settled, SettleDeadLetter
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.database import is_outage
@@ -91,5 +91,5 @@ def _refuse_if_answered(letter: DeadLetter, request_id: str | None) -> None:
 
 
 def _failed_again(letter: DeadLetter, cause: str) -> Refusal:
-    detail = f"The {letter.service} still cannot handle dead letter {letter.id}: {cause}."
+    detail = f"The {title_of(letter.service)} still cannot handle dead letter {letter.id}: {cause}."
     return Refusal("conflict", detail, "It is kept. Mend the cause, or discard it.")
