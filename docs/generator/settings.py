@@ -30,6 +30,7 @@ _GUIDES = {
     "serve": "load-balancer.md",
     "tokens": "users.md#tokens",
     "audit": "users.md#the-audit-log",
+    "requests": "api.md#writes",
     "uploads": "uploads.md",
     "alerts": "alerts.md",
     "auth": "sign-in.md",

@@ -9,6 +9,7 @@ import pytest
 
 from skybus_shared import manifest
 from tests.system.deployment import TOKEN
+from tests.waiting import until
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}  # What curl --data-binary sends.
 
@@ -62,6 +63,19 @@ def test_a_repeat_with_the_same_idempotency_key_does_nothing_new(bus):
     assert first["id"] == second["id"]
     assert [len(bus.client.queue(cluster.name)) for cluster in bus.client.status()] == [1]
     assert_problem(launch("run: echo another"), 409, "conflict")
+
+
+def test_a_request_is_forgotten_only_long_after_it_has_ended(bus):
+    old, recent, unfinished = (bus.client.jobs.cancel(all_jobs=True).id for _ in range(3))
+    aging = "UPDATE gateway.requests SET finished_at = now() - $2::int * interval '1 day'"
+    for request, days in (old, 11), (recent, 9), (unfinished, None):
+        bus.sql(f"{aging}, created_at = '2001-01-01' WHERE id = $1", request, days)
+    bus.configure(requests={"keep_days": 10})
+    bus.kill("gateway")
+    bus.start("gateway")
+    until(lambda: bus.http.get(f"/v1/requests/{old}").status_code == 404)
+    assert [each.id for each in bus.client.requests(limit=2)] == [unfinished, recent]
+    bus.sql(f"{aging} WHERE id = $1", unfinished, 0)
 
 
 def test_every_route_needs_the_token(bus):

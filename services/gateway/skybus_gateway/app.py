@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from skybus_gateway import handlers, line
+from skybus_gateway import handlers, line, upkeep
 from skybus_gateway.api import problems, versioning
 from skybus_gateway.api.context import Gateway
 from skybus_gateway.api.job_access import JobAccess, revoke_tokens
@@ -15,7 +15,6 @@ from skybus_gateway.api.visits import RECHECK_SECONDS, Visits, answer_refusal
 from skybus_gateway.console.serving import serve_console
 from skybus_gateway.diagnostics import streams
 from skybus_gateway.events import subscribers
-from skybus_gateway.identity import upkeep
 from skybus_gateway.identity.gate import Identity
 from skybus_gateway.limits.admission import Admission
 from skybus_gateway.limits.sizes import Sized
@@ -88,7 +87,7 @@ def build_app(settings: Settings) -> Service:
     config = guarded_config(settings.home.config_file)
     reviewer = Reviewer(settings.home.config_file.parent)
     service.every(60, "end of the policy's idle processes", reviewer.workers.end_idle)
-    service.every(3600, "clean-up of tokens and audit", partial(upkeep.forget_old, service, config))
+    service.repeat("clean-up of old records", partial(upkeep.forget_old, service, config))
     files = Uploads(service, config)
     service.reconcile(parts.JOIN, files.parts.join, limit=parts.MAX_WAITING)
     service.reconcile(collecting.COLLECT, files.collector.collect, limit=1)

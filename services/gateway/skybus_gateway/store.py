@@ -1,6 +1,7 @@
 """Reads and writes requests."""
 
 import re
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -67,6 +68,11 @@ async def lock_launches(
 async def change(tx: Transaction, request: Request, **values: Any) -> None:
     await tx.db.execute(_CHANGE, {"request": request.id, "version": request.version + 1, **values})
     tx.signal(REQUEST_SIGNAL, request.id)
+
+
+async def forget_old(db: AsyncConnection, keep_days: float) -> None:
+    is_old = requests.c.finished_at < sa.func.now() - timedelta(days=keep_days)
+    await db.execute(sa.delete(requests).where(is_old))
 
 
 async def resolve(db: AsyncConnection, caller: Owned, prefix: str) -> str:

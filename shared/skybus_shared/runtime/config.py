@@ -113,6 +113,13 @@ class Audit(BaseModel):
     """How long an entry is kept."""
 
 
+class KeptRequests(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    keep_days: float = Field(default=90, ge=1, le=36_500)
+    """How long one is kept after it has ended, and so how long its idempotency key holds."""
+
+
 class KeptUploads(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -159,6 +166,8 @@ class Config(BaseModel):
     """Bearer tokens."""
     audit: Audit = Audit()
     """The audit log."""
+    requests: KeptRequests = KeptRequests()
+    """The record of each write call."""
     uploads: KeptUploads = KeptUploads()
     """Workdirs and other local files that were sent."""
     alerts: Alerts = Alerts()
