@@ -9,6 +9,7 @@ from pathlib import Path
 
 from skybus._calls import Caller
 from skybus._errors import InvalidRequestError, LocalFileError, from_os_error
+from skybus._files import read_small
 from skybus._filters import listed
 from skybus._plans import PriceSource
 from skybus._resources import parse
@@ -100,10 +101,9 @@ def _file(folder: Path, name: str) -> Path | None:
 
 def _read(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
+        content = read_small(path, _MAX_BYTES)
     except OSError as error:
         raise from_os_error(error, "read") from None
-    if len(content) > _MAX_BYTES:
+    if content is None:
         raise LocalFileError(f"{path} is larger than {_MAX_BYTES >> 20} MiB, the limit.")
     return content

@@ -4,14 +4,14 @@ import codecs
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
-from skybus._errors import LocalFileError, from_os_error
+from skybus._errors import LocalFileError
+from skybus._files import replace_file
 from skybus._workspace import ConfigFile
 from skybus_shared import spec
 
@@ -24,9 +24,11 @@ def set_key(path: Path, key: str, value: str) -> None:
         spec.load_workspace(content, filename=str(path))  # For its limits and its messages.
     except spec.SpecError as error:
         raise LocalFileError(str(error), "Nothing was saved.") from None
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise LocalFileError(f"Cannot write {path}: it is read-only, or not a file.")
     for encoding in [_UTF16[content[:2]]] if content[:2] in _UTF16 else ["utf-8", "cp1252"]:
         with suppress(UnicodeError, yaml.YAMLError):
-            _replace(path, _edited(content.decode(encoding), key, value).encode(encoding))
+            replace_file(path, _edited(content.decode(encoding), key, value).encode(encoding))
             return
     raise LocalFileError(f"Cannot edit {path} safely.", f"Write `{key}: {value}` in it yourself.")
 
@@ -57,27 +59,3 @@ def _edits(text: str, key: str, value: str) -> Iterator[str]:
         start = root.start_mark.index + bool(root.flow_style)
         after = ", " * bool(pairs) if root.flow_style else newline + indent
         yield text[:start] + entry + after + text[start:]
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """In one step, since a running server may be reading it."""
-    target = path.resolve()
-    try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-            raise LocalFileError(f"Cannot write {path}: it is read-only, or not a file.")
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file)
-            with suppress(FileNotFoundError, PermissionError):
-                status = target.stat()
-                draft.chmod(status.st_mode)
-                os.chown(draft, status.st_uid, status.st_gid)
-            draft.replace(target)
-    except OSError as error:
-        error.filename = path
-        raise from_os_error(error, "write") from None

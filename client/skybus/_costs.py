@@ -8,8 +8,9 @@ from decimal import Decimal
 from skybus._calls import PLAN_SECONDS, Caller
 from skybus._errors import UnavailableError
 from skybus._filters import listed
+from skybus._patience import ServerAway
 from skybus._resources import Progress, When, parse
-from skybus._transport import Query, ServerAway
+from skybus._transport import Query
 
 
 @dataclass(frozen=True)

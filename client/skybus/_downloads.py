@@ -12,8 +12,9 @@ from pathlib import Path, PurePosixPath
 from skybus._errors import LocalFileError, NotFoundError, SkybusError, from_os_error
 from skybus._folders import inner_folder
 from skybus._managed import SavedFile
+from skybus._patience import ServerAway
 from skybus._resources import Progress, Report, parse
-from skybus._transport import ServerAway, Transport, segment
+from skybus._transport import Transport, segment
 from skybus._words import count, size
 from skybus_shared.manifest import stays_inside
 

@@ -9,8 +9,9 @@ from datetime import datetime
 from skybus._calls import Caller
 from skybus._errors import EventsMissedError, UnavailableError, WaitTimeoutError, from_problem
 from skybus._filters import listed
+from skybus._patience import ServerAway
 from skybus._resources import Json, Progress, Report, When, parse
-from skybus._transport import Query, ServerAway, Transport
+from skybus._transport import Query, Transport
 
 HEARTBEAT_SECONDS = 10  # The server is never silent for longer.
 

@@ -2,11 +2,11 @@
 
 import json
 import os
-from contextlib import suppress
 from typing import NamedTuple
 
 from skybus._errors import InvalidRequestError, LocalFileError, from_os_error
-from skybus_shared.home import Home, open_private
+from skybus._files import replace_file
+from skybus_shared.home import Home
 
 STANDALONE = "standalone"  # As an endpoint, it passes over the saved login.
 
@@ -69,20 +69,8 @@ def saved_login() -> Login | None:
 
 
 def save_login(login: Login) -> None:
-    path = Home.current().login_file
-    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(draft, "x", opener=open_private) as file:
-            json.dump(login._asdict(), file)
-            file.flush()
-            os.fsync(file)
-        draft.replace(path)
-    except OSError as error:
-        raise LocalFileError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    content = json.dumps(login._asdict()).encode()
+    replace_file(Home.current().login_file, content, private=True)
 
 
 def forget_login() -> None:

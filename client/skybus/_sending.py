@@ -11,9 +11,10 @@ from typing import IO
 
 from skybus._errors import ConflictError
 from skybus._hashes import BLOCK_BYTES, FileChanged, read_blocks
+from skybus._patience import ServerAway
 from skybus._resources import Json, Progress, Report
 from skybus._scan import Source
-from skybus._transport import Query, ServerAway, Transport
+from skybus._transport import Query, Transport
 from skybus._words import count, size
 from skybus_shared.manifest import Entry
 

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import shlex
-import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from skybus._client import Client
 from skybus._errors import LocalFileError, SkybusError, from_os_error
+from skybus._files import replace_file
 from skybus._login import choose_endpoint
 from skybus._ssh_hosts import GENERATED, SUFFIX, Host, configured_patterns, hosts_of, is_taken
 from skybus_shared.home import Home, open_private
@@ -85,14 +85,14 @@ class SshFiles:
                     text += _entry(name, self.settings(host, alias, name))
             if _content(self.config) == os.fsencode(text):
                 break
-            _replace(self.config, os.fsencode(text))
+            replace_file(self.config, os.fsencode(text))
         return free
 
     def give_way(self, short_name: str) -> None:
         """Raises if the user has made an entry of that name since the file was written."""
         if is_taken(short_name, configured_patterns()):
             entry = os.fsencode(rf"\nHost {re.escape(short_name)}\n(  .*\n)*")
-            _replace(self.config, re.sub(entry, b"", _content(self.config)))
+            replace_file(self.config, re.sub(entry, b"", _content(self.config)))
             raise SkybusError(
                 f"Your own SSH configuration now has an entry for {short_name}.",
                 f"Run the command again to use it. The cluster's node is {short_name}{SUFFIX}.",
@@ -121,7 +121,7 @@ class SshFiles:
         top = re.split(rb"(?im)^[ \t]*(?:host|match)\b", content, maxsplit=1)[0]
         if line in map(bytes.strip, top.splitlines()):
             return False
-        _replace(user_config, line + b"\n" + content)
+        replace_file(user_config, line + b"\n" + content)
         return True
 
 
@@ -136,26 +136,3 @@ def _content(path: Path) -> bytes:
         return b""
     except OSError as error:
         raise from_os_error(error, "read") from None
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """All at once, through any links, and keeping the mode and owner."""
-    path = Path(os.path.realpath(path))
-    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
-    try:
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        with open(draft, "xb", opener=open_private) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file)
-        with suppress(FileNotFoundError):
-            old = path.stat()
-            draft.chmod(stat.S_IMODE(old.st_mode))
-            with suppress(PermissionError):
-                os.chown(draft, old.st_uid, old.st_gid)
-        draft.replace(path)
-    except OSError as error:
-        raise LocalFileError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from skybus._errors import UnavailableError, WaitTimeoutError, from_problem
+from skybus._patience import ServerAway
 from skybus._resources import Json, Progress, Report, parse
-from skybus._transport import Query, ServerAway, Transport
+from skybus._transport import Query, Transport
 from skybus_shared.logtext import LogText, gap_in_words
 
 HEARTBEAT_SECONDS = 10  # The server is never silent for longer in a stream of records.

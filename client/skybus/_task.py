@@ -7,8 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self, TypedDict, Unpack
 
 from skybus._errors import InvalidTaskError, from_os_error
-
-MAX_FILE_BYTES = 1024 * 1024  # The server's limit. Knowing it here saves reading a huge file.
+from skybus._files import read_small
 
 
 class Overrides(TypedDict, total=False):
@@ -60,11 +59,10 @@ class Task:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], /, **overrides: Unpack[Overrides]) -> Self:
         try:
-            with open(os.path.expanduser(path), "rb") as file:
-                source = file.read(MAX_FILE_BYTES + 1)
+            source = read_small(path)
         except OSError as error:
             raise from_os_error(error, "read the task file") from None
-        if len(source) > MAX_FILE_BYTES:
+        if source is None:
             raise InvalidTaskError(
                 f"{path} is larger than 1 MiB, the limit for a task file.",
                 "Put data and long scripts in `workdir` or `file_mounts`.",

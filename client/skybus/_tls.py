@@ -1,10 +1,9 @@
 """Reads the two files of a task's `service.tls`."""
 
-import codecs
-import os
-
 from skybus._errors import LocalFileError
+from skybus._files import read_small
 from skybus._resources import Json
+from skybus_shared.saved_text import decode_saved
 
 MAX_PEM_BYTES = 64 * 1024
 _FROM_DER = {"keyfile": "pkey", "certfile": "x509"}
@@ -25,18 +24,16 @@ def _read_pem(key: str, path: str) -> str:
         raise LocalFileError(f"service.tls.{key} takes a file's path, not what the file holds.")
     subject = f"service.tls.{key} ({path})"
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            content = file.read(MAX_PEM_BYTES + 1)
+        content = read_small(path, MAX_PEM_BYTES)
     except (OSError, ValueError) as error:
         raise LocalFileError(
             f"Cannot read {subject}: {getattr(error, 'strerror', error)}.",
             "A relative path starts at the current directory, not at the task file's.",
         ) from None
-    if len(content) > MAX_PEM_BYTES:
+    if content is None:
         raise LocalFileError(f"{subject} is larger than 64 KiB, the limit for a PEM file.")
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Tools write notes between the blocks, in any encoding. The blocks themselves are ASCII.
-    text = content.decode("utf-16" if is_wide else "ascii", errors="ignore")
+    text = decode_saved(content, "ascii", "ignore")
     if "-----BEGIN " not in text:
         raise LocalFileError(
             f"{subject} is not PEM text: it has no -----BEGIN line.",

@@ -10,22 +10,22 @@ from datetime import datetime, timedelta
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import NamedTuple, TypeVar
-from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from skybus._errors import (
     AccessError,
     InvalidRequestError,
-    RateLimitedError,
     SkybusError,
     UnavailableError,
     from_problem,
 )
-from skybus._resources import Json, Progress, Report
+from skybus._patience import Patience, ServerAway, ServerBusy
+from skybus._proxies import find_proxy, proxy_headers
+from skybus._resources import Json, Report
 from skybus_shared import versions
 
 Query = Mapping[str, object]
 Result = TypeVar("Result")
-LONGEST_PAUSE = 1.0
 PAGE_SIZE = 100
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)  # OpenSSL's codes.
 
@@ -40,68 +40,6 @@ class Gateway(NamedTuple):
 class Reply(NamedTuple):
     body: HTTPResponse
     socket: socket.socket
-
-
-class ServerAway(Exception):
-    """The connection broke or the server is not ready, so the same call may work later."""
-
-
-class ServerBusy(ServerAway):
-    """The server did nothing, and asks for a pause."""
-
-    def __init__(self, error: SkybusError, retry_after: str | None) -> None:
-        super().__init__(error.message)
-        self.hint = error.hint
-        self.seconds = float(retry_after) if retry_after and retry_after.isdecimal() else 1.0
-
-
-class Patience:
-    """Paces the retries of one outage, and gives up when it has lasted too long."""
-
-    def __init__(self, seconds: float, report: Report, is_stopped: Callable[[], bool]) -> None:
-        self._is_stopped = is_stopped
-        self._seconds = seconds
-        self._report = report
-        self._gives_up_at: float | None = None
-        self._pause = 0.0
-
-    def wait(self, cause: ServerAway) -> None:
-        self._pace(cause)
-        while self._is_stopped():  # A retry would start it again, against the user's wish.
-            self._pace(ServerAway("The server was stopped."))
-
-    def _pace(self, cause: ServerAway) -> None:
-        if isinstance(cause, ServerBusy):
-            self._hold_off(cause)
-            return
-        if self._gives_up_at is None:
-            # The first retry is free: the server may only have closed an idle connection.
-            self._gives_up_at = time.monotonic() + self._seconds
-            return
-        if time.monotonic() >= self._gives_up_at:
-            raise UnavailableError(
-                str(cause),
-                "Work that it accepted goes on. Check the address if it is remote, "
-                "else see `skybus api logs --server-logs`.",
-            ) from None
-        self._report(Progress("waiting", f"{cause} Trying again"))
-        self._pause = min(2 * self._pause + 0.05, LONGEST_PAUSE)
-        time.sleep(self._pause)
-
-    def _hold_off(self, cause: ServerBusy) -> None:
-        from random import uniform
-
-        self._gives_up_at = self._gives_up_at or time.monotonic() + self._seconds
-        if time.monotonic() + cause.seconds >= self._gives_up_at:
-            raise RateLimitedError(str(cause), cause.hint) from None
-        self._report(Progress("waiting", f"{cause} Waiting"))
-        self._pause = cause.seconds + uniform(0.01, 0.25)  # So that threads do not return as one.
-        time.sleep(self._pause)
-
-    def recovered(self) -> None:
-        if self._pause:
-            self._report(Progress("waiting", ""))
-        self._gives_up_at, self._pause = None, 0.0
 
 
 class Transport:
@@ -207,7 +145,7 @@ class Transport:
         bearer = {"Authorization": f"Bearer {gateway.token}"} if gateway.token else {}
         headers = {**bearer, **versions.stated(), **headers}
         if proxy and url.scheme == "http":
-            target, headers = url.geturl(), headers | _proxy_headers(proxy)
+            target, headers = url.geturl(), headers | proxy_headers(proxy)
         reusable = False
         try:
             connection.timeout = self.timeout
@@ -339,32 +277,6 @@ def remote_gateway(endpoint: str, token: str | None) -> Gateway:
     return Gateway(endpoint, token)
 
 
-def is_loopback(url: SplitResult) -> bool:
-    host = url.hostname or ""
-    is_numbered = host.startswith("127.") and host.replace(".", "").isdigit()
-    return is_numbered or host in ("localhost", "::1", "0.0.0.0")
-
-
-def find_proxy(url: SplitResult) -> SplitResult | None:
-    if is_loopback(url):
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    proxy = getproxies().get(url.scheme)
-    if not proxy or proxy_bypass(url.netloc):
-        return None
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-
-
-def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
-    from base64 import b64encode
-
-    if not proxy.username:
-        return {}
-    login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-    return {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"}
-
-
 def _connection(gateway: Gateway, url: SplitResult, proxy: SplitResult | None) -> HTTPConnection:
     peer = f"{proxy.hostname}:{proxy.port or 80}" if proxy else url.netloc
     if url.scheme == "http":
@@ -375,5 +287,5 @@ def _connection(gateway: Gateway, url: SplitResult, proxy: SplitResult | None) -
 
     connection = HTTPSConnection(peer, context=context_for(gateway.certificate))
     if proxy:
-        connection.set_tunnel(url.netloc, headers=_proxy_headers(proxy))
+        connection.set_tunnel(url.netloc, headers=proxy_headers(proxy))
     return connection

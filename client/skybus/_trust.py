@@ -7,6 +7,7 @@ from functools import cache
 
 from skybus._errors import LocalFileError
 from skybus_shared.home import Home
+from skybus_shared.saved_text import decode_saved
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.S)
 
@@ -40,8 +41,7 @@ def _load(context: ssl.SSLContext, setting: str, path: str, *, only_first: bool)
             content = file.read(2**22)
     except OSError as error:
         raise LocalFileError(f"{setting} is {path}: {error.strerror}.") from None
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    blocks = _CERTIFICATE.findall(content.decode("utf-16" if is_wide else "ascii", "ignore"))
+    blocks = _CERTIFICATE.findall(decode_saved(content, "ascii", "ignore"))
     try:
         # With no PEM in it, it may be DER, as Windows exports it.
         context.load_verify_locations(

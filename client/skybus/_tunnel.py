@@ -8,7 +8,8 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 from websockets.sync.client import ClientConnection, connect
 
 from skybus._errors import SkybusError, UnavailableError, WaitTimeoutError
-from skybus._transport import Query, Transport, find_proxy
+from skybus._proxies import find_proxy
+from skybus._transport import Query, Transport
 from skybus._trust import context_for
 from skybus_shared import versions
 

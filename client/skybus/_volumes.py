@@ -8,10 +8,10 @@ from typing import Any, TypedDict, Unpack
 
 from skybus._calls import PLAN_SECONDS, Caller, given
 from skybus._errors import InvalidTaskError, from_os_error
+from skybus._files import read_small
 from skybus._filters import Filters, as_query
 from skybus._requests import Request
 from skybus._resources import parse
-from skybus._task import MAX_FILE_BYTES
 from skybus._transport import segment
 
 File = str | os.PathLike[str]
@@ -108,11 +108,10 @@ def _body(file: File | None, settings: VolumeSettings) -> dict[str, Any]:
     if file is None:
         return body
     try:
-        with open(os.path.expanduser(file), "rb") as opened:
-            source = opened.read(MAX_FILE_BYTES + 1)
+        source = read_small(file)
     except OSError as error:
         raise from_os_error(error, "read the volume's file") from None
     filename = os.fsencode(file).decode(errors="replace")
-    if len(source) > MAX_FILE_BYTES:
+    if source is None:
         raise InvalidTaskError(f"{filename} is larger than 1 MiB, the limit for a volume's file.")
     return body | {"file_base64": base64.b64encode(source).decode(), "filename": filename}

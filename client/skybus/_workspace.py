@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from skybus._errors import LocalFileError, from_os_error
-from skybus._task import MAX_FILE_BYTES
+from skybus._files import MAX_FILE_BYTES
 from skybus_shared.home import Home
 
 KEY = "active_workspace"

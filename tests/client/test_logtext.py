@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from skybus import UnavailableError
+from skybus._patience import ServerAway
 from skybus._streams import read_text
-from skybus._transport import ServerAway
 from skybus_shared.logtext import MAX_HELD_BYTES, LogText, gap_in_words
 
 FLUSH = None

@@ -6,7 +6,7 @@ import click.testing
 import pytest
 
 import skybus
-from skybus import _task
+from skybus import _files
 from skybus._cli.app import skybus as command
 from skybus_shared import spec
 
@@ -18,7 +18,7 @@ def test_the_public_names():
 
 def test_the_client_keeps_in_step_with_the_parser():
     assert set(skybus.Overrides.__annotations__) == set(spec.Overrides.model_fields)
-    assert _task.MAX_FILE_BYTES == spec.MAX_FILE_BYTES
+    assert _files.MAX_FILE_BYTES == spec.MAX_FILE_BYTES
 
 
 def test_a_bad_task_lists_its_problems():

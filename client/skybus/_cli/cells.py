@@ -16,6 +16,15 @@ class Timed(Protocol):
     def ended_at(self) -> datetime | None: ...
 
 
+class Placed(Protocol):
+    @property
+    def cloud(self) -> str | None: ...
+    @property
+    def region(self) -> str | None: ...
+    @property
+    def zone(self) -> str | None: ...
+
+
 def clock(moment: datetime | None) -> str | None:
     return None if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
@@ -36,8 +45,8 @@ def gpus(accelerators: Mapping[str, float] | None) -> list[str]:
     return [f"{name}:{amount:g}" for name, amount in (accelerators or {}).items()]
 
 
-def infra(machine: Machine) -> str:
-    return "/".join(filter(None, (machine.cloud, machine.region, machine.zone)))
+def infra(thing: Placed) -> str:
+    return "/".join(filter(None, (thing.cloud, thing.region, thing.zone)))
 
 
 def age(dated: datetime | None, *, estimate: bool) -> str:

@@ -1,10 +1,8 @@
 """`secrets`."""
 
-import codecs
 import os
 import sys
 from collections.abc import Sequence
-from copy import copy
 from typing import BinaryIO
 
 import click
@@ -13,6 +11,7 @@ from skybus._cli import cells, session
 from skybus._cli.console import console
 from skybus._errors import InvalidRequestError
 from skybus._secrets import SCOPES, Secret, SecretScope, split
+from skybus_shared.saved_text import decode_saved
 
 _MOST_READ = 2 * 64 * 1024 + 8  # The longest value, were it saved as UTF-16.
 _MASKED_FROM = 4
@@ -83,10 +82,6 @@ def list_command(scope: SecretScope | None, output: str, workspace: str | None) 
         console.result("No secrets.")
 
 
-secrets_command.add_command(copy(list_command), "ls")
-secrets_command.commands["ls"].hidden = True  # As other groups spell it.
-
-
 @secrets_command.command("delete")
 @click.argument("name")
 @scope_option
@@ -123,9 +118,8 @@ def text_of(content: bytes) -> str:
     """One line loses the ending that `echo` and editors add. Several stay as they are."""
     if len(content) > _MOST_READ:
         raise InvalidRequestError("A secret may have 64 KiB at most.")
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+        text = decode_saved(content)
     except UnicodeDecodeError:
         hint = "Store it as base64, and decode it in the job."
         raise InvalidRequestError("The secret's value is not text.", hint) from None

@@ -17,7 +17,7 @@ def storage_command() -> None:
 
 
 @storage_command.command("ls")
-@click.option("--verbose", "-v", is_flag=True, help="Also show URLs and owners.")
+@click.option("-v", "--verbose", is_flag=True, help="Also show URLs and owners.")
 @session.output_option
 @session.workspace_option
 def list_command(verbose: bool, output: str, workspace: str | None) -> None:
@@ -35,7 +35,7 @@ def list_command(verbose: bool, output: str, workspace: str | None) -> None:
 
 @storage_command.command("delete")
 @click.argument("names", nargs=-1)
-@click.option("--all", "-a", "everything", is_flag=True, help="All of yours in the workspace.")
+@click.option("-a", "--all", "everything", is_flag=True, help="All of yours in the workspace.")
 @click.option("--store", help="Only on this store, as s3 or gcs.")
 @click.option("--forget", is_flag=True, help="Stop listing it, and leave it as it is.")
 @click.option("--async", "detach", is_flag=True, help="Do not wait for it.")

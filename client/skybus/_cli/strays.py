@@ -25,7 +25,7 @@ def strays_command(removed: bool, output: str) -> None:
     rows = [
         (
             stray.instance_id,
-            "/".join(filter(None, (stray.cloud, stray.region, stray.zone))),
+            cells.infra(stray),
             stray.cluster_name,
             stray.owner,
             cells.clock(stray.found_at),

@@ -11,9 +11,11 @@ import click
 
 from skybus._cli.session import TASKS_WORKSPACE
 from skybus._errors import LocalFileError, from_os_error
+from skybus._files import read_small
 from skybus._layers import flag_files
-from skybus._task import MAX_FILE_BYTES, Overrides, Task
+from skybus._task import Overrides, Task
 from skybus._workspace import KEY, mentions_of_key
+from skybus_shared.saved_text import decode_saved
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(readable=False)  # For completion. Whoever opens it says what is wrong.
@@ -156,13 +158,9 @@ def read_dotenv(path: str) -> Iterator[tuple[str, str | None]]:
     from dotenv.parser import parse_stream
 
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
+        if (content := read_small(path)) is None:
             raise LocalFileError(f"{path} is larger than 1 MiB, the limit for a dotenv file.")
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
+        text = decode_saved(content)
     except OSError as error:
         raise from_os_error(error, "read") from None
     except UnicodeDecodeError:

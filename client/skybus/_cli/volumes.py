@@ -73,24 +73,20 @@ def apply_command(
         console.json(volume)
         return
     state = "exists already" if plan.exists else "is ready"
-    console.result(f"Volume {volume.name} {state}, on {_place(volume)}.")
+    console.result(f"Volume {volume.name} {state}, on {cells.infra(volume)}.")
     console.note(f"To mount it, put this in a task: volumes: {{/data: {volume.name}}}")
 
 
 def _described(plan: VolumePlan) -> str:
     size = f", {plan.size} GB" if plan.size else ""
     price = f", and billed until it is deleted, at {_price(plan)}" if plan.adds_cost else ""
-    return f"on {_place(plan)} ({plan.type}{size}){price}"
+    return f"on {cells.infra(plan)} ({plan.type}{size}){price}"
 
 
 def _price(plan: VolumePlan) -> str:
     if plan.hourly_price is None:
         return "a price that Skybus does not know"
     return f"about {dollars(round(plan.hourly_price * _HOURS_IN_A_MONTH, 2))} a month"
-
-
-def _place(volume: Volume | VolumePlan) -> str:
-    return "/".join(filter(None, (volume.cloud, volume.region, volume.zone)))
 
 
 @volumes_command.command("ls")
@@ -127,7 +123,7 @@ def _row(volume: Volume, verbose: bool) -> Sequence[object]:
     return (
         volume.name,
         volume.type,
-        _place(volume),
+        cells.infra(volume),
         volume.size and f"{volume.size} GB",
         volume.status,
         ", ".join(users) + " and more" * (users != volume.used_by),

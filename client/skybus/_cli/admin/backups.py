@@ -1,10 +1,10 @@
 """`admin backup` and `admin restore`. The server's own package does the work."""
 
-import os
-import sys
 from typing import NoReturn
 
 import click
+
+from skybus._cli.handing_over import hand_over
 
 
 @click.command("backup")
@@ -16,7 +16,7 @@ def backup_command(file: str, no_keys: bool, no_objects: bool) -> None:
 
     Run it on the server, which may be running.
     """
-    _hand_over("backup", file, {"--no-keys": no_keys, "--no-objects": no_objects})
+    _run("backup", file, {"--no-keys": no_keys, "--no-objects": no_objects})
 
 
 @click.command("restore")
@@ -29,9 +29,9 @@ def restore_command(file: str, replace: bool, check: bool) -> None:
     Run it on the server, which must be stopped. Machines that the backup does not know are left
     running, and `skybus strays` lists them.
     """
-    _hand_over("restore", file, {"--replace": replace, "--check": check})
+    _run("restore", file, {"--replace": replace, "--check": check})
 
 
-def _hand_over(command: str, file: str, flags: dict[str, bool]) -> NoReturn:
+def _run(command: str, file: str, flags: dict[str, bool]) -> NoReturn:
     arguments = [command, *(flag for flag, is_set in flags.items() if is_set), "--", file]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "skybus_standalone", *arguments])
+    hand_over(*arguments)

@@ -1,9 +1,8 @@
 """`admin nats-accounts`."""
 
-import os
-import sys
-
 import click
+
+from skybus._cli.handing_over import hand_over
 
 
 @click.command("nats-accounts")
@@ -12,4 +11,4 @@ def nats_accounts_command() -> None:
 
     Include the file in NATS's configuration. It takes the passwords from NATS's environment.
     """
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "skybus_standalone", "nats-accounts"])
+    hand_over("nats-accounts")

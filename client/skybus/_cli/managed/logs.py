@@ -9,7 +9,7 @@ import click
 
 from skybus._cli import exits, session
 from skybus._cli.console import console
-from skybus._cli.jobs import log_folder_option, save_log, with_end_mark
+from skybus._cli.log_files import log_folder_option, save_log, with_end_mark
 from skybus._cli.log_search import Grep, grep_options
 from skybus._cli.managed import words
 from skybus._cli.managed.choosing import choose, job_and_task

@@ -10,7 +10,7 @@ import click
 from skybus._cli import fleets, session
 from skybus._cli.completion import pool_names
 from skybus._cli.console import console
-from skybus._cli.jobs import log_folder_option, save_log
+from skybus._cli.log_files import log_folder_option, save_log
 from skybus._cli.managed import tables
 from skybus._cli.submit import agrees_to_pay
 from skybus._cli.task_flags import PATH, overrides_from, task_from_file, task_options

@@ -7,7 +7,7 @@ import click
 from skybus._cli import session
 from skybus._cli.completion import service_names
 from skybus._cli.console import console
-from skybus._cli.jobs import log_folder_option, save_log
+from skybus._cli.log_files import log_folder_option, save_log
 from skybus._client import Client
 from skybus._serve import Writer
 

@@ -11,6 +11,7 @@ from starlette.requests import HTTPConnection
 from skybus_gateway import addresses
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.auth_config import Auth, Proxy
+from skybus_shared.saved_text import decode_saved
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,7 @@ def read_secret(environ: Mapping[str, str], variable: str, file: Path | None) ->
         return secret
     try:
         content = file.expanduser().read_bytes()
-        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        if secret := content.decode("utf-16" if is_wide else "utf-8-sig").strip():
+        if secret := decode_saved(content).strip():
             return secret
         cause = "it is empty"
     except (OSError, ValueError) as error:

@@ -12,9 +12,10 @@ from skybus._cli.console import console
 from skybus._client import Client
 from skybus._errors import AccessError, InvalidRequestError, LocalFileError, SkybusError
 from skybus._login import Login
+from skybus._proxies import is_loopback
 from skybus._resources import ServerInfo
 from skybus._sign_in import BrowserSignIn
-from skybus._transport import checked_endpoint, is_loopback
+from skybus._transport import checked_endpoint
 from skybus._workspace import chosen_workspace, save_active_workspace, user_file, workspace_in
 
 _ASK = "-"

@@ -1,0 +1,1 @@
+"""`api`: the server, signing in to it, and its requests."""
