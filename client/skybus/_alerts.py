@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
 
 from skybus._calls import Caller
 from skybus._resources import Progress, parse
@@ -82,7 +81,7 @@ class Alerts(Caller):
     ) -> list[Alert]:
         """Newest first."""
         query = {"destination": destination, "message_id": message_id, "pending": pending}
-        return [parse(Alert, i) for i in islice(self._transport.pages("/alerts", query), limit)]
+        return [parse(Alert, i) for i in self._transport.pages("/alerts", query, limit)]
 
     def _act(self, destination: str, verb: str) -> int:
         path = f"/alerts/destinations/{segment(destination)}/{verb}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import TYPE_CHECKING, Self
 
 from skybus import _resources
@@ -204,8 +203,8 @@ class Client(ClusterCalls, JobCalls, PlanningCalls):
     ) -> list[Request]:
         """Newest first."""
         query = {"unfinished": unfinished, "all_users": all_users}
-        items = self._transport.pages("/requests", query)
-        return [parse(Request, item) for item in islice(items, limit)]
+        items = self._transport.pages("/requests", query, limit)
+        return [parse(Request, item) for item in items]
 
     def request(self, request_id: str) -> Request:
         """The start of an id will do, here and below."""

@@ -111,10 +111,11 @@ class ClusterCalls(Caller):
         all_users: bool = False,
         infra: str | None = None,
         skip_managed: bool = False,
+        limit: int | None = None,
         **filters: Unpack[Filters],
     ) -> list[Cluster]:
         query = {"all_users": all_users, "infra": infra, "skip_managed": skip_managed}
-        items = self._transport.pages("/clusters", query | as_query(filters))
+        items = self._transport.pages("/clusters", query | as_query(filters), limit)
         return [parse(Cluster, item) for item in items]
 
     def cluster(self, name: str) -> Cluster:

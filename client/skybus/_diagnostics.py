@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +98,8 @@ class Diagnostics(Caller):
         self, *, service: str | None = None, limit: int | None = None
     ) -> list[DeadLetter]:
         """Oldest first."""
-        found = self._transport.pages("/dead-letters", {"service": service})
-        return [parse(DeadLetter, item) for item in islice(found, limit)]
+        found = self._transport.pages("/dead-letters", {"service": service}, limit)
+        return [parse(DeadLetter, item) for item in found]
 
     def dead_letter(self, letter_id: int) -> OpenedDeadLetter:
         answer = self._transport.call("GET", f"/dead-letters/{segment(letter_id)}")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING, Unpack
 
 from skybus._calls import POLL_SECONDS, Caller, given
@@ -69,8 +68,8 @@ class ManagedJobs(Caller):
 
     def queue(self, *, limit: int | None = 100, **filters: Unpack[JobFilters]) -> list[ManagedJob]:
         """Newest first. `search` also finds an id."""
-        items = self._transport.pages("/jobs", as_query(filters, JobFilters))
-        return [parse(ManagedJob, item) for item in islice(items, limit)]
+        items = self._transport.pages("/jobs", as_query(filters, JobFilters), limit)
+        return [parse(ManagedJob, item) for item in items]
 
     def summary(self, **filters: Unpack[JobFilters]) -> JobSummary:
         """How many jobs `queue` has with these filters, by status."""
@@ -103,8 +102,9 @@ class ManagedJobs(Caller):
     def tasks(
         self, job_id: int, *, statuses: Iterable[str] = (), limit: int | None = None
     ) -> list[ManagedTask]:
-        items = self._transport.pages(f"{_job_path(job_id)}/tasks", {"status": listed(statuses)})
-        return [parse(ManagedTask, item) for item in islice(items, limit)]
+        query = {"status": listed(statuses)}
+        items = self._transport.pages(f"{_job_path(job_id)}/tasks", query, limit)
+        return [parse(ManagedTask, item) for item in items]
 
     def history(self, job_id: int, task: int | str = 0) -> TaskHistory:
         """The task, and how each of its attempts ended."""

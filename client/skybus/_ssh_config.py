@@ -76,7 +76,7 @@ class SshFiles:
         alias, taken = self.trust(client.ssh_host_key()), configured_patterns()
         # Looking again after a write keeps a slower command from undoing a quicker one's.
         for _ in range(_MOST_REWRITES):
-            hosts = hosts_of(cluster for cluster in client.status() if not cluster.managed_by)
+            hosts = hosts_of(client.status(skip_managed=True))
             free = {name: not is_taken(name, taken) for name in hosts}
             text = self._heading
             for name, host in hosts.items():

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -115,11 +116,13 @@ class Transport:
 
         return self.retry(attempt)
 
-    def pages(self, path: str, query: Query) -> Iterator[Json]:
-        after = None
-        while True:
-            page = self.call("GET", path, {**query, "after": after, "limit": PAGE_SIZE})
+    def pages(self, path: str, query: Query, limit: int | None = None) -> Iterator[Json]:
+        """Asks for no more than `limit` items."""
+        after, left = None, sys.maxsize if limit is None else limit
+        while left > 0:
+            page = self.call("GET", path, {**query, "after": after, "limit": min(left, PAGE_SIZE)})
             yield from page["items"]
+            left -= len(page["items"])
             if (after := page.get("next")) is None:
                 return
 

@@ -86,6 +86,7 @@ def test_clusters_pools_services_and_volumes_take_the_same_filters(bus, serve, j
     assert names(client.status(all_users=True, statuses=["STOPPED", "INIT"])) == ["dev-ann"]
     assert names(client.status(all_users=True, infra="sim/west")) == ["Dev_box"]
     assert names(client.status(skip_managed=True)) == ["Dev_box"] != names(client.status())
+    assert names(client.status(limit=2)) == names(client.status())[:2]
     assert names(client.pools.status(search="wARM_")) == ["Warm_up"]
     assert names(client.pools.status(owner="ann")) == ["warm-idle"]
     assert names(client.serve.status(search="chat_")) == ["Chat_api"]

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from skybus._volumes import Volume
 
 
+_MOST = 100  # Every managed job has a cluster.
+
+
 def cluster_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    return _names(ctx, incomplete, Client.status)
+    return _names(ctx, incomplete, lambda client: client.status(search=incomplete, limit=_MOST))
 
 
 def pool_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:

@@ -114,7 +114,7 @@ def matching(patterns: Sequence[str], names: Sequence[str], noun: str = "cluster
 
 def own_clusters(client: Client, *, all_users: bool) -> list[str]:
     """What a glob or --all may mean: not those that a managed job, a pool or a service keeps."""
-    return [each.name for each in client.status(all_users=all_users) if not each.managed_by]
+    return [each.name for each in client.status(all_users=all_users, skip_managed=True)]
 
 
 def expand(client: Client, patterns: Sequence[str], *, all_users: bool = False) -> list[str]:

@@ -1,5 +1,6 @@
 """`status`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -13,6 +14,9 @@ from skybus._errors import ConflictError, NotFoundError
 from skybus._resources import Cluster
 from skybus._ssh_config import SshFiles
 from skybus._words import count
+
+_LONGEST_NAME = 63
+MOST_WITH_MANAGED = 99  # With one more, to know of others, it is one page.
 
 
 @click.command("status")
@@ -59,11 +63,16 @@ def status_command(
     if (ip or port) and len(names) != 1:
         raise click.UsageError(f"{'--ip' if ip else '--endpoint'} needs exactly one cluster.")
     client = session.connect(workspace)
-    clusters = client.status(all_users=all_users)
-    SshFiles(client.workspace).keep_current()
+    is_crowded = False
     if names:
-        chosen = session.matching(names, [cluster.name for cluster in clusters])
-        clusters = [cluster for cluster in clusters if cluster.name in chosen]
+        clusters = _named(client, names, all_users=all_users)
+    elif verbose or output == "json" or endpoints:
+        clusters = client.status(all_users=all_users)
+    else:
+        clusters = client.status(all_users=all_users, limit=MOST_WITH_MANAGED + 1)
+        if is_crowded := len(clusters) > MOST_WITH_MANAGED:
+            clusters = client.status(all_users=all_users, skip_managed=True)
+    SshFiles(client.workspace).keep_current()
     if ip or port:
         cluster = _only(clusters)
         address = _address_of(client, cluster, port) if port else _head_address(cluster)
@@ -76,8 +85,10 @@ def status_command(
         header = "NAME", "USER", "STATUS", "INFRA", "RESOURCES", "AUTOSTOP", "LAUNCHED"
         rows = [_row(cluster, all_users or verbose, verbose) for cluster in clusters]
         console.table((*header, "HEAD_IP", "$/HOUR", "MANAGED_BY", "DETAILS"), rows)
-    elif not names:
+    elif not (names or is_crowded):
         console.result("No clusters. To make one: skybus launch -c NAME TASK_FILE")
+    if is_crowded:
+        console.note("There are many clusters, so any of jobs, pools and services need -v.")
     if output == "table" and not (names or endpoints):
         show_overview(
             client.workspace,
@@ -90,6 +101,17 @@ def status_command(
         console.warn(
             f"No record knows {count(len(strays), 'machine')} of ours. See `skybus strays`."
         )
+
+
+def _named(client: Client, patterns: Sequence[str], *, all_users: bool) -> list[Cluster]:
+    """The server is asked for the longest plain part of each, so that it need not send all."""
+    found: dict[str, Cluster] = {}
+    for pattern in patterns:
+        plain = max(re.split(r"[*?]|\[.*", pattern), key=len)[:_LONGEST_NAME]
+        found |= {each.id: each for each in client.status(all_users=all_users, search=plain)}
+    clusters = sorted(found.values(), key=lambda cluster: cluster.name)
+    chosen = set(session.matching(patterns, [cluster.name for cluster in clusters]))
+    return [cluster for cluster in clusters if cluster.name in chosen]
 
 
 def _row(cluster: Cluster, with_user: bool, verbose: bool) -> Sequence[object]:
