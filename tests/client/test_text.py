@@ -1,8 +1,10 @@
 import random
+import time
 
 import pytest
 
-from skybus._cli.console import is_worth_a_line
+from skybus import Progress
+from skybus._cli.console import Console, is_worth_a_line
 from skybus._cli.text import harmless, table, width, wrap
 from skybus._words import duration, size
 
@@ -66,3 +68,14 @@ def test_size(length, text):
 )
 def test_a_count_fills_no_log(what, since_last, waited, expected):
     assert is_worth_a_line(what, "Uploading .: 900 kB of 5 GB", since_last, waited) is expected
+
+
+def test_a_wait_that_was_noted_as_a_step_gets_no_second_line(capsys):
+    console = Console()
+    console.progress(Progress("step", "Waiting for budget lab: it allows 8 GPUs"))
+    for reason in "waiting for budget lab: it allows 8 GPUs", "starting 2 nodes":
+        console.progress(Progress("waiting", reason))
+        console._show_wait(time.monotonic() + 10)
+    console.waiting("")
+    lines = capsys.readouterr().err.splitlines()
+    assert lines == ["Waiting for budget lab: it allows 8 GPUs", "starting 2 nodes"]

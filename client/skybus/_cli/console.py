@@ -50,6 +50,7 @@ class Console:
         self._waiting_for = ""
         self._waiting_since = 0.0
         self._last_plain = ("", -PLAIN_EVERY_SECONDS)
+        self._last_step = ""
         self._live_line_shown = False
         self._foretold: set[str] = set()  # A plan's warnings, which its request will repeat.
         self._mid_line = False  # A job's output stopped short of a newline.
@@ -60,6 +61,7 @@ class Console:
         elif progress.kind == "warning":
             self.warn(progress.text)
         else:
+            self._last_step = progress.text.lower()
             self.note(progress.text)
 
     def waiting(self, what: str) -> None:
@@ -146,6 +148,8 @@ class Console:
     def _show_wait(self, now: float) -> None:
         waited, what = now - self._waiting_since, text.harmless(self._waiting_for)
         if not _is_terminal(sys.stderr):
+            if self._last_step and self._waiting_for.lower().endswith(self._last_step):
+                return  # A long wait is also noted as a step, which has had its line.
             last, when = self._last_plain
             if waited >= PLAIN_AFTER_SECONDS and is_worth_a_line(what, last, now - when, waited):
                 self._last_plain = (what, now)
