@@ -20,6 +20,7 @@ from skybus_shared.runtime import database, roll_call, schemas, tables, topology
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.dead_letters import MARK
 from skybus_shared.runtime.health import CONSUMER_MISSING, Health
+from skybus_shared.runtime.idle_connections import close_when_idle
 from skybus_shared.runtime.inbox import Inbox
 from skybus_shared.runtime.leases import Reconcile, Reconciler
 from skybus_shared.runtime.outbox import Relay
@@ -50,6 +51,7 @@ class Service:
         self.api: Starlette | None = None  # Its HTTP routes, besides health and metrics.
         self._migrations = migrations
         self._engine = database.create_engine(settings.database_url(name), database.SCHEMAS[name])
+        close_when_idle(self._engine)
         self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._relay = Relay(name, self._engine, self.bus)
         self.health = Health(name, self.bus, self.inbox, self._autocommit)
