@@ -228,7 +228,8 @@ class LiveFile(Generic[Value]):
 
     def _read(self) -> bytes:
         try:
-            return self._path.read_bytes()
+            with open(self._path, "rb", buffering=0) as file:  # A call does this several times.
+                return file.readall()
         except FileNotFoundError:
             if self._path == named_config():
                 raise
