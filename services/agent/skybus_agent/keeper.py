@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import select
 import signal
@@ -26,7 +27,8 @@ FORK_SECONDS = 2
 class Keeper:
     """Makes this process the root of a family that nothing it starts can leave."""
 
-    def __init__(self, family: leftovers.Family, title: str) -> None:
+    def __init__(self, family: leftovers.Family, title: str, *, is_session: bool = False) -> None:
+        """A session starts also on a full disk, since it is how a user makes room."""
         self.stopping = False  # We were sent SIGTERM ourselves.
         self.returncode: int | None = None  # The leader's; negative for a signal.
         self._family = family
@@ -37,7 +39,13 @@ class Keeper:
         self._has_children = False
         forks.set_title(title)
         forks.adopt_orphans()
-        family.found()
+        self._awaits_room = False
+        try:
+            family.found()
+        except OSError as error:
+            if not (is_session and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                raise
+            self._awaits_room = True
         self._next_check = time.monotonic() + RECORD_CHECK_SECONDS
         self._alarm, self._ring = os.pipe()
         os.set_blocking(self._ring, False)
@@ -90,7 +98,11 @@ class Keeper:
 
     def vanish_if_off_record(self) -> None:
         """With the state folder deleted, only we can still end these processes."""
-        if not self._family.is_on_record():
+        if self._awaits_room:
+            with suppress(OSError):
+                self._family.adopt(os.getpid())
+                self._awaits_room = False
+        elif not self._family.is_on_record():
             self.end_helper()
             processes.kill_all(self.members, leftovers.KILL_SECONDS)
             raise SystemExit

@@ -28,7 +28,7 @@ def keep(
     node: Node, program: Callable[[], int], size: Sequence[int] | None, agent: socket.socket
 ) -> int:
     """Runs `program`, on a terminal if that has a `size`, until the agent hangs up."""
-    keeper = Keeper(Family(node.home, os.urandom(8).hex()), "skybus-ssh")
+    keeper = Keeper(Family(node.home, os.urandom(8).hex()), "skybus-ssh", is_session=True)
     with agent:
         try:
             board = _Switchboard(keeper, agent, program, size)

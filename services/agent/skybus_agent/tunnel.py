@@ -141,7 +141,7 @@ def _keep(
     node: Node, command: str, stdin: int, stdout: int, output: int, lifeline: socket.socket
 ) -> int:
     """Runs the command. It ends when the agent hangs up the lifeline, as by dying."""
-    keeper = Keeper(Family(node.home, os.urandom(8).hex()), "skybus-exec")
+    keeper = Keeper(Family(node.home, os.urandom(8).hex()), "skybus-exec", is_session=True)
 
     def body() -> int:
         for source, target in ((stdin, 0), (stdout, 1), (stdout, 2)):
