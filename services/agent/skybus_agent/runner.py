@@ -21,6 +21,7 @@ from skybus_agent import (
     containers,
     flushing,
     forks,
+    job_containers,
     mounting,
     omens,
     saving,
@@ -253,7 +254,10 @@ class Runner:
         if self._saving:
             self._saving.hold()
         self._end_in_container()
+        grace_ends = time.monotonic() + self._spec["grace_seconds"]
         self._keeper.end(self._keeper.members, self._spec["grace_seconds"], self._pause)
+        if trouble := job_containers.stop(self._node, self._journal.folder, grace_ends):
+            self._output.note(f"the containers that it started may still run: {trouble}")
         self._flush()
         if is_late:
             return Ending("failed", None, "it reached its max_duration")

@@ -75,6 +75,7 @@ def become(
     *,
     own_python: bool,
     quiet_start: bool = False,
+    bash_prelude: str = "",
 ) -> NoReturn:
     """Replaces this process with a shell. A quiet start discards what ~/.bashrc prints."""
     node.workdir.mkdir(exist_ok=True)
@@ -132,6 +133,7 @@ def _call(
         prelude += own_python_activation(node)
     prelude += f"command cd {shlex.quote(str(node.workdir))}\n"
     if bash:
+        prelude += bash_prelude
         command = [bash, "--rcfile", "/dev/fd/4", "-i", "/dev/fd/5"]
     else:
         command = ["/bin/sh", "-c", ". /dev/fd/4; . /dev/fd/5"]

@@ -14,6 +14,7 @@ from skybus_agent import (
     containers,
     files,
     git,
+    job_containers,
     mounting,
     mounts,
     peers,
@@ -109,7 +110,8 @@ def _become_script(step: Step, work: Work, variables: dict[str, str]) -> None:
     own_python = _provide_python(work)
     if group:
         group.enter(is_run=is_run)
-    shell.become(node, step["script"], variables, own_python=own_python)
+    labelling = job_containers.labelling(node, work.journal_folder)
+    shell.become(node, step["script"], variables, own_python=own_python, bash_prelude=labelling)
 
 
 def _filled(text: str, secrets: dict[str, str]) -> str:
