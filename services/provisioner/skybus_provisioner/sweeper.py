@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from prometheus_client import Counter, Gauge
 from sqlalchemy.dialects.postgresql import insert
 
-from skybus_provisioner import store, tables
+from skybus_provisioner import forgotten, store, tables
 from skybus_provisioner.providers import protocol
 from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import (
@@ -76,6 +76,8 @@ class Sweeper:
         await asyncio.sleep(min(every, _TICK_SECONDS))
         if self._is_due or time.monotonic() - self._swept_at >= every:
             self._is_due = False
+            keep_days = self._providers.config.last_good().keep_stopped_days
+            await forgotten.take_down(self._service, keep_days)
             async with self._service.connection() as db:
                 rows = [*await db.execute(_LIVE_SCOPES), *await db.execute(_STRAY_SCOPES)]
                 installation = await store.installation_id(db)

@@ -150,6 +150,8 @@ class Config(BaseModel):
     """How long a node must be without the server before it applies its autostop itself."""
     autostop_owed_seconds: float = Field(default=3600, ge=0, le=365 * 86_400)
     """The same, if it holds output and cannot be started again."""
+    keep_stopped_days: float | None = Field(default=None, ge=1, le=36_500)
+    """Takes down a cluster, with its disks, once it has been stopped for this long."""
     must_end_own_bill: bool = False
     """Rents only where a node can end its own bill while the server is away."""
     retry_until_up_seconds: float = Field(default=30, ge=0.1, le=3600)
