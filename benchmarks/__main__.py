@@ -34,7 +34,7 @@ def parse() -> argparse.Namespace:
 
 
 def show(figure: Figure) -> None:
-    print("  " + "; ".join(filter(None, table.cells(figure))), file=sys.stderr)
+    print(f"  {figure.name}: {table.value(figure)}", file=sys.stderr)
 
 
 def run(outcome: Outcome, *, quick: bool) -> None:

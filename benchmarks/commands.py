@@ -57,6 +57,7 @@ def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
         yield Figure("`launch` of it on a new cluster", times, "s", at_most=1)
         skybus.run("down", "-y", "warm")
         yield from compare(contender(server), runs=runs, idle_seconds=idle_seconds, quick=quick)
+        yield from status_calls(contender(server), 64, quick=quick)
         for number in range(clusters):
             server.client.launch(Task.from_command("true"), f"listed-{number}")
         detail = f", with {clusters} clusters"

@@ -2,8 +2,8 @@
 
 The job copies them from a named pipe, and each follower must get them all, in order.
 The delay is until the last follower has the line, and may be at most 1 s. The server's CPU time
-for a follower and a line may be at most twice that at the usual size, and memory may grow by 50 MB
-and 200 kB a follower.
+for a follower and a line may be at most twice that at the usual size, and the services may grow by
+20 MB and 200 kB a follower.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from benchmarks.growth.memory import Memory
 from benchmarks.harness.figures import Failed, Figure
 from benchmarks.harness.server import Server
 from skybus import Task
@@ -36,12 +37,15 @@ async def follow(server: Server, job: int, heard: asyncio.Queue[tuple[bytes, flo
         async for line in reader:
             if line.startswith(b"line"):
                 heard.put_nowait((line, time.perf_counter()))
+        raise Failed("The server cut a follower off.")
     finally:
         writer.close()
 
 
-async def feed(server: Server, job: int, pipe: int, size: int) -> tuple[list[float], float, float]:
-    """Each line's delay, the server's CPU seconds for them all, and its megabytes."""
+async def feed(
+    server: Server, job: int, pipe: int, size: int, memory: Memory
+) -> tuple[list[float], float, list[Figure]]:
+    """Each line's delay, the server's CPU seconds for them all, and its memory."""
     heard: asyncio.Queue[tuple[bytes, float]] = asyncio.Queue()
 
     async def send(number: int) -> float:
@@ -60,10 +64,11 @@ async def feed(server: Server, job: int, pipe: int, size: int) -> tuple[list[flo
         for number in range(_LINES):
             delays.append(await send(number + 1))
             await asyncio.sleep(1 - delays[-1])
-        cpu, memory = family.cpu_seconds() - cpu, family.megabytes()
+        cpu = family.cpu_seconds() - cpu
+        held = memory.figures(f"{size:,} followers", may_grow=20 + size / 5)
         for follower in followers:
             follower.cancel()
-    return delays, cpu, memory
+    return delays, cpu, held
 
 
 def at_sizes(server: Server, sizes: list[int]) -> Iterator[Figure]:
@@ -72,14 +77,14 @@ def at_sizes(server: Server, sizes: list[int]) -> Iterator[Figure]:
     client, source = server.client, server.home.root.with_name("lines")
     os.mkfifo(source)
     client.launch(Task.from_command("true", infra="local"), _CLUSTER)
-    at_rest, most_cpu = server.family().megabytes(), None
+    memory, most_cpu = Memory(server), None
     for size in sizes:
         job = client.exec(Task.from_command(f"cat {shlex.quote(str(source))}"), _CLUSTER).job
         with open(source, "r+b", buffering=0) as pipe:
-            delays, cpu, memory = asyncio.run(feed(server, job.id, pipe.fileno(), size))
+            delays, cpu, held = asyncio.run(feed(server, job.id, pipe.fileno(), size, memory))
         client.wait_for_job(_CLUSTER, job.id)
         name, cpu_each = f"{size:,} followers", 1000 * cpu / size / _LINES
         yield Figure(f"{name}: a line's delay", delays, "s", at_most=1)
         yield Figure(f"{name}: CPU for each and a line", [cpu_each], "ms", at_most=most_cpu)
-        yield Figure(f"{name}: memory", [memory - at_rest], "MB", at_most=50 + size / 5)
+        yield from held
         most_cpu = most_cpu or round(2 * cpu_each, 1)

@@ -2,8 +2,8 @@
 their usage and ledger spans, requests and audit entries.
 
 They are copies of the rows of real work on `sim`, vacuumed, and all in the budgets' present period.
-At every size, commands keep their targets (5 runs), calls stay under 100 ms (11 runs), and memory
-may grow by 50 MB. A cost report adds up every span, and has no target.
+At every size, commands keep their targets (5 runs), calls stay under 100 ms (11 runs), and the
+services may grow by 20 MB. A cost report adds up every span, and has no target.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from contextlib import closing
 from functools import partial
 
 from benchmarks.commands import time_exec, time_launch
+from benchmarks.growth.memory import Memory
 from benchmarks.harness.calling import Caller, bearer
 from benchmarks.harness.figures import Failed, Figure, milliseconds, repeat, wait_for
 from benchmarks.harness.server import Server
@@ -26,7 +27,10 @@ _COPIES = {
     ),
     "jobs.jobs": ("cluster = 'kept' AND id = 1", f"'uid', {_UID}, 'id', n"),
     "provisioner.clusters": ("name = 'gone'", f"'id', {_UID}, 'name', 'gone-' || n"),
-    "provisioner.usage": ("cluster = 'gone'", f"'id', {_UID}, 'cluster_id', {_UID}"),
+    "provisioner.usage": (
+        "cluster = 'gone'",
+        f"'id', {_UID}, 'cluster_id', {_UID}, 'changed_at', now() - interval '1 hour'",
+    ),
     "billing.spans": ("cluster = 'gone'", f"'id', {_UID}, 'cluster', 'gone-' || n"),
     "gateway.requests": (
         "cluster_name = 'gone'",
@@ -72,7 +76,7 @@ def make_originals(server: Server) -> None:
 
 def at_sizes(server: Server, sizes: list[int]) -> Iterator[Figure]:
     make_originals(server)
-    at_rest, skybus = server.family().megabytes(), server.skybus
+    memory, skybus = Memory(server), server.skybus
     for size in sizes:
         copy_rows(server, server.sql("SELECT max(id) + 1 FROM jobs.jobs"), size)
         name = f"{size:,} records"
@@ -85,4 +89,4 @@ def at_sizes(server: Server, sizes: list[int]) -> Iterator[Figure]:
         yield Figure(f"{name}: `exec`", times, "s", at_most=0.5)
         times = repeat(partial(time_launch, skybus, "-y", "--infra", "sim"), 5)
         yield Figure(f"{name}: `launch`", times, "s", at_most=1)
-        yield Figure(f"{name}: memory", [server.family().megabytes() - at_rest], "MB", at_most=50)
+        yield from memory.figures(name, may_grow=20)

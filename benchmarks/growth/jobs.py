@@ -3,7 +3,7 @@
 Each is launched by a call of its own, from 8 clients. Sixteen run, and wait for a lock on a file;
 the rest queue. A page of them is timed, the lock is let go, and all must succeed. A job's CPU time
 is the server's, from launch to end. It may be at most twice that at the usual size, a page may
-take 100 ms, and memory may grow by 50 MB and 50 kB a job.
+take 100 ms, and the services may grow by 20 MB and 50 kB a job.
 """
 
 import fcntl
@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from benchmarks.growth.memory import Memory
 from benchmarks.harness.calling import Caller, bearer, side_by_side
 from benchmarks.harness.figures import Failed, Figure, milliseconds, wait_for
 from benchmarks.harness.server import Server
@@ -39,7 +40,7 @@ def at_sizes(server: Server, sizes: list[int]) -> Iterator[Figure]:
     with server.warm_pool(_POOL), open(gate, "w") as lock:
         launch(server, 1, "true")  # Not counted: it loads code.
         await_all()
-        at_rest, most_cpu = family.megabytes(), None
+        memory, most_cpu = Memory(server), None
         for size in sizes:
             fcntl.flock(lock, fcntl.LOCK_EX)
             began, cpu = time.perf_counter(), family.cpu_seconds()
@@ -48,8 +49,7 @@ def at_sizes(server: Server, sizes: list[int]) -> Iterator[Figure]:
             yield Figure(f"{size:,} jobs: launched", [size / launching], "a second")
             times = milliseconds(partial(jobs.queue, limit=50), 11)
             yield Figure(f"{size:,} jobs: a page of them", times, "ms", at_most=100)
-            memory = [family.megabytes() - at_rest]
-            yield Figure(f"{size:,} jobs: memory", memory, "MB", at_most=50 + size / 20)
+            yield from memory.figures(f"{size:,} jobs", may_grow=20 + size / 20)
             began, cpu = time.perf_counter(), cpu - family.cpu_seconds()
             fcntl.flock(lock, fcntl.LOCK_UN)
             await_all()

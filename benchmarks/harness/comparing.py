@@ -37,10 +37,9 @@ def compare(who: Contender, *, runs: int, idle_seconds: float, quick: bool) -> I
     yield Figure("Idle CPU", [family.percent_of_a_core(idle_seconds)], "% of a core", at_most=2)
     yield Figure("Idle memory (PSS)", [family.megabytes()], "MB", at_most=300)
 
-    for clients in 1, 8, 64:
+    for clients in 1, 8:
         yield from status_calls(who, clients, quick=quick)
-        if clients == 8:
-            yield Figure("Memory after 8 clients (PSS)", [family.megabytes()], "MB")
+    yield Figure("Memory after 8 clients (PSS)", [family.megabytes()], "MB")
 
     restarts = [who.restart() for _ in range(min(runs, 5))]
     yield Figure("Restart, to the first `status`", restarts, "s", at_most=3)
@@ -50,6 +49,7 @@ def status_calls(
     who: Contender, clients: int, detail: str = "", *, quick: bool
 ) -> Iterator[Figure]:
     family, (runs, seconds) = who.family(), (1, 1) if quick else (3, 2)
+    closed_loop(who.connect, who.status_call, clients, 0.5)  # Not counted: it fills the pools.
     cpu = family.cpu_seconds()
     loads = [closed_loop(who.connect, who.status_call, clients, seconds) for _ in range(runs)]
     cpu_each = 1000 * (family.cpu_seconds() - cpu) / sum(calls for calls, _ in loads)

@@ -77,6 +77,8 @@ def _measure(module: str, folder: str, size: str) -> None:
         print(json.dumps({"skipped": str(reason)}), file=pipe)
     except Exception as error:
         traceback.print_exc()
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
         print(json.dumps({"failure": f"{type(error).__name__}: {error}"[:1000]}), file=pipe)
 
 
