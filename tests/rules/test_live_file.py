@@ -3,7 +3,7 @@
 import pytest
 
 from skybus_shared.contracts.base import Refusal
-from skybus_shared.runtime.config import LiveFile
+from skybus_shared.runtime.live_file import LiveFile
 
 
 def test_a_read_that_fails_once_is_no_lasting_mistake(tmp_path):

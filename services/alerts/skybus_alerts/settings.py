@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from skybus_shared.contracts.base import SERVER, Refusal
 from skybus_shared.runtime import slips
 from skybus_shared.runtime.alert_config import Alerts
-from skybus_shared.runtime.config import LiveFile
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.spec import load_settings
 from skybus_shared.spec.errors import Invalid, did_you_mean
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 from skybus_gateway import store
 from skybus_gateway.identity import audit, tokens
 from skybus_shared.contracts.base import Refusal
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 
 _PAUSE_SECONDS = 3600

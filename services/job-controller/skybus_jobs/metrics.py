@@ -14,7 +14,8 @@ from skybus_jobs.tables import pools
 from skybus_shared.contracts.jobs import Job, JobStatus
 from skybus_shared.contracts.managed import AttemptOutcome, ManagedStatus
 from skybus_shared.contracts.pools import Pool
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.named_series import Labels, show_only, with_names
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction

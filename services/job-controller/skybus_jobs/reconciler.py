@@ -16,8 +16,9 @@ from skybus_shared.contracts.clusters import Cluster, GetCluster
 from skybus_shared.contracts.jobs import JobStatus, Listening
 from skybus_shared.contracts.logs import LogTags
 from skybus_shared.contracts.requests import AnswerRequest
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction
 

@@ -9,7 +9,8 @@ from pydantic import ConfigDict, model_validator
 from skybus_logs.limits import Limits
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime import slips
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.log_config import Logs, StoreName
 from skybus_shared.runtime.settings import Settings
 from skybus_shared.spec import load_settings

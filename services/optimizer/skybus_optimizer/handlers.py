@@ -11,7 +11,8 @@ from skybus_optimizer.markets import Markets
 from skybus_optimizer.placing import Placement
 from skybus_optimizer.searching import Reach
 from skybus_shared.contracts.placement import CapacityEvent, PlaceCluster, UsePlan
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.transaction import Transaction
 
 _PLACEMENTS_KEPT = 100

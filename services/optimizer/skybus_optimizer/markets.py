@@ -9,7 +9,8 @@ from skybus_optimizer.catalog.refreshing import Refresher
 from skybus_optimizer.catalog.stored import Library
 from skybus_optimizer.market import Mark, Market
 from skybus_shared.contracts.placement import ProviderStatus, Shortage
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 
 
 class Markets:

@@ -23,7 +23,8 @@ from skybus_shared.contracts.prices import (
     RefreshPrices,
     RemovePrices,
 )
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.service import Service
 

@@ -18,7 +18,8 @@ from skybus_shared.contracts.jobs import JobEvent
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.contracts.serving import ModelService, ServiceEvent, ServiceStatus
 from skybus_shared.runtime import telemetry
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.transaction import Transaction
 
 Change = serving.UpdateService | serving.RollBackService | serving.ScaleService

@@ -10,7 +10,8 @@ from prometheus_client import Counter, Gauge, Histogram
 from skybus_serve.records import Member
 from skybus_serve.tables import services
 from skybus_shared.contracts.serving import ModelService, ReplicaStatus, ServiceStatus
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.named_series import Labels, show_only, with_names
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction

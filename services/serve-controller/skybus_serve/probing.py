@@ -18,7 +18,8 @@ from skybus_serve.routes import Place
 from skybus_shared.contracts.base import Owned, Refusal, now
 from skybus_shared.contracts.serving import Probe, Revision
 from skybus_shared.runtime.bus import Bus
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.pipe import PipeClosed
 from skybus_shared.runtime.sealing import fetch_secrets
 from skybus_shared.runtime.waiting import woken

@@ -31,8 +31,9 @@ from skybus_shared.contracts.jobs import GetJob, Job
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.contracts.serving import ServiceStatus
 from skybus_shared.runtime import telemetry, wire
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction
 from skybus_shared.runtime.waiting import Pace, through_outages, woken

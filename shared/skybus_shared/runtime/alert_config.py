@@ -3,16 +3,11 @@
 import base64
 import binascii
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     SecretStr,
     model_validator,
@@ -20,37 +15,17 @@ from pydantic import (
 
 from skybus_shared.contracts.alerts import DESTINATION_NAME, Channel, Condition
 from skybus_shared.contracts.events import types_matching
+from skybus_shared.runtime.config_values import (
+    LOOPBACK,
+    SecretUrl,
+    Section,
+    checked_by,
+)
 from skybus_shared.spec.errors import Invalid, did_you_mean
+from skybus_shared.spec.values import ONE_OR_MANY
 
 CONDITIONS: tuple[Condition, ...] = get_args(Condition)
-LOOPBACK = re.compile(r"localhost|::1|127(\.[0-9]+){3}")
-_FILE = "file:"
 _INTERVAL_SECONDS: dict[Channel, float] = {"webhook": 1, "slack": 30, "email": 300}
-
-
-def reveal(secret: SecretStr) -> str:
-    """`file:PATH` stands for what that file holds now."""
-    text = secret.get_secret_value()
-    if not text.startswith(_FILE):
-        return text
-    path = Path(text.removeprefix(_FILE).strip()).expanduser()
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return file.read(8192).strip()
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", "it is not UTF-8")
-        raise Invalid(f"{path} cannot be read: {cause}") from None
-
-
-def web_address(text: str) -> str:
-    try:
-        url = urlsplit(text)
-        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        is_valid = False
-    if not (is_valid and re.fullmatch(r"[!-~]{1,2000}", text)):
-        raise Invalid("expected an http:// or https:// address")
-    return text
 
 
 def signing_key(text: str) -> bytes:
@@ -62,15 +37,6 @@ def signing_key(text: str) -> bytes:
         hint = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
         raise Invalid("expected whsec_ and then 24 to 64 bytes in base64", hint)
     return key
-
-
-def _checked_by(check: Callable[[str], object]) -> AfterValidator:
-    def validate(secret: SecretStr) -> SecretStr:
-        if not secret.get_secret_value().startswith(_FILE):  # Only the alerts service may have it.
-            check(secret.get_secret_value())
-        return secret
-
-    return AfterValidator(validate)
 
 
 def _matching(pattern: str, what: str) -> AfterValidator:
@@ -91,23 +57,15 @@ def _trigger(text: str) -> str:
     return text
 
 
-_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _SOME = Field(min_length=1, max_length=100)
-Url = Annotated[SecretStr, _checked_by(web_address)]
-Key = Annotated[SecretStr, _checked_by(signing_key)]
+Key = Annotated[SecretStr, checked_by(signing_key)]
 Name = Annotated[str, _matching(DESTINATION_NAME, "up to 63 letters, digits, '-' and '_'")]
 Address = Annotated[
     str, _matching(r"[-A-Za-z0-9_.+'=]+@[-A-Za-z0-9.]+", "one plain address, as ann@example.com")
 ]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True
-    )
-
-
-class Smtp(_Section):
+class Smtp(Section):
     host: Annotated[str, _matching(r"[-A-Za-z0-9_.:]+", "a host's name or address")]
     """The mail server."""
     port: int | None = Field(default=None, ge=1, le=65535)
@@ -130,14 +88,14 @@ class Smtp(_Section):
         return self
 
 
-class Destination(_Section):
-    webhook: Url | None = None
+class Destination(Section):
+    webhook: SecretUrl | None = None
     """A URL that gets signed JSON, or `file:PATH`."""
-    secret: Annotated[list[Key], _ONE_OR_MANY, Field(max_length=4)] = []
+    secret: Annotated[list[Key], ONE_OR_MANY, Field(max_length=4)] = []
     """Up to four `whsec_` keys that sign it. Each may be `file:PATH`."""
-    slack: Url | None = None
+    slack: SecretUrl | None = None
     """An incoming webhook's URL, or `file:PATH`."""
-    email: Annotated[list[Address], _ONE_OR_MANY, Field(max_length=50)] = []
+    email: Annotated[list[Address], ONE_OR_MANY, Field(max_length=50)] = []
     """Up to 50 addresses."""
     interval_seconds: float | None = Field(default=None, ge=0.1, le=86_400)
     """The least time between messages. By default 1 for a webhook, 30 for Slack and 300 for
@@ -163,22 +121,22 @@ class Destination(_Section):
         return self.interval_seconds or _INTERVAL_SECONDS[self.channel]
 
 
-class Rule(_Section):
+class Rule(Section):
     """What is left out is all."""
 
-    when: Annotated[list[Annotated[str, AfterValidator(_trigger)]], _ONE_OR_MANY, _SOME] = list(
+    when: Annotated[list[Annotated[str, AfterValidator(_trigger)]], ONE_OR_MANY, _SOME] = list(
         CONDITIONS
     )
     """Conditions, or patterns of event types."""
-    to: Annotated[list[Name], _ONE_OR_MANY, _SOME] = []
+    to: Annotated[list[Name], ONE_OR_MANY, _SOME] = []
     """Destinations. By default all."""
-    workspaces: Annotated[list[Name], _ONE_OR_MANY, _SOME] = []
+    workspaces: Annotated[list[Name], ONE_OR_MANY, _SOME] = []
     """Whose events count. By default all."""
-    users: Annotated[list[str], _ONE_OR_MANY, _SOME] = []
+    users: Annotated[list[str], ONE_OR_MANY, _SOME] = []
     """Whose events count. By default all."""
 
 
-class Alerts(_Section):
+class Alerts(Section):
     destinations: dict[Name, Destination] = Field(default={}, max_length=100)
     """Up to 100, each with one of `webhook`, `slack` and `email`."""
     rules: list[Rule] = Field(default=[Rule()], max_length=100)

@@ -6,15 +6,17 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     IPvAnyNetwork,
     StringConstraints,
     model_validator,
 )
 
-from skybus_shared.runtime.alert_config import LOOPBACK, web_address
+from skybus_shared.runtime.config_values import (
+    LOOPBACK,
+    Section,
+    web_address,
+)
 from skybus_shared.spec.errors import Invalid
 
 
@@ -46,11 +48,7 @@ Domain = Annotated[str, AfterValidator(_domain)]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[-0-9A-Za-z]{1,100}$")]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Oidc(_Section):
+class Oidc(Section):
     issuer: Annotated[str, AfterValidator(private_address)]
     """Exactly as the provider's discovery document has it."""
     client_id: str = Field(min_length=1)
@@ -71,7 +69,7 @@ class Oidc(_Section):
     """Refuses an account whose address the provider has not verified."""
 
 
-class Proxy(_Section):
+class Proxy(Section):
     header: HeaderName = "X-Auth-Request-Email"
     """Holds the user's name or e-mail address."""
     addresses: list[IPvAnyNetwork] = []
@@ -84,7 +82,7 @@ class Proxy(_Section):
     """Of the e-mail address. By default any."""
 
 
-class Auth(_Section):
+class Auth(Section):
     url: Annotated[str, AfterValidator(_origin)] | None = None
     """Where browsers reach the gateway, with no path. HTTPS, but for loopback."""
     default_role: Literal["viewer", "user", "admin"] = "viewer"

@@ -1,9 +1,7 @@
-"""Settings that users change while the server runs: config.yaml, and files like it."""
+"""config.yaml: the settings that users change while the server runs."""
 
-import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Generic, Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -15,22 +13,21 @@ from pydantic import (
     model_validator,
 )
 
-from skybus_shared.contracts.base import Refusal
-from skybus_shared.home import named_config
 from skybus_shared.runtime.alert_config import Alerts
 from skybus_shared.runtime.auth_config import Auth
+from skybus_shared.runtime.config_values import (
+    Section,
+)
 from skybus_shared.runtime.isolation_config import Isolation, Places
 from skybus_shared.runtime.limit_config import Limits
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.log_config import Logs
 from skybus_shared.runtime.metric_config import Metrics
 from skybus_shared.runtime.policy_config import AdminPolicy, TaskRules
 from skybus_shared.runtime.price_config import Prices, Shortages
-from skybus_shared.spec import SpecError, load_settings
+from skybus_shared.spec import load_settings
 from skybus_shared.spec.errors import Invalid, did_you_mean
 from skybus_shared.spec.infra import installed_providers
-
-log = logging.getLogger(__name__)
-Value = TypeVar("Value")
 
 WorkspaceName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?$")]
 
@@ -62,9 +59,7 @@ class Workspace(BaseModel):
         return self
 
 
-class ManagedJobs(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class ManagedJobs(Section):
     checkpoint_seconds: float = Field(default=60, ge=0.1, le=86_400)
     """Between saves, where a task gives no `checkpoint_interval`."""
     max_save_gb: float = Field(default=100, gt=0, le=100_000)
@@ -79,9 +74,7 @@ class ManagedJobs(BaseModel):
     """For an ended job's checkpoints; if it did not succeed, also its secrets and uploads."""
 
 
-class Serving(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Serving(Section):
     host: IPvAnyAddress | None = None
     """What endpoints listen on, in place of `SKYBUS_SERVE_HOST`. Read when the load balancer
     starts."""
@@ -97,32 +90,24 @@ class Serving(BaseModel):
     """The load balancer's processes."""
 
 
-class Tokens(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class Tokens(Section):
     days: float = Field(default=90, gt=0, le=3650)
     """How long a token lasts, unless `tokens create` says."""
     max_days: float = Field(default=365, gt=0, le=3650)
     """The longest that one may last."""
 
 
-class Audit(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class Audit(Section):
     keep_days: float = Field(default=400, ge=1, le=36_500)
     """How long an entry is kept."""
 
 
-class KeptRequests(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class KeptRequests(Section):
     keep_days: float = Field(default=90, ge=1, le=36_500)
     """How long one is kept after it has ended, and so how long its idempotency key holds."""
 
 
-class KeptUploads(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class KeptUploads(Section):
     # The least must outlast an upload, and a command's way from one service to the next.
     keep_days: float = Field(default=7, ge=0.1, le=36_500)
     """How long an upload is kept after anything last needed it."""
@@ -188,58 +173,8 @@ class Config(BaseModel):
     """How long other launches keep away from a place, by what happened there."""
 
 
-class LiveFile(Generic[Value]):
-    """A file's parsed contents, read again whenever it has changed. A missing file is empty."""
-
-    def __init__(self, path: Path, parse: Callable[[bytes], Value]) -> None:
-        self._path = path
-        self._parse = parse
-        self._content: bytes | None = b""
-        self._value = parse(b"")
-        self._error: str | None = None
-        self._was_good = False
-
-    def last_good(self) -> Value:
-        """For work that is under way, which a typing mistake must not stop."""
-        try:
-            content = self._read()
-            if content != self._content:
-                self._content = content
-                self._value, self._error = self._parse(content), None
-            self._was_good |= self._error is None
-        except (OSError, ValueError, SpecError) as error:
-            if isinstance(error, OSError):
-                self._content = None  # So that the next good read ends the error.
-            if self._error != str(error):
-                log.warning("Keeping the last good %s: %s", self._path.name, error)
-            self._error = str(error)
-        return self._value
-
-    def is_known(self) -> bool:
-        """False if it has been broken since we started: `last_good` is then only the defaults."""
-        self.last_good()
-        return self._was_good
-
-    def current(self) -> Value:
-        """For new work, which should not start under settings that the user did not mean."""
-        value = self.last_good()
-        if self._error is not None:
-            hint = f"Mend {self._path}. No restart is needed."
-            raise Refusal("misconfigured", self._error, hint)
-        return value
-
-    def _read(self) -> bytes:
-        try:
-            with open(self._path, "rb", buffering=0) as file:  # A call does this several times.
-                return file.readall()
-        except FileNotFoundError:
-            if self._path == named_config():
-                raise
-            return b""
+Model = TypeVar("Model", bound=Config)
 
 
-Section = TypeVar("Section", bound=Config)
-
-
-def live_config(path: Path, model: type[Section]) -> LiveFile[Section]:
+def live_config(path: Path, model: type[Model]) -> LiveFile[Model]:
     return LiveFile(path, lambda content: load_settings(content, model, filename=path.name))

@@ -2,8 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
+from skybus_shared.runtime.config_values import (
+    Section,
+)
 from skybus_shared.spec import split_infra
 from skybus_shared.spec.values import ONE_OR_MANY
 
@@ -24,9 +27,7 @@ def _setting(text: str) -> str:
 Places = Annotated[list[Annotated[str, AfterValidator(_place)]], ONE_OR_MANY]
 
 
-class Isolation(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Isolation(Section):
     allow: Annotated[list[Annotated[str, AfterValidator(_setting)]], ONE_OR_MANY] = Field(
         default=[], max_length=1000
     )

@@ -1,13 +1,15 @@
 """The `limits` section of config.yaml. Rates and counts hold for each gateway replica."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from skybus_shared.runtime.config_values import (
+    Section,
+)
 
 MAX_FRAME_KIB = 4096  # The HTTP server reads this much before the gateway can refuse a frame.
 
 
-class Limits(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class Limits(Section):
     body_mib: int = Field(default=4, ge=1, le=64)
     """A call's body, but for uploads."""
     upload_file_gib: float = Field(default=256, gt=0, le=5000)

@@ -1,22 +1,16 @@
 """The `logs` section of config.yaml."""
 
-import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from skybus_shared.runtime.config_values import (
+    PlainUrl,
+    Section,
+)
+from skybus_shared.spec.values import ONE_OR_MANY
 
 StoreName = Literal["otlp", "aws"]
-
-
-def _url(text: str) -> str:
-    # A password or a signed query would end up in logs and error messages.
-    if not re.fullmatch(r"https?://[!-~]+", text) or any(mark in text for mark in "@?#"):
-        raise ValueError("expected a plain http:// or https:// address, with no login or query")
-    return text
-
-
-def _listed(names: object) -> object:
-    return [names] if isinstance(names, str) else names
 
 
 def _no_switch(limit: object) -> object:
@@ -25,34 +19,31 @@ def _no_switch(limit: object) -> object:
     return limit
 
 
-Url = Annotated[str, AfterValidator(_url)]
 Word = Annotated[str, Field(min_length=1, max_length=256)]
 Tags = Annotated[dict[Word, Word], Field(max_length=20)]
 Gigabytes = Annotated[float, Field(ge=0.001, le=1e6), BeforeValidator(_no_switch)]
 Days = Annotated[float, Field(gt=0, le=36_500), BeforeValidator(_no_switch)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
-    )
+class _Store(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # As a tag's value may be.
 
 
-class OtlpStore(_Section):
-    endpoint: Url | None = None
+class OtlpStore(_Store):
+    endpoint: PlainUrl | None = None
     """With its path, usually `/v1/logs`. By default from `OTEL_EXPORTER_OTLP_*`."""
     additional_tags: Tags = {}
     """Up to 20, for every line."""
 
 
-class AwsStore(_Section):
+class AwsStore(_Store):
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] | None = None
     """By default `AWS_REGION`, or the profile's."""
     profile: Word | None = None
     """In place of the server's usual AWS credentials."""
     credentials_file: Annotated[str, Field(pattern=r"^[/~][^\x00]*$")] | None = None
     """In place of AWS's usual file."""
-    endpoint: Url | None = None
+    endpoint: PlainUrl | None = None
     """In place of AWS's own."""
     log_group_name: str = Field(default="skybus-logs", pattern=r"^[-._/#A-Za-z0-9]{1,512}$")
     """The group that gets the streams."""
@@ -64,7 +55,7 @@ class AwsStore(_Section):
     """Up to 20, for every line."""
 
 
-class Logs(_Section):
+class Logs(Section):
     """A limit that is null does not apply."""
 
     keep_days: Days | None = 90
@@ -73,7 +64,7 @@ class Logs(_Section):
     """A longer log loses its middle."""
     max_total_gb: Gigabytes | None = 50
     """Past this, the oldest output of all workspaces is removed."""
-    store: Annotated[list[StoreName], BeforeValidator(_listed)] = []
+    store: Annotated[list[StoreName], ONE_OR_MANY] = []
     """Where lines are also sent."""
     otlp: OtlpStore = OtlpStore()
     """For an OTLP receiver."""

@@ -1,11 +1,13 @@
 """The `metrics` section of config.yaml."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from skybus_shared.runtime.config_values import (
+    Section,
+)
 
 
-class Metrics(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class Metrics(Section):
     sample_seconds: float = Field(default=15, ge=0.1, le=3600)
     """Between a node's samples."""
     keep_days: float = Field(default=30, ge=0, le=3650)

@@ -5,27 +5,22 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     SecretStr,
     field_validator,
     model_validator,
 )
 
-from skybus_shared.runtime.alert_config import Url
+from skybus_shared.runtime.config_values import (
+    SecretUrl,
+    Section,
+)
 from skybus_shared.spec import TaskConfig, is_url
 from skybus_shared.spec.errors import Invalid, did_you_mean, quote
 from skybus_shared.spec.task_config import SETTINGS
 from skybus_shared.spec.values import ONE_OR_MANY
 
 _CLIENTS_OWN = "active_workspace is each client's own choice"
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True
-    )
 
 
 def _class_path(text: str) -> str:
@@ -36,10 +31,10 @@ def _class_path(text: str) -> str:
     return text
 
 
-class AdminPolicy(_Section):
+class AdminPolicy(Section):
     class_path: Annotated[str, AfterValidator(_class_path)] | None = Field(None, alias="class")
     """A Python class, as `module.Class`."""
-    url: Url | None = None
+    url: SecretUrl | None = None
     """A service to ask instead, or `file:PATH`."""
     token: SecretStr | None = None
     """A bearer token for it, or `file:PATH`."""
@@ -76,7 +71,7 @@ def _setting(text: str) -> str:
     return text
 
 
-class TaskRules(_Section):
+class TaskRules(Section):
     """What the admin says of every task's `config`, on the server or in one workspace."""
 
     defaults: TaskConfig | None = None

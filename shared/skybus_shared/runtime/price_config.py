@@ -1,11 +1,14 @@
 """The sections of config.yaml that bear on plans."""
 
-import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from skybus_shared.contracts.placement import Tariff
+from skybus_shared.runtime.config_values import (
+    PlainUrl,
+    Section,
+)
 from skybus_shared.spec import cloud_name, split_infra
 
 CATALOG_URL = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
@@ -16,24 +19,13 @@ def _infra(text: str) -> str:
     return text
 
 
-def _url(text: str) -> str:
-    # A password or a signed query would end up in logs and error messages.
-    if not re.fullmatch(r"https?://[!-~]+", text) or any(mark in text for mark in "@?#"):
-        raise ValueError("expected a plain http:// or https:// address, with no login or query")
-    return text.rstrip("/")
-
-
 Infra = Annotated[str, AfterValidator(_infra)]
 Cloud = Annotated[str, AfterValidator(lambda name: cloud_name(name) or name)]
 Dollars = Annotated[float, Field(ge=0, le=100_000)]
 Lifetime = Annotated[float, Field(ge=0, le=86_400)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Discount(_Section):
+class Discount(Section):
     infra: Infra
     """Where it holds. `*` is any text."""
     percent: float = Field(ge=0, le=100)
@@ -44,7 +36,7 @@ class Discount(_Section):
     """Whether it also applies to spot prices."""
 
 
-class OwnPrice(_Section):
+class OwnPrice(Section):
     infra: Infra
     """Where it holds. `*` is any text."""
     accelerator: str | None = None
@@ -56,11 +48,11 @@ class OwnPrice(_Section):
 
 
 class Egress(Tariff):
-    model_config = _Section.model_config
+    model_config = Section.model_config
 
 
-class Prices(_Section):
-    url: Annotated[str, AfterValidator(_url)] = CATALOG_URL
+class Prices(Section):
+    url: Annotated[PlainUrl, AfterValidator(lambda url: url.rstrip("/"))] = CATALOG_URL
     """Where `CLOUD/vms.csv` is downloaded from."""
     refresh_hours: float = Field(default=7, ge=0, le=24 * 365)
     """Between downloads. 0 switches the timer off."""
@@ -75,7 +67,7 @@ class Prices(_Section):
     """By cloud, in place of the usual prices of data that leaves a region."""
 
 
-class Shortages(_Section):
+class Shortages(Section):
     """How long other launches keep away from a place, by what happened there."""
 
     capacity_seconds: Lifetime = 300

@@ -10,7 +10,8 @@ import aiosmtplib
 from skybus_alerts import wording
 from skybus_alerts.channels.connecting import failure, tls_context
 from skybus_alerts.records import Letter, Rejected, Unreachable
-from skybus_shared.runtime.alert_config import Alerts, reveal
+from skybus_shared.runtime.alert_config import Alerts
+from skybus_shared.runtime.config_values import reveal
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 

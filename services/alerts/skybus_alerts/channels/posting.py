@@ -13,7 +13,8 @@ from pydantic import SecretStr
 from skybus_alerts.channels.connecting import failure, tls_context
 from skybus_alerts.records import Rejected, Unreachable
 from skybus_shared.contracts.base import now
-from skybus_shared.runtime.alert_config import LOOPBACK, Alerts, reveal, web_address
+from skybus_shared.runtime.alert_config import Alerts
+from skybus_shared.runtime.config_values import LOOPBACK, reveal, web_address
 
 _LONGEST_RETRY_AFTER = 3600
 _ABOUT_THE_BODY = 400, 413, 422

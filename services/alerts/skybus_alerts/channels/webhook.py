@@ -10,7 +10,8 @@ from pydantic import SecretStr
 
 from skybus_alerts.channels.posting import post
 from skybus_alerts.records import Letter
-from skybus_shared.runtime.alert_config import Alerts, reveal, signing_key
+from skybus_shared.runtime.alert_config import Alerts, signing_key
+from skybus_shared.runtime.config_values import reveal
 
 
 async def send(

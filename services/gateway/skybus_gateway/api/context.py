@@ -22,7 +22,8 @@ from skybus_gateway.vault import Vault
 from skybus_shared.contracts.base import Owned, Reply
 from skybus_shared.contracts.base import Query as BusQuery
 from skybus_shared.contracts.clusters import GetCluster
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 
 

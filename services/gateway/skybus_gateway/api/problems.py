@@ -95,6 +95,11 @@ async def _answered(_: HTTPConnection, answered: Answered) -> Response:
     return answered.response
 
 
+def close_reason(text: str) -> str:
+    """As much of it as a WebSocket's close frame holds."""
+    return text.encode()[:123].decode(errors="ignore")
+
+
 def respond_to(refusal: Refusal) -> JSONResponse:
     response = respond(refusal.problem)
     if isinstance(refusal, TooMany):

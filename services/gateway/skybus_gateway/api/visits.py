@@ -26,7 +26,6 @@ RECHECK_SECONDS = 3
 STRANGERS_A_MINUTE = 60  # Refusals of unknown callers that are audited, by each gateway.
 _KEY = "skybus.visit"
 _POLICY_VIOLATION = 1008
-_LONGEST_REASON = 123  # What a close frame holds.
 _STOPPING = Problem(code="unavailable", detail="The gateway is stopping.", hint="Try again.")
 
 
@@ -140,7 +139,7 @@ class Visits:
                 if visit.status is None:
                     await problems.respond(problem)(visit.scope, receive, send_noted)
                 elif visit.scope["type"] == "websocket":
-                    reason = problem.detail.encode()[:_LONGEST_REASON].decode(errors="ignore")
+                    reason = problems.close_reason(problem.detail)
                     close = {"code": _POLICY_VIOLATION, "reason": reason}
                     await send({"type": "websocket.close", **close})
         except asyncio.CancelledError:

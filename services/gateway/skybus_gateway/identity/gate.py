@@ -16,7 +16,8 @@ from skybus_gateway.identity.workspaces import Workspaces
 from skybus_gateway.vault import Vault
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.auth_config import Auth
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 
 FROM_JOB = "skybus.job"  # In the state of a connection that came up a link: its token's subject.

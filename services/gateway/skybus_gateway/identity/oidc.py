@@ -17,8 +17,8 @@ from joserfc.errors import JoseError
 
 from skybus_gateway.identity.flows import Flow
 from skybus_shared.contracts.base import ProblemCode, Refusal
-from skybus_shared.runtime.alert_config import LOOPBACK
 from skybus_shared.runtime.auth_config import Oidc, private_address
+from skybus_shared.runtime.config_values import LOOPBACK
 from skybus_shared.spec.errors import Invalid
 
 log = logging.getLogger(__name__)

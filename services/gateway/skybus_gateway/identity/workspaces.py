@@ -10,7 +10,8 @@ from skybus_gateway.identity.rights import DEFAULT_WORKSPACE
 from skybus_gateway.tables import members, workspaces
 from skybus_gateway.vault import stored
 from skybus_shared.contracts.base import Refusal
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 
 MAX_WORKSPACES = 1000
 

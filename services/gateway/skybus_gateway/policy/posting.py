@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from skybus_gateway.policy.errors import MAX_REPLY_BYTES, PolicyFailed, refusal
-from skybus_shared.runtime.alert_config import LOOPBACK, reveal, web_address
+from skybus_shared.runtime.config_values import LOOPBACK, reveal, web_address
 from skybus_shared.runtime.policy_config import AdminPolicy
 
 _REFUSING = 400, 403

@@ -7,7 +7,8 @@ from pydantic import ConfigDict, create_model, model_validator
 
 from skybus_gateway.policy.fixing import has_rules
 from skybus_shared.contracts.base import Refusal
-from skybus_shared.runtime.config import Config, LiveFile, provisioners_sections
+from skybus_shared.runtime.config import Config, provisioners_sections
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.spec import load_settings
 from skybus_shared.spec.errors import Invalid
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from skybus_gateway.api.admitting import admit
 from skybus_gateway.api.context import ClusterName, Writing
+from skybus_gateway.api.problems import close_reason
 from skybus_gateway.api.tasks import Body
 from skybus_gateway.racing import until_one_ends
 from skybus_shared.contracts.base import Refusal
@@ -17,7 +18,6 @@ from skybus_shared.runtime.pipe import Pipe, PipeClosed
 router = APIRouter(prefix="/v1/clusters/{name}")
 
 END_OF_BYTES = "eof"
-_LONGEST_REASON = 123  # What a close frame holds.
 
 
 class TunnelOptions(Body):
@@ -67,5 +67,5 @@ async def _from_node(socket: WebSocket, pipe: Pipe) -> None:
                 data = await pipe.receive()
                 await (socket.send_bytes(data) if data else socket.send_text(END_OF_BYTES))
         except PipeClosed as closed:
-            reason = closed.error.encode()[:_LONGEST_REASON].decode(errors="ignore")
+            reason = close_reason(closed.error)
             await socket.close(1011 if reason else 1000, reason)

@@ -6,7 +6,8 @@ from skybus_gateway.uploads.parts import Parts
 from skybus_gateway.uploads.receiving import Receiver
 from skybus_gateway.uploads.register import Register
 from skybus_shared.contracts.base import Owned
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.objects import open_store
 from skybus_shared.runtime.service import Service
 

@@ -26,8 +26,9 @@ from skybus_shared.contracts.uploads import (
 )
 from skybus_shared.manifest import ManifestError
 from skybus_shared.runtime import wire
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.service import Service
 

@@ -15,8 +15,9 @@ from skybus_shared.contracts.base import new_id, now
 from skybus_shared.contracts.managed import Blueprint, ManagedStatus
 from skybus_shared.contracts.requests import ForgetSecrets
 from skybus_shared.contracts.saves import DropCheckpoints
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction
 from skybus_shared.spec import MAX_SWEEP

@@ -20,8 +20,9 @@ from skybus_shared.contracts.logs import LogTags
 from skybus_shared.contracts.managed import ManagedJob
 from skybus_shared.contracts.pools import PoolStatus, Worker, WorkerStatus
 from skybus_shared.contracts.requests import AnswerRequest, ForgetSecrets
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction
 

@@ -19,8 +19,8 @@ from skybus_logs.store import PACK, Log
 from skybus_logs.tables import cursors, logs
 from skybus_shared.contracts.base import now
 from skybus_shared.logtext import gap_in_words
-from skybus_shared.runtime.config import LiveFile
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.log_config import Logs
 from skybus_shared.runtime.objects import ObjectStore
 from skybus_shared.runtime.service import Service

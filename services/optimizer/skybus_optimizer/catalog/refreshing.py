@@ -16,7 +16,8 @@ from skybus_optimizer.catalog.stored import Library
 from skybus_shared.contracts.base import SERVER, Refusal, now
 from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
 from skybus_shared.contracts.prices import MAX_LIST_BYTES, PriceReport
-from skybus_shared.runtime.config import Config, LiveFile
+from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.service import Service
 
 log = logging.getLogger(__name__)

@@ -27,7 +27,8 @@ from skybus_provisioner.providers.protocol import (
 from skybus_shared import fit, places
 from skybus_shared.contracts.base import new_id
 from skybus_shared.contracts.placement import Concern, Machine, ProviderStatus
-from skybus_shared.runtime.config import LiveFile, Workspace, live_config
+from skybus_shared.runtime.config import Workspace, live_config
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.settings import Settings
 from skybus_shared.runtime.waiting import woken
 

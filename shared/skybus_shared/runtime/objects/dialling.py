@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
+from skybus_shared.runtime.aws_session import VARIABLES as AWS_VARIABLES
 from skybus_shared.runtime.objects import signing_keys
 from skybus_shared.runtime.objects.bucket import BucketStore
 from skybus_shared.runtime.objects.direct import Direct, Location
@@ -30,10 +31,6 @@ _TRUTHS = {
 _AWS_ENDPOINTS = "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
 _CLOUDS_OWN = re.compile(r"https://([\w.-]+\.)?(amazonaws\.com(\.cn)?|googleapis\.com)")
 _GOOGLE = "https://storage.googleapis.com"
-_AWS_IDENTITIES = (
-    *("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"),
-    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
-)
 # Enough for a hiccup. Those who can wait out more do so themselves.
 _RETRIES: "RetryConfig" = {
     "max_retries": 3,
@@ -91,7 +88,7 @@ class Address:
             raise SettingError(f"Set both {keys}, or neither.")
         if address.credentials_file and (address.scheme != "gs" or address.access_key_id):
             raise SettingError(f"{_SETTING}_CREDENTIALS_FILE is for gs://, in place of {keys}.")
-        ambient = _AWS_IDENTITIES if address.scheme == "s3" else ["GOOGLE_APPLICATION_CREDENTIALS"]
+        ambient = AWS_VARIABLES if address.scheme == "s3" else ["GOOGLE_APPLICATION_CREDENTIALS"]
         has_identity = address.access_key_id or address.credentials_file
         if address.endpoint and not has_identity and not any(map(environ.get, ambient)):
             # The machine's own identity would be fetched, and shown to that other server.

@@ -11,7 +11,7 @@ from skybus_provisioner.providers.protocol import ProviderContext
 from skybus_provisioner.providers.remote.python import SendsPython
 from skybus_provisioner.providers.remote.ssh_target import HostName, PlaceName, Target, Workdir
 from skybus_provisioner.providers.slurm import sbatch
-from skybus_shared.runtime.config import LiveFile
+from skybus_shared.runtime.live_file import LiveFile
 
 SKYPILOT_CLUSTERS = "~/.slurm/config"
 _HOST_LINE = re.compile(r"^[ \t]*host[ \t=]+([^#\r\n]+)", re.IGNORECASE | re.MULTILINE)

@@ -15,7 +15,7 @@ from skybus_provisioner.providers.remote.ssh_target import (
     Workdir,
     shaped,
 )
-from skybus_shared.runtime.config import LiveFile
+from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.spec import load_settings
 
 SKYPILOT_POOLS = "~/.sky/ssh_node_pools.yaml"
