@@ -70,12 +70,12 @@ class Machines:
         return door.instance
 
     async def door(self, site: AzureSite, *, tend: bool = False) -> Door | None:
-        """With `tend`, it ends the bill of a machine whose system has shut down."""
+        """With `tend`, it deallocates a machine whose system has shut down, to end its bill."""
         if (found := await self._look_up(site)) is None:
             return None
         state = State.of(found)
-        if tend and state.is_billed_for_nothing:
-            await self._begin(site, "delete" if state.eviction == "Delete" else "deallocate")
+        if tend and state.is_billed_for_nothing and state.eviction != "Delete":
+            await self._begin(site, "deallocate")
         at = await self._addresses_of(site, found)
         address = at.private if site.private else at.public
         return Door(self._instance(site, state, at), address, at.subnet)

@@ -53,6 +53,8 @@ class State(NamedTuple):
 
     def fault(self, now: datetime) -> Fault | None:
         """A later failure is that of a start or an update, and its disk has a user's work."""
+        if self.eviction == "Delete" and self.is_billed_for_nothing:
+            return Fault(reason="it shut itself down", kind="capacity", discard=True)
         is_new = (self.changed_at or now) - self.created_at < _CREATION
         if self.provisioning == "failed" and is_new and self.power != "running":
             sorry = errors.shortage(*self.failure)

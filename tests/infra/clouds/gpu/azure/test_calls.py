@@ -80,12 +80,12 @@ async def test_a_machine_that_shut_itself_down_counts_as_running_until_deallocat
     assert (found.running, found.fault) == (False, None)
 
 
-async def test_a_spot_machine_that_shut_itself_down_is_deleted(cloud, driver):
+async def test_a_spot_machine_that_shut_itself_down_is_to_be_discarded(cloud, driver):
     [node] = await up(driver, machine={"use_spot": True})
     next(iter(cloud.by_name.values())).host.halt()
-    await driver.provider.find(node)
+    assert (await driver.provider.find(node)).fault.discard
     cloud.settle()
-    assert not cloud.machines()
+    assert list(cloud.machines().values()) == ["shut down"], "a lookup deletes nothing"
 
 
 async def test_without_an_identity_a_node_is_not_told_to_shut_down(cloud, driver):
