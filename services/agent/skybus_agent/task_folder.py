@@ -46,9 +46,10 @@ def _set_aside(folder: Path) -> None:
         forks.set_title("skybus-cleaner")
         for each in folder.parent.glob(f"{_DISCARDED}*"):
             with suppress(OSError):  # Such as what a container's root has made.
-                each.unlink() if each.is_symlink() or each.is_file() else leftovers.remove_tree(
-                    each
-                )
+                if each.is_symlink() or each.is_file():
+                    each.unlink()
+                else:
+                    leftovers.remove_tree(each)
         return 0
 
     forks.fork(remove)

@@ -11,9 +11,9 @@ from pydantic import Field
 from skybus_provisioner import store as clusters
 from skybus_provisioner.buckets import locating, rules, store
 from skybus_provisioner.buckets.rclone import Rclones
+from skybus_provisioner.buckets.records import Claim
 from skybus_provisioner.buckets.registry import Stores
 from skybus_provisioner.buckets.stores.protocol import Access, BucketRef, StoreDown, StoreRefused
-from skybus_provisioner.buckets.tables import Claim
 from skybus_provisioner.records import ClusterRecord, NodeRecord
 from skybus_shared.contracts.base import Model, Refusal, now
 from skybus_shared.link.buckets import AccessReply, Grant

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Protocol
 
 from skybus_provisioner.buckets import filling, locating, rules, store
+from skybus_provisioner.buckets.records import BUCKET, Claim, Prepared
 from skybus_provisioner.buckets.registry import Stores
 from skybus_provisioner.buckets.store import Known
 from skybus_provisioner.buckets.stores.protocol import BucketRef, Found, StoreDown, StoreRefused
-from skybus_provisioner.buckets.tables import BUCKET, Claim, Prepared
 from skybus_provisioner.records import Holder
 from skybus_shared.contracts.base import Refusal, new_id, now
 from skybus_shared.contracts.buckets import Bucket, BucketStatus

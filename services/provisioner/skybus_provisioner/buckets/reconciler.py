@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from skybus_provisioner.buckets import store
 from skybus_provisioner.buckets.preparing import Preparer, Superseded
+from skybus_provisioner.buckets.records import BUCKET, Claim
 from skybus_provisioner.buckets.registry import Stores
 from skybus_provisioner.buckets.stores.protocol import StoreDown, StoreRefused
-from skybus_provisioner.buckets.tables import BUCKET, Claim, claims
+from skybus_provisioner.buckets.tables import claims
 from skybus_provisioner.editing import editing
 from skybus_provisioner.records import Holder
 from skybus_provisioner.tables import clusters

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from skybus_provisioner.buckets.records import Claim
 from skybus_provisioner.buckets.stores.protocol import BucketRef, Found
-from skybus_provisioner.buckets.tables import Claim, buckets, claims
+from skybus_provisioner.buckets.tables import buckets, claims
 from skybus_provisioner.records import Holder
 from skybus_shared.contracts.buckets import MAX_USERS_SHOWN, Bucket, BucketEvent, BucketStatus
 from skybus_shared.runtime.transaction import Transaction

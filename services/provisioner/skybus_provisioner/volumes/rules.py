@@ -7,7 +7,7 @@ from enum import Enum, auto
 from skybus_provisioner.providers.protocol import Fault, Rejected, Unfinished
 from skybus_provisioner.providers.volumes import FoundVolume
 from skybus_provisioner.volumes.records import VolumeRecord, VolumeWaiter
-from skybus_shared.contracts.base import Problem, ProblemCode
+from skybus_shared.contracts.base import Owned, Problem, ProblemCode, Refusal
 from skybus_shared.contracts.volumes import MAX_USERS_SHOWN, Volume, VolumeOrder
 from skybus_shared.contracts.volumes import VolumeStatus as Status
 from skybus_shared.fit import is_named
@@ -144,6 +144,21 @@ def answer_to(waiter: VolumeWaiter, volume: VolumeRecord) -> tuple[bool, Problem
         hint = f"Bring it back, or run `skybus volumes delete {name}`."
         return True, Problem(code="conflict", detail=f"Volume {name} has been lost.", hint=hint)
     return volume.found is not None, None
+
+
+def new(asker: Owned, order: VolumeOrder, volume_id: str, now: datetime) -> VolumeRecord:
+    return VolumeRecord(
+        **asker.ownership(), id=volume_id, order=order, created_at=now, begun_at=now
+    )
+
+
+def require_same(volume: VolumeRecord, shown: Volume, order: VolumeOrder) -> None:
+    name = order.name
+    if volume.cluster_id:
+        raise Refusal("conflict", f"Volume {name} exists, and goes with cluster {volume.cluster}.")
+    if volume.order != order and (key := difference(shown, volume.order, order)):
+        hint = f"A volume cannot be changed. Use another name, or `skybus volumes delete {name}`."
+        raise Refusal("conflict", f"Volume {name} exists, and differs in its {key}.", hint)
 
 
 def difference(volume: Volume, had: VolumeOrder, asked: VolumeOrder) -> str | None:

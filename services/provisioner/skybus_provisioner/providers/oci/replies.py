@@ -77,12 +77,8 @@ class Subnet(Resource):
     prohibit_public_ip_on_vnic: bool | None = None
 
 
-class RouteRule(Fields):
-    network_entity_id: str
-
-
 class RouteTable(Resource):
-    route_rules: list[RouteRule]
+    route_rules: list[Fields]  # Only whether there are any matters.
 
 
 class Member(Fields):
@@ -117,7 +113,6 @@ class Image(Resource):
 
 class Shape(Fields):
     shape: str
-    is_flexible: bool | None = None
     is_billed_for_stopped_instance: bool | None = None
 
 
