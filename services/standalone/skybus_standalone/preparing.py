@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Mapping
-from importlib.util import find_spec
-from pathlib import Path
 
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import database, nats_rights, schemas, topology
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.settings import Settings
+from skybus_standalone.packages import migrations_in
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +24,10 @@ async def create_roles(settings: Settings, services: list[ServiceName]) -> None:
 async def migrate(settings: Settings, packages: Mapping[ServiceName, str]) -> None:
     """As each service's own role, which then owns its tables."""
     for service, package in packages.items():
-        found, schema = find_spec(package), database.SCHEMAS[service]
-        assert found is not None
+        schema = database.SCHEMAS[service]
         engine = database.create_engine(settings.database_url(service), schema)
         try:
-            await schemas.migrate(engine, schema, Path(str(found.origin)).with_name("migrations"))
+            await schemas.migrate(engine, schema, migrations_in(package))
         finally:
             await engine.dispose()
     log.info("The database is ready")

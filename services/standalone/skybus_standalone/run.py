@@ -15,7 +15,6 @@ import uvicorn
 import uvloop
 from starlette.applications import Starlette
 
-from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
 from skybus_shared.runtime.http_server import server_config
@@ -26,22 +25,12 @@ from skybus_shared.runtime.waiting import woken
 from skybus_shared.tls import Served
 from skybus_standalone import preparing
 from skybus_standalone.http_protocol import BoundedHead
+from skybus_standalone.packages import PACKAGES
 
 log = logging.getLogger(__name__)
 
 INIT = "init"
 BALANCER = "load-balancer"  # It has no schema.
-# They start in this order, and stop in the opposite one.
-PACKAGES: dict[ServiceName, str] = {
-    "log-aggregator": "skybus_logs",
-    "optimizer": "skybus_optimizer",
-    "job-controller": "skybus_jobs",
-    "provisioner": "skybus_provisioner",
-    "serve-controller": "skybus_serve",
-    "billing": "skybus_billing",
-    "alerts": "skybus_alerts",
-    "gateway": "skybus_gateway",
-}
 _RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}
 _GATEWAY_ADDRESS = "127.0.0.1:46590"
 _PLAIN = "http://"  # An address that starts so has no TLS, though the process has a certificate.

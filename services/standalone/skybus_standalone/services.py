@@ -7,19 +7,12 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from skybus_shared.home import Home
+from skybus_standalone.packages import PACKAGES
 from skybus_standalone.postgres import Postgres
 from skybus_standalone.program import tag_for
 
-ROLES = {
-    "gateway": "skybus_gateway",
-    "optimizer": "skybus_optimizer",
-    "provisioner": "skybus_provisioner",
-    "job-controller": "skybus_jobs",
-    "serve-controller": "skybus_serve",
-    "log-aggregator": "skybus_logs",
-    "billing": "skybus_billing",
-    "alerts": "skybus_alerts",
-}
+# Each one's role in Postgres is named after its package. The gateway comes first.
+ROLES = {str(service): PACKAGES[service] for service in reversed(PACKAGES)}
 
 
 def database_variable(service: str) -> str:

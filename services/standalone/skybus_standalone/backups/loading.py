@@ -19,6 +19,7 @@ from skybus_standalone.backups import archive
 from skybus_standalone.backups.archive import BackupError, Manifest, Schema
 from skybus_standalone.backups.dumping import HISTORY, SESSION, Connection, quoted, tables_of
 from skybus_standalone.backups.site import Site
+from skybus_standalone.packages import migrations_in
 from skybus_standalone.services import ROLES
 
 # A server that nobody has used has rows in these.
@@ -41,9 +42,7 @@ _FREE_LEASES = """
 
 
 def migrations_of(service: str) -> Path:
-    found = find_spec(ROLES[service])
-    assert found is not None
-    return Path(str(found.origin)).with_name("migrations")
+    return migrations_in(ROLES[service])
 
 
 def require_known(manifest: Manifest) -> None:
