@@ -81,7 +81,9 @@ def become(
     node.workdir.mkdir(exist_ok=True)
     mounts.enter(node)
     os.chdir(node.workdir)
-    command, environment, pipes = _call(node, script, variables, own_python, quiet_start)
+    command, environment, pipes = _call(
+        node, script, variables, own_python, quiet_start, bash_prelude
+    )
     null = os.open(os.devnull, os.O_WRONLY)
     place({1: null, 2: null, 3: 1, **pipes})
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -95,11 +97,19 @@ def reserve_descriptors() -> None:
 
 
 def spawn(
-    node: Node, script: str, variables: dict[str, str], *, own_python: bool, output: int
+    node: Node,
+    script: str,
+    variables: dict[str, str],
+    *,
+    own_python: bool,
+    output: int,
+    bash_prelude: str,
 ) -> int:
     """Starts the same shell as `become`, but outside the mounts. The caller waits for its id."""
     node.workdir.mkdir(exist_ok=True)
-    command, environment, pipes = _call(node, script, variables, own_python, quiet_start=False)
+    command, environment, pipes = _call(
+        node, script, variables, own_python, quiet_start=False, bash_prelude=bash_prelude
+    )
     try:
         for number, source in {3: output, **pipes}.items():
             os.dup2(source, number)
@@ -121,7 +131,12 @@ def spawn(
 
 
 def _call(
-    node: Node, script: str, variables: dict[str, str], own_python: bool, quiet_start: bool
+    node: Node,
+    script: str,
+    variables: dict[str, str],
+    own_python: bool,
+    quiet_start: bool,
+    bash_prelude: str,
 ) -> _Call:
     environment = dict(node.environment)
     search_path = os.fsdecode(environment.get(b"PATH", os.defpath))

@@ -88,7 +88,15 @@ def is_plain_script(step: Step, work: Work) -> bool:
 def spawn(step: Step, work: Work, output: int) -> int:
     """Starts a plain script with no fork of this process, and returns its id."""
     variables, own_python = work.variables(step, secret=True), _provide_python(work)
-    return shell.spawn(work.node, step["script"], variables, own_python=own_python, output=output)
+    labelling = job_containers.labelling(work.node, work.journal_folder)
+    return shell.spawn(
+        work.node,
+        step["script"],
+        variables,
+        own_python=own_python,
+        output=output,
+        bash_prelude=labelling,
+    )
 
 
 def _provide_python(work: Work) -> bool:
