@@ -1,12 +1,17 @@
 import asyncio
 import random
 import socket
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from skybus_provisioner.links.transfers import forward_log
+from skybus_shared.contracts.logs import LogChunk
 from skybus_shared.link import frames, mux
 from skybus_shared.link.frames import Decoder, Frame, Kind, encode
 from skybus_shared.link.mux import ChannelClosed, Link, LinkError, MessageTooLarge
+from skybus_shared.runtime import wire
 from tests.agent.stand_in import read_all
 
 
@@ -54,6 +59,29 @@ async def test_bytes_and_messages_of_many_windows_arrive_whole(links):
     await up.send(data)
     up.end()
     assert await reading == data
+
+
+async def test_many_short_lines_reach_the_bus_in_few_chunks(links):
+    """With one for each line, a chatty job outran the log-aggregator, and held up every log."""
+    down, up = await channel_pair(links)
+    lines, chunks = [b"line %d\n" % number for number in range(200)], []
+    assignment = SimpleNamespace(job_uid="j", epoch=1, rank=0, script=None, traceparent=None)
+    assignment.ownership = lambda: {"owner": "anna", "workspace": "default"}
+
+    async def publish(_, body, **__):
+        chunks.append(wire.decode(LogChunk, body))
+
+    async def chatter():
+        for line in lines:
+            await up.send(line)
+            await asyncio.sleep(0.001)
+        up.end()
+
+    began = time.monotonic()
+    bus = SimpleNamespace(publish=publish)
+    await asyncio.gather(chatter(), forward_log(down, bus, assignment, 0))
+    assert b"".join(chunk.data for chunk in chunks) == b"".join(lines)
+    assert len(chunks) <= 30 + 12 * (time.monotonic() - began)
 
 
 async def test_a_stalled_channel_holds_up_no_other(links):

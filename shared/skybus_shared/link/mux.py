@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Sized
 
 from skybus_shared.link import frames
 from skybus_shared.link.frames import MAX_PAYLOAD, Frame, Kind, LinkError
@@ -103,6 +103,11 @@ class Channel:
             self._consumed = 0
         self._release_if_spent()
         return data
+
+    @property
+    def unread(self) -> Sized:
+        """It grows as data arrives."""
+        return self._buffer
 
     async def send_json(self, message: object) -> None:
         data = frames.dump_json(message)

@@ -19,7 +19,7 @@ from skybus_shared.runtime import wire
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.objects import PATIENCE_SECONDS, ObjectStore, StoreError, upload_key
 from skybus_shared.runtime.service import Service
-from skybus_shared.runtime.waiting import through_outages
+from skybus_shared.runtime.waiting import Pace, through_outages
 
 _FLOOD_BYTES = 64 * 1024
 
@@ -28,7 +28,7 @@ Forget = Callable[[str, list[str]], Awaitable[None]]  # Given a workspace, and d
 
 async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset: int) -> None:
     """Acknowledges only what the stream has stored. The rest waits in the node's journal."""
-    parent = assignment.traceparent
+    parent, pace = assignment.traceparent, Pace()
     tags = assignment.script.tags if assignment.script else LogTags()
     while data := await channel.receive(MAX_CHUNK_BYTES):
         chunk = LogChunk(
@@ -47,9 +47,12 @@ async def forward_log(channel: Channel, bus: Bus, assignment: Assignment, offset
         )
         parent = None  # The first chunk joins the launch's trace; a week of them would drown it.
         offset += len(data)
-        if len(data) >= _FLOOD_BYTES:  # A chunk costs about the same whatever its size.
-            channel.widen()
         await channel.send_json({"offset": offset})
+        # A chunk costs about the same whatever its size, and more to store than to publish.
+        if len(data) >= _FLOOD_BYTES:
+            channel.widen()
+        else:
+            await pace.turn(channel.unread)
 
 
 async def send_blobs(
