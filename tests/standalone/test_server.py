@@ -14,6 +14,7 @@ import httpx
 import psutil
 import pytest
 
+from skybus import Client, NotFoundError
 from skybus._standalone import StartError, ensure_running, running, stop
 from skybus_shared.home import Home
 from skybus_shared.runtime.nats_accounts import USERS
@@ -22,7 +23,7 @@ from skybus_standalone.services import ROLES
 from skybus_standalone.supervisor import back_off
 from tests.backends import Backends
 from tests.standalone.probes import script, status_of
-from tests.waiting import alive, until
+from tests.waiting import LIMIT_SECONDS, alive, until
 
 CALLER = """
 from skybus import _standalone
@@ -124,6 +125,16 @@ def test_a_killed_process_is_replaced(raced, name):
     assert status_of(before.endpoint, "/healthz") == 200
     until(lambda: ready(before))
     assert running(home).pids["supervisor"] == before.pids["supervisor"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limit")
+def test_nats_is_replaced_once_a_write_has_failed(raced):
+    """It would refuse every later message, however much room there was by then."""
+    before = running(raced[0])
+    psutil.Process(before.pids["nats"]).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+    with Client(before.endpoint, before.token) as client, pytest.raises(NotFoundError):
+        client.wait(client.jobs.cancel(7, wait=False), timeout=LIMIT_SECONDS)
+    assert running(raced[0]).pids["nats"] != before.pids["nats"]
 
 
 def test_life_through_a_killed_supervisor_and_a_reboot(home, port):

@@ -1,6 +1,8 @@
 """An embedded NATS server with JetStream, on a loopback port and behind random passwords."""
 
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,6 +25,9 @@ logtime: false
 authorization {{ timeout: 30 }}
 jetstream {{ store_dir: ".", sync_interval: always, max_file_store: 1TB }}
 """
+# After one failed write a stream refuses all others. Older versions switch JetStream off.
+_JAM = re.compile("critical write error|will be DISABLED|no space left on device")
+_ROOM_BYTES = 16 * 2**20
 
 
 class Nats:
@@ -72,6 +77,12 @@ class Nats:
             stderr=output,
             start_new_session=True,
         )
+
+    def tells_of_jam(self, line: str) -> bool:
+        return bool(_JAM.search(line))
+
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self.folder).free >= _ROOM_BYTES
 
     def close(self) -> None:
         self._reservation.close()

@@ -8,7 +8,7 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import psutil
 
@@ -28,6 +28,17 @@ class Program(Protocol):
 
     def close(self) -> None:
         """Release what was kept for the next start."""
+
+
+@runtime_checkable
+class Jamming(Protocol):
+    """A program that a full disk leaves running, but of no use until it is started again."""
+
+    def tells_of_jam(self, line: str) -> bool:
+        """For each line of its output."""
+
+    def has_room(self) -> bool:
+        """Whether a new start would do better."""
 
 
 def tag_for(folder: Path) -> str:

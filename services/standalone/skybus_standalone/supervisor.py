@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from skybus_standalone.program import STOP_SECONDS, CannotStart, Program
+from skybus_standalone.program import STOP_SECONDS, CannotStart, Jamming, Program
 from skybus_standalone.server_log import ServerLog
 
 _ASK_HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
@@ -24,6 +24,7 @@ STEADY_SECONDS = 20.0
 FAILURES_AT_START = 2
 FAILURES_LATER = 8
 LONGEST_LINE = 2**16
+ROOM_SECONDS = 1.0  # Between looks at a jammed program's disk.
 
 
 def back_off(ends: int) -> float:
@@ -41,6 +42,7 @@ class Slot:
         self.started = 0.0
         self.ends = 0
         self.failures = 0
+        self.jammed: Jamming | None = None
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.unfinished_line = b""
@@ -104,6 +106,7 @@ class Supervisor:
                     raise CannotStart(f"The server did not answer in {START_SECONDS:.0f} s.{said}")
             elif pids != reported and min(wakes, default=math.inf) == math.inf:
                 on_pids(reported := pids)
+            wakes += [time.monotonic() + ROOM_SECONDS for slot in self._slots if slot.jammed]
             self._wait(min(wakes, default=math.inf))
 
     def stop(self) -> None:
@@ -127,6 +130,10 @@ class Supervisor:
         slot.due = 0
 
     def _tend(self, slot: Slot) -> None:
+        if slot.process and slot.jammed and slot.jammed.has_room():
+            self._log.write("supervisor", [f"{slot.program.name} could not write, and is replaced"])
+            slot.process.kill()
+            slot.process.wait()
         if slot.process and (status := slot.process.poll()) is not None:
             slot.process = None
             self._note_end(slot, status)
@@ -134,6 +141,7 @@ class Supervisor:
             if not self._still_wanted():
                 raise CannotStart("The home was removed while its server ran.")
             slot.last_lines.clear()
+            slot.jammed = None
             slot.process = slot.program.spawn(slot.writer)
             slot.started = time.monotonic()
 
@@ -167,6 +175,8 @@ class Supervisor:
         lines = [line.decode(errors="replace") for line in whole if line.strip()]
         slot.last_lines.extend(lines)
         self._log.write(slot.program.name, lines)
+        if isinstance(slot.program, Jamming) and any(map(slot.program.tells_of_jam, lines)):
+            slot.jammed = slot.program
 
     def _ask_health(self, address: tuple[str, int], has_tls: bool) -> None:
         # The socket listens already, so the request waits in its queue until the service is up.
