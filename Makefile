@@ -5,8 +5,9 @@ LONG := tests/long tests/standalone
 CONSOLE := services/gateway/console
 NODE_MODULES := $(CONSOLE)/node_modules/.package-lock.json
 STORM := tests/long/test_stormy_jobs.py tests/long/test_killed_provisioner.py
+CHAOS := tests/chaos/test_campaign.py
 
-.PHONY: install demo test test-long test-storm test-console testbeds test-infra test-live lint lint-console format console bench dashboards accounts docs surface pins
+.PHONY: install demo test test-long test-storm test-chaos chaos test-console testbeds test-infra test-live lint lint-console format console bench dashboards accounts docs surface pins
 
 install: $(INSTALLED)
 
@@ -30,7 +31,7 @@ demo: $(INSTALLED)
 	@echo "  skybus api stop"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder $(addprefix --ignore ,$(LONG) tests/console tests/infra tests/live)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder $(addprefix --ignore ,$(LONG) $(CHAOS) tests/console tests/infra tests/live)
 
 test-long: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(LONG) $(addprefix --ignore ,$(STORM))
@@ -38,6 +39,12 @@ test-long: $(INSTALLED)
 # A hundred nodes would starve any test beside them, and scores of restarts would be starved.
 test-storm: $(INSTALLED)
 	$(BIN)/python -m pytest $(STORM)
+
+test-chaos: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 $(CHAOS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(SEED:%=--seed %) $(FAULTS:%=--faults %) $(OPTIONS)
 
 # Needs Node.js and Chromium.
 test-console: $(INSTALLED) $(NODE_MODULES)

@@ -19,7 +19,7 @@ from tests.nats_servers import PlainNats
 
 class Backend:
     def __init__(self, program, folder, answers):
-        self._program = program
+        self.program = program
         self._folder = folder
         self._answers = answers
         self._process = None
@@ -32,11 +32,11 @@ class Backend:
     def start(self):
         """Start it at the same address as before, and return once it takes connections."""
         with self.log.open("ab") as log:
-            self._process = self._program.spawn(log.fileno())
+            self._process = self.program.spawn(log.fileno())
         deadline = time.monotonic() + 60
         while not self._answers():
             if self._process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"{self._program.name} did not start:\n{self.log.read_text()}")
+                raise RuntimeError(f"{self.program.name} did not start:\n{self.log.read_text()}")
             time.sleep(0.01)
 
     def kill(self):
@@ -45,13 +45,13 @@ class Backend:
 
     def close(self):
         if self._process:
-            self._process.send_signal(self._program.stop_signal)
+            self._process.send_signal(self.program.stop_signal)
             try:
                 self._process.wait(20)
             except subprocess.TimeoutExpired:
                 self.kill()
         end_tagged(self._folder, signal.SIGKILL)
-        self._program.close()
+        self.program.close()
 
 
 class Backends:

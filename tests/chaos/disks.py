@@ -51,14 +51,14 @@ def mounted(folder, name):
 
 @contextmanager
 def filler(folder, name):
-    """Yields a function that takes all the room there is, and says if there is then none."""
+    """Yields a function that takes all the room there is."""
     path = folder / DISKS[name][0]
     with tempfile.TemporaryFile(dir=path, buffering=0) as file:
 
         def fill():
-            if free := shutil.disk_usage(path).free:
+            while free := shutil.disk_usage(path).free:
+                size = os.fstat(file.fileno()).st_size
                 with suppress(OSError):  # Another writer has had some of it.
-                    os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free)
-            return shutil.disk_usage(path).free == 0
+                    os.posix_fallocate(file.fileno(), size, max(free // 2, 1))
 
         yield fill

@@ -176,7 +176,10 @@ class Faults:
 
     def _fill(self, blow, _):
         with self._turns["fill", blow.target], disks.filler(self._bus.folder, blow.target) as fill:
-            return blow.target if sum(fill() for _ in _moments(blow.seconds)) else None
+            fill()
+            for _ in _moments(blow.seconds):
+                fill()
+        return blow.target
 
     def _cloud(self, blow, _):
         with self._turns["cloud", blow.target]:

@@ -48,6 +48,7 @@ class Installation(Deployment):
         self.deaths = Counter()  # Those that no fault was aimed at.
         self._seed, self._small_disks, self._without = seed, small_disks, without
         self._cloud_faults = set()
+        self._nats_log_start = 0  # Of its present run.
         self._configuring = threading.Lock()
         self._forking = (
             threading.RLock()
@@ -113,7 +114,9 @@ class Installation(Deployment):
         if name not in _BACKENDS:
             self.spawn(name)
         else:
-            with suppress(RuntimeError):  # Its disk may be full. Its keeper tries again.
+            if name == "nats":
+                self._nats_log_start = self.backends.nats.log.stat().st_size
+            with suppress(RuntimeError, OSError):  # Its disk may be full. Its keeper tries again.
                 self._child(name).start()
 
     def set_cloud_fault(self, fault, *, on):
@@ -132,3 +135,13 @@ class Installation(Deployment):
                 if not alive(self._child(name).pid):
                     self.deaths[name] += 1
                     self.revive(name)
+                elif name == "nats" and self._is_nats_due():
+                    self.deaths["nats, after a full disk"] += 1
+                    self.revive(name)
+
+    def _is_nats_due(self):
+        """By the rule of the standalone server's supervisor."""
+        nats = self.backends.nats
+        with nats.log.open(errors="replace") as log:
+            log.seek(self._nats_log_start)
+            return nats.program.has_room() and any(map(nats.program.tells_of_jam, log))
