@@ -1,14 +1,21 @@
+import gc
 import os
 import shutil
 import signal
+import tempfile
+from contextlib import nullcontext
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import pytest
 
 from skybus_shared.environment import CREDENTIAL_VARIABLES, select
+from tests import scratch
 from tests.ports import held_port
 
-pytest.register_assert_rewrite("tests.infra.beds", "tests.infra.scenarios", "tests.system.serving")
+pytest.register_assert_rewrite(
+    "tests.infra.beds", "tests.infra.scenarios", "tests.system.deployment", "tests.system.serving"
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,6 +30,14 @@ def _no_real_infrastructure(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def server_folder(tmp_path_factory):
+    """`server_folder(name)` makes one for a server's data. Its logs end up in pytest's folder."""
+    disk = tmp_path_factory.mktemp("servers")
+    with scratch.in_memory(keep_logs_in=disk) if scratch.has_room() else nullcontext(disk) as root:
+        yield lambda name: Path(tempfile.mkdtemp(prefix=f"{name}-", dir=root))
+
+
 @pytest.fixture
 def port():
     with held_port() as port:
@@ -32,6 +47,11 @@ def port():
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(50_000)  # At the usual 700, each import has all earlier ones walked again.
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -30,7 +30,7 @@ def _pause(began, condition):
     """A long wait asks less often, which leaves the cores to what it waits for."""
     waited = time.monotonic() - began
     assert waited < LIMIT_SECONDS, f"never came true: {inspect.getsource(condition)}"
-    return min(max(waited / 10, 0.025), 0.25)
+    return min(max(waited / 4, 0.025), 0.25)
 
 
 def alive(pid):

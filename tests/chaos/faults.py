@@ -171,7 +171,7 @@ class Faults:
             await asyncio.gather(*holding, return_exceptions=True)
 
         with suppress(nats.errors.Error, OSError):
-            self._bus._with_jetstream(on_each_stream)
+            self._bus.with_jetstream(on_each_stream)
         return blow.target if held else None
 
     def _fill(self, blow, _):

@@ -10,8 +10,8 @@ from tests.client.shell import Shell, clean_environment
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("client") / "home"
+def home(server_folder):
+    return server_folder("client") / "home"
 
 
 @pytest.fixture(scope="module")

@@ -27,8 +27,8 @@ def needs(*programs):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("ssh") / "it's 100% home"
+def home(server_folder):
+    return server_folder("ssh") / "it's 100% home"
 
 
 @pytest.fixture

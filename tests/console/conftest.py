@@ -17,8 +17,8 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def _services(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("console")) as deployment:
+def _services(server_folder):
+    with Deployment(server_folder("console")) as deployment:
         yield deployment
 
 

@@ -119,7 +119,7 @@ def test_a_dead_letter_is_opened_replayed_and_discarded(bus, visit):
     page = visit("/dead-letters")
     expect(page.get_by_text("No dead letters")).to_be_visible()
     body = json.dumps({"owner": "tester", "workspace": "default", "envs": {"HF": "hunter2tuna"}})
-    bus._with_jetstream(lambda js: js.publish("skybus.cmd.gateway.forget_secrets", body.encode()))
+    bus.with_jetstream(lambda js: js.publish("skybus.cmd.gateway.forget_secrets", body.encode()))
     page.get_by_role("link", name="cmd.gateway.forget_secrets").click()
     expect(page.get_by_role("region", name="Body")).to_contain_text('"HF": "***"')
     dialog = ask(page, "Replay")

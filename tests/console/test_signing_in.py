@@ -1,8 +1,5 @@
 """Signing in and out in a real browser, and what other sites' pages can do with its cookie."""
 
-import os
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,7 +8,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.browsing import confirm
-from tests.system.deployment import TOKEN
 from tests.system.signing_in import identity_provider, use_provider
 
 
@@ -59,10 +55,10 @@ def forged_statuses(bus, page, neighbour):
     return statuses
 
 
-def test_the_link_of_dashboard_signs_in_one_browser_and_no_neighbour(bus, visit, neighbour):
-    command = [sys.executable, "-m", "skybus", "dashboard", "--no-browser", "-w", "other"]
-    named = {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    link = subprocess.check_output(command, env=os.environ | named, text=True).strip()
+def test_the_link_of_dashboard_signs_in_one_browser_and_no_neighbour(
+    bus, visit, neighbour, tmp_path
+):
+    link = bus.shell(tmp_path)("dashboard", "--no-browser", "-w", "other").out.strip()
     page = visit(link, token=None)
     expect(page.get_by_text("This link has signed you in as tester")).to_be_visible()
     expect(heading(page)).to_have_text("Overview")
@@ -107,7 +103,7 @@ def test_a_pasted_token_signs_in_every_tab_until_it_is_revoked(bus, visit):
     expect(page.get_by_text("You signed in with a limited token")).to_be_visible()
 
 
-def test_single_sign_on_returns_to_the_page_that_was_asked_for(bus, visit, neighbour):
+def test_single_sign_on_returns_to_the_page_that_was_asked_for(bus, visit, neighbour, tmp_path):
     with identity_provider(bus.url("gateway")) as provider:
         use_provider(bus, provider, default_role="user")
         page = visit("/budgets?q=night", token=None)

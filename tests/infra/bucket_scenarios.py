@@ -7,8 +7,8 @@ from tests.seaweed import KEY, SECRET, seaweed
 
 
 @pytest.fixture(scope="module", autouse=True)  # So it has warmed up by the time it is needed.
-def weed(bed, tmp_path_factory):
-    with seaweed(tmp_path_factory.mktemp("seaweed"), bed.our_address, sts=True) as server:
+def weed(bed, server_folder):
+    with seaweed(server_folder("seaweed"), bed.our_address, sts=True) as server:
         yield server
 
 

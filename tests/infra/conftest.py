@@ -1,10 +1,7 @@
 import pytest
 
-from tests.client.shell import Shell
 from tests.infra import beds
-from tests.system.deployment import SERVICES, TOKEN, Deployment
-
-OTHERS = [name for name in SERVICES if name != "provisioner"]
+from tests.system.deployment import ALL_BUT_PROVISIONER, Deployment
 
 
 def pytest_itemcollected(item):
@@ -34,9 +31,9 @@ def kubernetes_bed():
 
 
 @pytest.fixture(scope="module")
-def _deployment(bed, tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("infra"), **bed.environ) as deployment:
-        deployment.spawn("gateway", OTHERS)
+def _deployment(bed, server_folder):
+    with Deployment(server_folder("infra"), **bed.environ) as deployment:
+        deployment.spawn("gateway", ALL_BUT_PROVISIONER)
         yield deployment
 
 
@@ -51,12 +48,9 @@ def bus(bed, _deployment, tmp_path, monkeypatch):
     _deployment.down_all()
     bed.assert_clean()
     assert not _deployment.stream("SKYBUS_DEAD_LETTERS")
-    for log in _deployment.folder.glob("*.log"):
-        assert bed.password not in log.read_text()
+    _deployment.assert_never_told(bed.password)
 
 
 @pytest.fixture
 def skybus(bus, tmp_path):
-    shell = Shell(tmp_path / "client-home", tmp_path)
-    shell.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    return shell
+    return bus.shell(tmp_path)

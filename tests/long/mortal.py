@@ -8,12 +8,14 @@ import os
 import signal
 import sys
 from contextlib import asynccontextmanager
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import skybus_provisioner.app  # noqa: F401 (Loaded once, so that each life starts at once.)
 from skybus_provisioner import lifecycle
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.providers.sim import SimProvider
+from skybus_shared.link import bundle
 from skybus_shared.runtime import leases, topology
 from skybus_shared.runtime.service import Service
 from skybus_standalone import run
@@ -100,6 +102,9 @@ def instrument():
 
 def main():
     instrument()
+    bundle.build()
+    for provider in entry_points(group="skybus.providers"):
+        provider.load()
     while True:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         if (child := os.fork()) == 0:

@@ -114,7 +114,7 @@ class Replicated(Deployment):
     def copies(self, stream):
         """Its leader's name, and those of the other servers that have all of it."""
         with suppress(nats.errors.Error, TimeoutError):
-            cluster = self._with_jetstream(lambda js: js.stream_info(stream)).cluster
+            cluster = self.with_jetstream(lambda js: js.stream_info(stream)).cluster
             followers = [each.name for each in cluster.replicas or () if each.current]
             return [cluster.leader, *followers] if cluster.leader else []
         return []

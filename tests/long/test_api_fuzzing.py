@@ -21,7 +21,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from tests.system.deployment import SERVICES, TOKEN, Deployment
+from tests.system.deployment import ALL_BUT_PROVISIONER, TOKEN, Deployment
 from tests.system.managing import SPOT, Managing
 from tests.system.serving import Serving
 from tests.waiting import until
@@ -41,19 +41,19 @@ TASKS = {
     "services": "service: {readiness_probe: /}\nrun: 'true'",
     "": "run: 'true'",
 }
-OTHER_SERVICES = [name for name in (*SERVICES, "billing", "alerts") if name != "provisioner"]
+OTHER_SERVICES = *ALL_BUT_PROVISIONER, "billing", "alerts"
 pytestmark = pytest.mark.timeout(300 * len(SEEDS) * max(1, EXAMPLES // 4))
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(server_folder):
     """Whatever it would fetch from another host, it asks of a proxy that never answers."""
     with socket.create_server(("127.0.0.1", 0)) as trap:
         proxy = f"http://127.0.0.1:{trap.getsockname()[1]}"
         environ = {f"{scheme}_proxy": proxy for scheme in ("http", "https", "all")}
         environ["no_proxy"] = "127.0.0.1,localhost"
         environ |= {name.upper(): value for name, value in environ.items()}
-        with Deployment(tmp_path_factory.mktemp("fuzzing"), **environ) as server:
+        with Deployment(server_folder("fuzzing"), **environ) as server:
             server.spawn("gateway", OTHER_SERVICES)
             server.start("gateway", "provisioner")
             yield server

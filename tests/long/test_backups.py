@@ -15,7 +15,7 @@ from tests.buckets import bucket_server
 from tests.client.shell import Shell, clean_environment
 from tests.long.test_sweeps import wait_for_a_sweep
 from tests.releases import Release
-from tests.system.deployment import SERVICES, TOKEN, Deployment, wait_for_file
+from tests.system.deployment import SERVICES, Deployment, wait_for_file
 from tests.system.forks import run_forked
 from tests.system.managing import Managing
 from tests.waiting import until
@@ -79,8 +79,8 @@ class Team:
 
 
 @pytest.fixture(scope="module")
-def team(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+def team(server_folder):
+    folder = server_folder("team")
     with bucket_server() as buckets, Deployment(folder, **(store := buckets.settings())) as bus:
         bus.configure(sim={"enabled": True}, sweep_seconds=1, stray_grace_seconds=0)
         team = Team(bus, buckets, store)
@@ -171,8 +171,7 @@ def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
     (stray,) = client.strays.list()
     assert (stray.cluster_name, stray.remove_at) == ("newer", None)
     assert {machine.name for machine in bus.machines()} == {"dev", "resting", "idle", "newer"}
-    skybus = Shell(tmp_path / "client", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    skybus = bus.shell(tmp_path)
     assert "held" in skybus("strays").out
     skybus("strays", "resume")
     assert bus.sql("SELECT holds_strays FROM provisioner.installation")[0][0] is False

@@ -12,17 +12,15 @@ import pytest
 import yaml
 
 from skybus import SkybusError, Task
-from tests.client.shell import Shell
 from tests.long.valve import valve_to
 from tests.seaweed import KEY, SECRET, program, seaweed
-from tests.system.deployment import SERVICES, TOKEN, Deployment, wait_for_file
+from tests.system.deployment import ALL_BUT_PROVISIONER, Deployment, wait_for_file
 from tests.system.forks import run_forked
 from tests.system.managing import Managing
 from tests.waiting import alive, until
 
 MAY_MOUNT = os.access("/dev/fuse", os.W_OK) and (os.geteuid() == 0 or shutil.which("fusermount3"))
 mounts = pytest.mark.skipif(not MAY_MOUNT, reason="this user may not mount with FUSE")
-OTHERS = [name for name in SERVICES if name != "provisioner"]
 SIM = {"infra": "sim", "cpus": 2}
 NODES = {"may-read": ["Read", "List"], "may-not": ["Read:another"]}
 # Only a flush sends it in time.
@@ -30,8 +28,8 @@ HELD_BACK = {"mode": "MOUNT_CACHED", "config": {"mount_cached": {"vfs_write_back
 
 
 @pytest.fixture(scope="module")
-def weed(tmp_path_factory):
-    with seaweed(tmp_path_factory.mktemp("seaweed"), sts=True, users=NODES) as server:
+def weed(server_folder):
+    with seaweed(server_folder("seaweed"), sts=True, users=NODES) as server:
         yield server
 
 
@@ -42,13 +40,13 @@ def valve(weed):
 
 
 @pytest.fixture(scope="module")
-def _deployment(weed, tmp_path_factory):
+def _deployment(weed, server_folder):
     keys = {
         "SKYBUS_STORE_S3_LAB_ACCESS_KEY_ID": KEY,
         "SKYBUS_STORE_S3_LAB_SECRET_ACCESS_KEY": SECRET,
     }
-    with Deployment(tmp_path_factory.mktemp("buckets"), **keys) as deployment:
-        deployment.spawn("gateway", OTHERS)
+    with Deployment(server_folder("buckets"), **keys) as deployment:
+        deployment.spawn("gateway", ALL_BUT_PROVISIONER)
         yield deployment
 
 
@@ -80,15 +78,12 @@ def bus(_deployment, configure, tmp_path, monkeypatch):
     assert not [point for point in points if os.path.lexists(point)]
     assert not [process for process in running if alive(process.pid)]
     assert not _deployment.stream("SKYBUS_DEAD_LETTERS")
-    told = b"".join(message.data for message in _deployment.stream("SKYBUS_EVENTS")).decode()
-    assert SECRET not in told + "".join(log.read_text() for log in _deployment.folder.glob("*.log"))
+    _deployment.assert_never_told(SECRET)
 
 
 @pytest.fixture
 def skybus(bus, tmp_path):
-    shell = Shell(tmp_path / "client-home", tmp_path)
-    shell.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    return shell
+    return bus.shell(tmp_path)
 
 
 @pytest.fixture

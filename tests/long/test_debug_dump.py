@@ -65,8 +65,8 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def skybus(tmp_path_factory, receiver):
-    folder = tmp_path_factory.mktemp("dump")
+def skybus(server_folder, receiver):
+    folder = server_folder("dump")
     shell = Shell(folder / "home", folder)
     home = shell.home = Home(folder / "home")
     home.create()

@@ -51,10 +51,10 @@ run: sha256sum <"$SKYBUS_INPUTS_DIR/train/result"
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with seaweed(tmp_path_factory.mktemp("seaweed")) as server, relay_to(server.url) as relay:
+def site(server_folder):
+    with seaweed(server_folder("seaweed")) as server, relay_to(server.url) as relay:
         settings = server.as_object_store() | {"SKYBUS_LOG_LEVEL": "debug"}
-        with Deployment(tmp_path_factory.mktemp("direct"), **settings) as bus:
+        with Deployment(server_folder("direct"), **settings) as bus:
             bus.configure(sim={"enabled": True})
             routes = {f"{STORE}_ENDPOINT": relay.endpoint, f"{STORE}_NODE_ENDPOINT": server.url}
             bus.spawn("provisioner", **routes)

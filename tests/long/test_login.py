@@ -18,9 +18,9 @@ PROXY_SECRET = "what-only-the-proxy-knows"
 
 
 @pytest.fixture(scope="module")
-def team(tmp_path_factory):
+def team(server_folder):
     with (
-        Deployment(tmp_path_factory.mktemp("login")) as team,
+        Deployment(server_folder("login")) as team,
         identity_provider(team.url("gateway")) as team.provider,
     ):
         secrets = {"SKYBUS_OIDC_CLIENT_SECRET": team.provider.client_secret}

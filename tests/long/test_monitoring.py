@@ -144,7 +144,7 @@ def work(bus, jobs, serve):
     jobs.await_output(pipeline, "first")
     serve.await_replicas("chat", {1: "READY", 2: "READY"})
     serve.scale("chat", 1)
-    bus._with_jetstream(lambda js: js.publish("skybus.cmd.provisioner.stop_cluster", b"nonsense"))
+    bus.with_jetstream(lambda js: js.publish("skybus.cmd.provisioner.stop_cluster", b"nonsense"))
     return endpoint
 
 

@@ -25,11 +25,13 @@ def every_line(folder, name):
 
 
 @pytest.mark.timeout(600)
-def test_nothing_is_lost_or_doubled_though_one_process_of_each_kind_is_killed(tmp_path):
-    with Replicated(tmp_path) as bus, WebhookReceiver() as hook:
+def test_nothing_is_lost_or_doubled_though_one_process_of_each_kind_is_killed(
+    tmp_path, server_folder
+):
+    with Replicated(server_folder("replicas")) as bus, WebhookReceiver() as hook:
         bus.start_all()
         until(lambda: len(bus.copies(topology.COMMANDS)) == 3)
-        seeds = {file.read_text() for file in tmp_path.glob("homes/*/providers/ssh-seed")}
+        seeds = {file.read_text() for file in bus.folder.glob("homes/*/providers/ssh-seed")}
         assert len(seeds) == 1
         alerts = hook.config(rules=[{"when": "managed_job.succeeded"}])
         with SteadyWork(bus, tmp_path, alerts=alerts) as work:

@@ -15,8 +15,8 @@ BODY = b'{"value": "kept"}'
 
 
 @pytest.fixture(scope="module")
-def bus(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("stopping")) as bus:
+def bus(server_folder):
+    with Deployment(server_folder("stopping")) as bus:
         yield bus
 
 

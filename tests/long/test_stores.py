@@ -28,15 +28,14 @@ ODD = ["a b+c", "100%25", "what?#&=", "é漢😀", 'it\'s "<so>"', "*$[x]", ".hi
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+def servers(server_folder):
     """SeaweedFS and Azurite are slow to start, so they do that while the doubles are tested."""
-    folder = tmp_path_factory.mktemp
     users = {"reader": ["Read", "List"], "anonymous": ["Read:public", "List:public"]}
     starting = {
-        "s3": seaweed(folder("s3"), sts=True, users=users),
-        "gcs": gcs_server(folder("gcs")),
+        "s3": seaweed(server_folder("s3"), sts=True, users=users),
+        "gcs": gcs_server(server_folder("gcs")),
         "aws": aws_server(),
-        "azure": azurite.azurite(folder("azure")),
+        "azure": azurite.azurite(server_folder("azure")),
     }
     program("rclone")
     with ExitStack() as stack, ThreadPoolExecutor() as pool:

@@ -106,11 +106,11 @@ def collector(authority, stranger):
 
 
 @pytest.fixture(scope="module")
-def secure(tmp_path_factory, authority, collector):
+def secure(server_folder, authority, collector):
     with held_port() as port, pytest.MonkeyPatch.context() as patch:
         listening = {"listen_addresses": "127.0.0.1", "port": str(port)}
         patch.setattr(postgres, "SETTINGS", postgres.SETTINGS | listening)
-        with Secure(tmp_path_factory.mktemp("tls"), authority, port, **collector.settings) as bus:
+        with Secure(server_folder("tls"), authority, port, **collector.settings) as bus:
             bus.spawn("gateway", [*set(SERVICES) - {"optimizer"}, "billing"])
             bus.start("gateway", "optimizer")
             yield bus

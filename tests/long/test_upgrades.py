@@ -6,13 +6,13 @@ from skybus_shared.link import protocol
 from skybus_shared.versions import RELEASE
 from tests.client.shell import clean_environment
 from tests.releases import Release
-from tests.system.deployment import SERVICES, TOKEN, Deployment
+from tests.system.deployment import ALL_BUT_PROVISIONER, TOKEN, Deployment
 from tests.waiting import alive, until
 
 COUNTING = "i=0; until [ -e '{0}' ]; do echo $((i += 1)); sleep 0.01; done; echo end $i"
 
 
-def test_agents_are_replaced_under_a_job_and_never_back(tmp_path):
+def test_agents_are_replaced_under_a_job_and_never_back(tmp_path, server_folder):
     later, too_late = Release(tmp_path, "90.0"), Release(tmp_path, "91.0")
     later.edit("skybus_agent/session.py", r"hostname=os\.", 'hostname="later-" + os.')
     for release in later, too_late:
@@ -39,9 +39,9 @@ def test_agents_are_replaced_under_a_job_and_never_back(tmp_path):
         size = len(bus.output(job))
         until(lambda: len(bus.output(job)) > size + 200)
 
-    with Deployment(tmp_path) as bus:
+    with Deployment(server_folder("upgrades")) as bus:
         running = ["provisioner"]
-        bus.spawn("gateway", [name for name in SERVICES if name != "provisioner"])
+        bus.spawn("gateway", ALL_BUT_PROVISIONER)
         bus.start("gateway", "provisioner")
         job = bus.launch("dev", f"run: {COUNTING.format(tmp_path / 'enough')!r}")
         await_agent(RELEASE)

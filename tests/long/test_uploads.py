@@ -12,7 +12,6 @@ from skybus import Client, ConflictError, Task, _sending
 from skybus._words import size
 from skybus_shared.contracts.buckets import BucketUse, Source
 from skybus_shared.runtime.needed_manifests import ROWS_A_PAGE
-from tests.client.shell import Shell
 from tests.system.deployment import TOKEN, wait_for_file
 from tests.system.serving import task as service_task
 from tests.system.uploading import Uploading, digest_of, send_part, standing
@@ -39,8 +38,7 @@ def test_a_killed_client_goes_on_from_the_middle_of_a_part(bus, uploads, tmp_pat
     content = os.urandom(40 * 10**6)
     (folder := tmp_path / "large").mkdir()
     (folder / "file").write_bytes(content)
-    skybus = Shell(tmp_path / "client-home", folder)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    skybus = bus.shell(tmp_path, cwd=folder)
     killed = subprocess.run([sys.executable, "-c", DIES_HALF_WAY], env=skybus.env, cwd=folder)
     assert killed.returncode == -signal.SIGKILL
     received = until(lambda: standing(bus, digest_of(content))[1])

@@ -19,8 +19,8 @@ MIGRATIONS = Path(skybus_optimizer.__file__).parent / "migrations"
 
 
 @pytest.fixture(scope="session")
-def backends(tmp_path_factory):
-    with Backends(tmp_path_factory.mktemp("runtime")) as backends:
+def backends(server_folder):
+    with Backends(server_folder("runtime")) as backends:
         yield backends
 
 

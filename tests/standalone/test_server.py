@@ -47,9 +47,9 @@ def ready(server):
 
 
 @pytest.fixture(scope="module")
-def raced(tmp_path_factory):
+def raced(server_folder):
     """A server that ten callers raced to start, from a folder and a shell full of traps."""
-    folder = tmp_path_factory.mktemp("raced")
+    folder = server_folder("raced")
     home = Home(folder / ("a long, spaced hôme " * 6))
     (folder / "psutil.py").write_text("raise SystemExit('imported from the working folder')")
     with pytest.MonkeyPatch.context() as patch:

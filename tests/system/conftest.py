@@ -13,8 +13,10 @@ def traces():
 
 
 @pytest.fixture(scope="session")
-def _separate_services(tmp_path_factory, traces):
-    with Deployment(tmp_path_factory.mktemp("system"), **traces.settings) as deployment:
+def _separate_services(server_folder, traces):
+    seldom = traces.settings | {"OTEL_BSP_SCHEDULE_DELAY": "2000"}  # Few tests wait for a span.
+    with Deployment(server_folder("system"), **seldom) as deployment:
+        deployment.start(*SERVICES)
         yield deployment
 
 
@@ -23,7 +25,6 @@ def bus(_separate_services, tmp_path, monkeypatch):
     """Each service in a process of its own. A test may kill any; the next gets them back."""
     deployment = _separate_services
     monkeypatch.setenv("SKYBUS_HOME", str(tmp_path / "client-home"))
-    deployment.start(*SERVICES)
     yield deployment
     deployment.home.config_file.write_text(CONFIG)
     for name in set(deployment.processes) - set(SERVICES):

@@ -1,19 +1,15 @@
 """The services as `skybus run` processes that nothing restarts, on a real Postgres and NATS."""
 
-import asyncio
-import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-import asyncpg
 import httpx
-import nats
 import psutil
 import yaml
 
@@ -24,10 +20,11 @@ from skybus_provisioner.providers.sim.settings import SimSettings
 from skybus_shared.environment import HOST_VARIABLES, select
 from skybus_shared.home import Home
 from skybus_shared.link.leftovers import end_processes
-from skybus_shared.runtime.nats_access import NatsAccess
 from tests.backends import Backends
+from tests.client.shell import Shell
+from tests.system.backstage import Backstage, run_apart
 from tests.system.forks import Fork
-from tests.waiting import LIMIT_SECONDS, until
+from tests.waiting import until
 
 SERVICES = (
     "gateway",
@@ -37,6 +34,7 @@ SERVICES = (
     "serve-controller",
     "log-aggregator",
 )
+ALL_BUT_PROVISIONER = tuple(name for name in SERVICES if name != "provisioner")
 TOKEN = "a-token-for-tests"
 CONFIG = """
 cancel_grace_seconds: 1
@@ -47,29 +45,23 @@ retry_until_up_seconds: 0.2
 prices: {refresh_hours: 0}
 shortages: {capacity_seconds: 0, quota_seconds: 0, preemption_seconds: 0}
 """
+_NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading the usual ones takes long.
 
 
-def _run(coroutine):
-    """In a thread of its own: Playwright keeps a loop running in the tests' thread."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, coroutine).result()
-
-
-class Deployment:
+class Deployment(Backstage):
     def __init__(self, folder, **environ):
+        super().__init__(Backends(folder / "backends"), environ)
         self.folder = folder
         self.home = Home(folder / "home")
         self.home.create()
         self.home.config_file.write_text(CONFIG)
-        self.backends = Backends(folder / "backends")
         self.processes = {}
-        self._extra = environ
         self._listeners = {}
         self._services = {}
         self._clients = []
 
     def __enter__(self):
-        self.backends.__enter__()
+        super().__enter__()
         admin = self.caller("tester", TOKEN)
         self.client, self.http = admin.client, admin.http
         return self
@@ -81,7 +73,7 @@ class Deployment:
             end_processes(home)
         for resource in (*self._clients, *self._listeners.values()):
             resource.close()
-        self.backends.__exit__(*error)
+        super().__exit__(*error)
         assert not self.backends.denials()
 
     def node_homes(self):
@@ -111,21 +103,30 @@ class Deployment:
             headers={"Authorization": f"Bearer {token}"},
             timeout=90,
             trust_env=False,
+            verify=_NO_AUTHORITIES,
         )
         self._clients += client, http
         return SimpleNamespace(name=name, token=token, client=client, http=http)
 
+    def shell(self, folder, cwd=None):
+        """The command, signed in as the admin, with a home of its own in `folder`."""
+        shell = Shell(folder / "client-home", cwd or folder)
+        shell.env |= {"SKYBUS_ENDPOINT": self.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+        return shell
+
+    def assert_never_told(self, *words):
+        """In an event, or in a service's log."""
+        told = b"".join(message.data for message in self.stream("SKYBUS_EVENTS")).decode()
+        told += "".join(log.read_text() for log in self.folder.glob("*.log"))
+        assert not [each for each in words if each in told]
+
     def simulate(self, use, cloud="sim"):
         """Calls the simulated cloud behind the provisioner's back, and with no faults."""
         context = ProviderContext(SimSettings(), os.environ, self.home.providers / cloud)
-        return _run(use(SimProvider(context)))
+        return run_apart(use(SimProvider(context)))
 
     def machines(self, *, ended=False, cloud="sim"):
         return self.simulate(lambda sim: sim.inventory(ended=ended), cloud)
-
-    def events(self, noun):
-        messages = self.stream("SKYBUS_EVENTS")
-        return [json.loads(m.data) for m in messages if m.subject.startswith(f"skybus.evt.{noun}.")]
 
     def url(self, name):
         # We hold each port, so that no other process can take it while its service is down.
@@ -213,62 +214,6 @@ class Deployment:
         for cluster in self.client.status(all_users=True):
             with suppress(*[NotFoundError] * bool(cluster.managed_by)):  # Its job may come first.
                 self.client.down(cluster.name)
-
-    def sql(self, statement, *arguments):
-        async def fetch():
-            connection = await asyncpg.connect(self.backends.admin_database_url)
-            try:
-                return await connection.fetch(statement, *arguments)
-            finally:
-                await connection.close()
-
-        return _run(fetch())
-
-    def stream(self, name):
-        """Every message that a stream holds."""
-
-        async def read(jetstream):
-            state, found = (await jetstream.stream_info(name)).state, []
-            for number in range(state.first_seq, state.last_seq + 1) if state.messages else ():
-                with suppress(nats.js.errors.NotFoundError):  # It was purged.
-                    found.append(await jetstream.get_msg(name, number))
-            return found
-
-        return self._with_jetstream(read)
-
-    def consumer(self, service, stream="SKYBUS_COMMANDS"):
-        return self._with_jetstream(lambda js: js.consumer_info(stream, service))
-
-    def hold_back(self, service, command, *, count):
-        """Takes the waiting commands, and dies as a replica would with this one in hand."""
-
-        async def take(jetstream):
-            pull = await jetstream.pull_subscribe_bind(service, "SKYBUS_COMMANDS")
-            taken = [(await pull.fetch(timeout=LIMIT_SECONDS))[0] for _ in range(count)]
-            for message in taken:
-                if not message.subject.endswith(command):
-                    await message.nak()
-
-        self._with_jetstream(take)
-
-    def wake(self, service, kind):
-        """Makes a reconciler's work due now."""
-        self.sql(f"UPDATE {service}.leases SET due_at = now() WHERE kind = $1", kind)
-        self._with_nats(lambda nc: nc.publish(f"skybus.sig.lease.{service}.{kind}.all"))
-
-    def purge(self, stream, subject):
-        self._with_jetstream(lambda js: js.purge_stream(stream, subject=subject))
-
-    def _with_jetstream(self, use):
-        return self._with_nats(lambda connection: use(connection.jetstream()))
-
-    def _with_nats(self, use):
-        async def connect():
-            access = NatsAccess.read({**self._extra, "URL": self.backends.nats_url}, "URL")
-            async with await nats.connect(access.servers, tls=access.context) as connection:
-                return await use(connection)
-
-        return _run(connect())
 
 
 def wait_for_file(path):

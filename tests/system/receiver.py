@@ -14,8 +14,12 @@ class Span(NamedTuple):
     trace: str
     id: bytes
     parent: bytes
-    text: str
+    whole: object
     resource: dict
+
+    @property
+    def text(self):
+        return str(self.whole)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -31,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
                     s.trace_id.hex(),
                     s.span_id,
                     s.parent_span_id,
-                    str(s),
+                    s,
                     resource,
                 )
                 for scope in batch.scope_spans

@@ -1,15 +1,11 @@
 """A token's code opens a browser's session, which is never stronger and never lasts longer."""
 
 import json
-import os
-import subprocess
-import sys
 from datetime import datetime, timedelta
 
 import httpx
 import pytest
 
-from tests.system.deployment import TOKEN
 from tests.system.signing_in import Browser
 from tests.waiting import until
 
@@ -148,19 +144,15 @@ def test_changing_the_built_in_administrators_token_ends_its_sessions(bus, page,
 
 
 def test_dashboard_hands_its_link_to_the_browser(bus, tmp_path):
-    def dashboard(*flags):
-        named = {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-        command = [sys.executable, "-m", "skybus", "dashboard", *flags]
-        environ = {**os.environ, **named, "BROWSER": str(program)}
-        return subprocess.run(command, env=environ, capture_output=True, text=True, check=False)
+    def dashboard(*flags, code=0):
+        return bus.shell(tmp_path)("dashboard", *flags, code=code, env={"BROWSER": str(program)})
 
     opened, program = tmp_path / "opened", tmp_path / "browser"
     program.write_text(f'#!/bin/sh\necho "$1" > {opened}\n')
     program.chmod(0o700)
-    refused = dashboard("-w", "absent")
-    assert (refused.returncode, "no workspace 'absent'" in refused.stderr) == (1, True)
-    assert httpx.URL(dashboard("--no-browser").stdout.strip()).fragment.startswith("code=")
+    assert "no workspace 'absent'" in dashboard("-w", "absent", code=1).err
+    assert httpx.URL(dashboard("--no-browser").out.strip()).fragment.startswith("code=")
     assert not opened.exists()
-    link = dashboard("-w", "other").stdout
+    link = dashboard("-w", "other").out
     assert "/?workspace=other#code=" in link
     until(lambda: opened.exists() and opened.read_text() == link)

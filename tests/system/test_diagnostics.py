@@ -7,16 +7,13 @@ import pytest
 
 from skybus import Client, Task
 from skybus._errors import AccessError
-from tests.client.shell import Shell
-from tests.system.deployment import TOKEN, wait_for_file
+from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
 
 @pytest.fixture
 def skybus(bus, tmp_path):
-    shell = Shell(tmp_path / "client-home", tmp_path)
-    shell.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    return shell
+    return bus.shell(tmp_path)
 
 
 def test_a_trace_shows_where_a_launch_spent_its_time_also_across_a_crash(bus, skybus, tmp_path):
@@ -76,7 +73,7 @@ def test_dead_letters_are_listed_shown_replayed_and_discarded(bus, skybus):
             body = json.dumps(body).encode()
             await jetstream.publish(subject, body, headers={"traceparent": parent})
 
-    bus._with_jetstream(publish)
+    bus.with_jetstream(publish)
     until(lambda: len(bus.client.diagnostics.dead_letters()) == 2)
     [letter] = skybus.json("dead-letters", "--service", "gateway")
     number = letter["id"]

@@ -14,7 +14,7 @@ from jsonschema import Draft7Validator
 
 from skybus import Client, EventsMissedError, InvalidRequestError, Task
 from skybus_gateway.routes.events import MAX_READERS
-from tests.client.shell import Shell, read_until
+from tests.client.shell import read_until
 from tests.system.deployment import TOKEN
 from tests.system.managing import SPOT
 from tests.waiting import until
@@ -36,12 +36,6 @@ def frames(lines):
 def position(bus):
     with bus.http.stream("GET", "/v1/events") as response:
         return next(frames(response.iter_lines()))["id"]
-
-
-def shell(bus, folder):
-    skybus = Shell(folder / "client-home", folder)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    return skybus
 
 
 def test_a_workloads_every_change_is_an_event_as_the_document_describes(bus, jobs, serve, tmp_path):
@@ -88,7 +82,7 @@ def test_a_workloads_every_change_is_an_event_as_the_document_describes(bus, job
     assert {event.type.split(".")[1] for event in its_own} == {"managed_job", "task"}
     assert entities["job", queued.uid][-1].type == "skybus.job.cancelled"
 
-    skybus = shell(bus, tmp_path)
+    skybus = bus.shell(tmp_path)
     document = json.loads(skybus("events", "asyncapi").out)
     assert document == httpx.get(f"{bus.url('gateway')}/asyncapi.json", trust_env=False).json()
     printed = skybus("events", "--since", began, "-o", "json").out
@@ -114,7 +108,7 @@ def test_a_workloads_every_change_is_an_event_as_the_document_describes(bus, job
 def test_a_follower_sees_only_what_it_may_and_misses_nothing_across_restarts(bus, tmp_path):
     start = position(bus)
     words = "events", "-f", "--since", datetime.now(UTC).isoformat(), "-t", "job.succeeded"
-    with shell(bus, tmp_path).start(*words, "-o", "json") as follower:
+    with bus.shell(tmp_path).start(*words, "-o", "json") as follower:
         with Client(bus.url("gateway"), TOKEN, workspace="other") as other:
             other.launch(Task.from_command("true"), "theirs")
             assert b"".join(other.logs("theirs", 1)) == b""

@@ -7,8 +7,7 @@ from contextlib import suppress
 import pytest
 
 from skybus import AccessError, InvalidRequestError, NotFoundError, Task
-from tests.client.shell import Shell
-from tests.system.deployment import TOKEN, wait_for_file
+from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
 
@@ -57,8 +56,7 @@ def test_jobs_get_the_value_of_their_submission_through_a_rotation_and_it_is_now
     bus, tmp_path
 ):
     first, second, netrc = "swordfish-0123-one", "swordfish-0123-two", "login me\nkey tuna-4567\n"
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    skybus = bus.shell(tmp_path)
     said = [skybus("secrets", "set", "KEY", stdin=f"{first}\n").out]
     bus.client.secrets.set("workspace.netrc", netrc)
     text = f"""

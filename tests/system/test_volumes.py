@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from skybus import SkybusError, Task
-from tests.client.shell import Shell
 from tests.system import serving
-from tests.system.deployment import SERVICES, TOKEN
+from tests.system.deployment import SERVICES
 from tests.system.managing import Managing
 from tests.waiting import until
 
@@ -42,8 +41,7 @@ def refusal(call, *arguments, **options):
 
 
 def test_a_volume_outlives_its_clusters_and_is_not_deleted_under_one(bus, volumes, tmp_path):
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    skybus = bus.shell(tmp_path)
     (tmp_path / "volume.yaml").write_text("name: other\ninfra: sim/west/west-b\nsize: 5Gi\n")
     made = skybus.json("volumes", "apply", "volume.yaml", "-n", "data", "-y")
     assert [made[key] for key in ("name", "status", "size")] == ["data", "READY", 5]

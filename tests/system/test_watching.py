@@ -118,7 +118,13 @@ run: set -x; echo -n $KEY > {tmp_path}/seen; echo "run sees $KEY"; {wait_for_fil
         for path in ("requests", "clusters", "clusters/secretive/jobs")
     ]
     until(lambda: not bus.sql("SELECT 1 FROM gateway.secrets WHERE id = $1", job.uid))
-    bus.client.down("secretive")
+    last = bus.client.exec(Task.from_command("echo last"), "secretive")
+    bus.finish(last.jobs[0])
+    down = bus.client.down("secretive")
+    # Each service exports its spans in order, so all that came before these are in.
+    awaited = {(last.trace_id, name) for name in ("job-controller", "log-aggregator")}
+    awaited |= {(down.trace_id, name) for name in ("gateway", "provisioner")}
+    until(lambda: awaited <= {(span.trace, span.service) for span in traces.spans})
     # The servers' own files: tables, write-ahead log, streams, objects and every process's log.
     files += [path.read_bytes() for path in bus.folder.rglob("*") if _is_readable(path)]
 

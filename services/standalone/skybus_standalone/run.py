@@ -31,23 +31,23 @@ log = logging.getLogger(__name__)
 
 INIT = "init"
 BALANCER = "load-balancer"  # It has no schema.
-_RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}
+RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}
 _GATEWAY_ADDRESS = "127.0.0.1:46590"
 _PLAIN = "http://"  # An address that starts so has no TLS, though the process has a certificate.
 
 
 def main(names: list[str]) -> int:
-    if unknown := set(names) - {*_RUNNABLE, INIT}:
-        choices = ", ".join([*sorted(_RUNNABLE), INIT])
+    if unknown := set(names) - {*RUNNABLE, INIT}:
+        choices = ", ".join([*sorted(RUNNABLE), INIT])
         print(f"There is no service {min(unknown)!r}. Choose from: {choices}.", file=sys.stderr)
         return 2
-    chosen = [name for name in _RUNNABLE if name in names]
+    chosen = [name for name in RUNNABLE if name in names]
     try:
         settings = Settings.from_environment()
         otlp.set_aside_unusable()
         # Loading allocates much and frees little, so collecting meanwhile only slows the start.
         gc.disable()
-        services = [import_module(f"{_RUNNABLE[name]}.app").build_app(settings) for name in chosen]
+        services = [import_module(f"{RUNNABLE[name]}.app").build_app(settings) for name in chosen]
         gc.freeze()
         gc.set_threshold(10_000)  # A batch of rows is gone again before that many are made.
         gc.enable()

@@ -11,14 +11,14 @@ import pytest
 
 from skybus import Autostop, SkybusError, Task
 from skybus_provisioner.providers.contract import Bench
-from tests.client.shell import Shell, read_until
+from tests.client.shell import read_until
 from tests.infra.beds import ENVIRON, run
 from tests.infra.clouds.accounts import NO_WAY_OUT
 from tests.infra.clouds.vms import Rule
 from tests.infra.scenarios import RESUMING, fetch, output_of, reason_of, refusal
 from tests.optimizer.markets import HEADER
 from tests.seaweed import program
-from tests.system.deployment import SERVICES, TOKEN, Deployment
+from tests.system.deployment import ALL_BUT_PROVISIONER, Deployment
 from tests.system.managing import Managing
 from tests.waiting import until
 
@@ -50,19 +50,19 @@ def accounts(with_hosts):
 
 
 @pytest.fixture(scope="module")
-def _deployment(accounts, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clouds")
+def _deployment(accounts, server_folder):
+    folder = server_folder("clouds")
     environ = {
         name: value for each in accounts.values() for name, value in each.double.environ.items()
     }
     with Deployment(folder, **environ, **NO_WAY_OUT) as deployment:
         configure(deployment, accounts)
-        deployment.spawn("gateway", [name for name in SERVICES if name != "provisioner"])
+        deployment.spawn("gateway", ALL_BUT_PROVISIONER)
         deployment.start("gateway", "provisioner")
         for name, rows in PRICES.items():
             (folder / "prices" / name).mkdir(parents=True)
             (folder / "prices" / name / "vms.csv").write_text(HEADER + rows)
-        shell_of(deployment, folder)("catalog", "import", "prices")
+        deployment.shell(folder)("catalog", "import", "prices")
         yield deployment
 
 
@@ -75,22 +75,13 @@ def bus(accounts, aws, gcp, _deployment, tmp_path, monkeypatch):
     _deployment.start("gateway", "provisioner")
     _deployment.down_all()
     assert not _deployment.stream("SKYBUS_DEAD_LETTERS")
-    told = b"".join(message.data for message in _deployment.stream("SKYBUS_EVENTS")).decode()
-    told += "".join(log.read_text() for log in _deployment.folder.glob("*.log"))
-    assert "Traceback" not in told
-    assert "PRIVATE KEY" not in told
-    assert aws.double.environ["AWS_SECRET_ACCESS_KEY"] not in told
+    secret = aws.double.environ["AWS_SECRET_ACCESS_KEY"]
+    _deployment.assert_never_told("Traceback", "PRIVATE KEY", secret)
 
 
 @pytest.fixture
 def skybus(bus, tmp_path):
-    return shell_of(bus, tmp_path)
-
-
-def shell_of(bus, folder):
-    shell = Shell(folder / "client-home", folder)
-    shell.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    return shell
+    return bus.shell(tmp_path)
 
 
 def configure(bus, accounts, config=(), **section):

@@ -25,7 +25,7 @@ print(urllib.request.urlopen("https://127.0.0.1:46591/metrics", context=trust).r
 
 
 @pytest.fixture(scope="module")
-def release(chart_bed, tmp_path_factory):
+def release(chart_bed, tmp_path_factory, server_folder):
     bed = chart_bed
     packed = image.pack(
         bed.cache / "python.tar",
@@ -35,7 +35,7 @@ def release(chart_bed, tmp_path_factory):
     )
     bed.script("load", packed)
     packed.unlink()
-    folder = tmp_path_factory.mktemp("outside")
+    folder = server_folder("outside")
     with Outside(folder, bed.this_machine, bed.cache / "helm/bin", [bed.node]) as outside:
         release = Release(bed, outside)
         try:

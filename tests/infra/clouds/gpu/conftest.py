@@ -75,8 +75,8 @@ async def driver(cloud, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def _deployment(hosted, tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("gpu-clouds"), **NO_WAY_OUT) as deployment:
+def _deployment(hosted, server_folder):
+    with Deployment(server_folder("gpu-clouds"), **NO_WAY_OUT) as deployment:
         deployment.spawn("gateway", SERVICES)
         deployment.start("gateway")
         yield deployment
@@ -89,6 +89,4 @@ def bus(cloud, _deployment):
     yield _deployment
     _deployment.down_all()
     assert not _deployment.stream("SKYBUS_DEAD_LETTERS")
-    told = b"".join(message.data for message in _deployment.stream("SKYBUS_EVENTS")).decode()
-    told += "".join(log.read_text() for log in _deployment.folder.glob("*.log"))
-    assert not [words for words in ("Traceback", "PRIVATE KEY", cloud.secret) if words in told]
+    _deployment.assert_never_told("Traceback", "PRIVATE KEY", cloud.secret)

@@ -3,10 +3,8 @@
 import pytest
 import yaml
 
-from tests.client.shell import Shell
 from tests.infra.scenarios import fetch, refusal
 from tests.optimizer.markets import HEADER
-from tests.system.deployment import TOKEN
 from tests.waiting import until
 
 SCRIPT = """
@@ -26,8 +24,7 @@ def doubles(hosted):
 
 
 def test_a_gpu_job_runs_in_an_empty_account_and_leaves_it_empty(cloud, bus, tmp_path):
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    skybus = bus.shell(tmp_path)
     if cloud.prices:
         (tmp_path / "prices" / cloud.name).mkdir(parents=True)
         (tmp_path / "prices" / cloud.name / "vms.csv").write_text(HEADER + cloud.prices)

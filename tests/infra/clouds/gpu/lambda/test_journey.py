@@ -4,9 +4,6 @@ import json
 
 import pytest
 
-from tests.client.shell import Shell
-from tests.system.deployment import TOKEN
-
 TASK = """
 resources: {infra: lambda, accelerators: A10}
 num_nodes: 3
@@ -26,8 +23,7 @@ def doubles(hosted):
 def test_nodes_wait_their_turns_and_share_a_filesystem(cloud, bus, tmp_path):
     cloud.launch_gap = 1
     bus.configure(**{"lambda": cloud.section(rate_factor=12)})
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+    skybus = bus.shell(tmp_path)
     apply = "volumes", "apply", "-n", "data", "--infra", "lambda/us-west-1"
     assert "-y" in skybus(*apply, code=1).err, "it is billed, though the boot disk is not"
     skybus(*apply, "-y")
