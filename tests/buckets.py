@@ -1,12 +1,13 @@
 """An S3 server on loopback, which is moto, behind a front that can go down or refuse."""
 
-import threading
 from contextlib import contextmanager
 from uuid import uuid4
 
 import httpx
 from moto.server import create_backend_app
 from werkzeug.serving import WSGIRequestHandler, make_server
+
+from tests.threads import served
 
 SECRET = "a-secret-access-key"
 
@@ -54,10 +55,5 @@ def bucket_server(tls=None, host="127.0.0.1"):
     buckets = Buckets()
     server = make_server(host, 0, buckets, True, request_handler=Quiet, ssl_context=tls)
     buckets.url = f"{'https' if tls else 'http'}://{host}:{server.port}"
-    thread = threading.Thread(target=server.serve_forever, args=[0.02])
-    thread.start()
-    try:
+    with served(server):
         yield buckets
-    finally:
-        server.shutdown()
-        thread.join()

@@ -1,7 +1,6 @@
 """Stands where an OpenTelemetry collector would, and keeps the lines that it is sent."""
 
 import gzip
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,6 +8,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
     ExportLogsServiceRequest,
     ExportLogsServiceResponse,
 )
+
+from tests.threads import served
 
 
 def _plain(attributes):
@@ -48,10 +49,5 @@ def log_receiver():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.lines, server.calls, server.judge = [], [], lambda _: 200
         server.url = f"http://127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        try:
+        with served(server):
             yield server
-        finally:
-            server.shutdown()
-            thread.join()

@@ -3,11 +3,12 @@ import os
 import shutil
 import ssl
 import subprocess
-import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
+
+from tests.threads import served
 
 pytestmark = pytest.mark.git
 TOKEN = "hunter2-xyzzy"
@@ -65,10 +66,8 @@ def https_server(origin, node, tmp_path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     server.socket, server.commands = context.wrap_socket(server.socket, server_side=True), ""
-    threading.Thread(target=server.serve_forever, args=[0.01]).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with server, served(server):
+        yield server
 
 
 def git_step(url, ref=None, destination="~/sky_workdir"):

@@ -3,9 +3,10 @@
 import select
 import socket
 import socketserver
-import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
+
+from tests.threads import served
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -43,9 +44,5 @@ class _Connection(socketserver.BaseRequestHandler):
 
 @contextmanager
 def relay_to(gateway):
-    with Relay(gateway) as relay:
-        threading.Thread(target=relay.serve_forever, args=[0.01]).start()
-        try:
-            yield relay
-        finally:
-            relay.shutdown()
+    with Relay(gateway) as relay, served(relay):
+        yield relay

@@ -1,6 +1,5 @@
 """Signing in and out in a real browser, and what other sites' pages can do with its cookie."""
 
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -9,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.console.browsing import confirm
 from tests.system.signing_in import identity_provider, use_provider
+from tests.threads import served
 
 
 @pytest.fixture
@@ -27,11 +27,8 @@ def neighbour():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Blank) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
+        with served(server):
+            yield server
 
 
 def heading(page):

@@ -1,3 +1,3 @@
-from tests.system.conftest import _separate_services, bus, jobs, serve, traces
+from tests.system.conftest import _separate_services, bus, jobs, serve, skybus, traces
 
-__all__ = ["_separate_services", "bus", "jobs", "serve", "traces"]
+__all__ = ["_separate_services", "bus", "jobs", "serve", "skybus", "traces"]

@@ -3,15 +3,13 @@
 import csv
 import io
 import json
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
 
 from skybus import Task
 from tests.system.alert_receivers import WebhookReceiver
-from tests.system.deployment import TOKEN, wait_for_file
+from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
 SUBSCRIBERS = "billing", "alerts"
@@ -20,13 +18,7 @@ FAULTS = {"create_timeout": 0.2, "ignored_delete": 0.2, "no_capacity": 0.1}
 CENT = 0.01
 
 
-def cost_report(bus, *flags):
-    environ = {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN, "no_proxy": "*"}
-    command = [sys.executable, "-m", "skybus", "cost-report", *flags]
-    return subprocess.check_output(command, env=environ, text=True)
-
-
-def test_the_ledger_equals_the_bill_and_every_alert_arrives(bus, jobs, tmp_path):
+def test_the_ledger_equals_the_bill_and_every_alert_arrives(bus, jobs, skybus, tmp_path):
     since, earlier = datetime.now(UTC), len(bus.machines(ended=True))
     with WebhookReceiver() as hook:
         cloud = {"enabled": True, "disk_price": 0.02, "faults": FAULTS, "seed": 3}
@@ -83,16 +75,16 @@ def test_the_ledger_equals_the_bill_and_every_alert_arrives(bus, jobs, tmp_path)
     machines = bus.machines(ended=True)[earlier:]
     assert [machine.status for machine in machines].count("PREEMPTED") == 6
     bill = sum(machine.cost for machine in machines)
-    report = json.loads(cost_report(bus, "--since", since.isoformat(), "-o", "json"))
+    report = skybus.json("cost-report", "--since", since.isoformat())
     assert bill > 10 * CENT
     assert report["total"] == pytest.approx(bill, abs=CENT / 1000)
     assert sum(row["cost"] for row in report["rows"]) == pytest.approx(bill, abs=CENT / 1000)
     assert (report["totals"]["preemptions"], report["warnings"]) == (6, [])
 
-    hours = json.loads(cost_report(bus, "--by", "hour", "--days", "31", "-o", "json"))
+    hours = skybus.json("cost-report", "--by", "hour", "--days", "31")
     assert sum(row["cost"] for row in hours["rows"]) > bill - CENT / 1000
 
-    lines = cost_report(bus, "--since", since.isoformat(), "-o", "csv")
+    lines = skybus("cost-report", "--since", since.isoformat(), "-o", "csv").out
     billed = dict.fromkeys((machine.id for machine in machines), 0)
     for line in csv.DictReader(io.StringIO(lines)):
         billed[line["ResourceId"]] += float(line["BilledCost"])
@@ -109,7 +101,7 @@ def test_the_ledger_equals_the_bill_and_every_alert_arrives(bus, jobs, tmp_path)
     )
     labelled = bus.client.costs.report(since=since, where={"label:team": "vision"})
     assert (first.job_name, labelled.total) == ("a", first.cost)
-    table = cost_report(bus, "--since", since.isoformat(), "--by", "span")
+    table = skybus("cost-report", "--since", since.isoformat(), "--by", "span").out
     assert {line.split()[0] for line in table.splitlines()} == {
         *("SPAN", "running", "stopped", "preempted", "Total:")
     }

@@ -1,12 +1,12 @@
 """Downloading and importing price lists, from a server of the test's own."""
 
-import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from skybus import InvalidRequestError, LocalFileError, Task
+from tests.threads import served
 from tests.waiting import until
 
 HEADER = "InstanceType,vCPUs,MemoryGiB,Price,Region,AvailabilityZone\n"
@@ -39,12 +39,9 @@ def source(bus):
         server.files, server.asked = {}, []
         server.url = f"http://127.0.0.1:{server.server_port}/lists"
         bus.configure(prices={"url": server.url, "refresh_hours": 0})
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        yield server
-        bus.configure()
-        server.shutdown()
-        thread.join()
+        with served(server):
+            yield server
+            bus.configure()
     bus.sql("TRUNCATE optimizer.price_lists, optimizer.downloads")
 
 

@@ -3,9 +3,10 @@
 import select
 import socket
 import socketserver
-import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
+
+from tests.threads import served
 
 
 class Valve(socketserver.ThreadingTCPServer):
@@ -46,9 +47,5 @@ class _Connection(socketserver.BaseRequestHandler):
 
 @contextmanager
 def valve_to(url, kind=Valve):
-    with kind(url) as valve:
-        threading.Thread(target=valve.serve_forever, args=[valve.poll_seconds]).start()
-        try:
-            yield valve
-        finally:
-            valve.shutdown()
+    with kind(url) as valve, served(valve, valve.poll_seconds):
+        yield valve

@@ -26,6 +26,7 @@ PATIENT = {"timeout_seconds": 25}
 MOODY = """
 import os, re, sys
 from skybus.policy import Policy, Refuse
+from tests.threads import served
 
 class Moody(Policy):
     def review(self, request):
@@ -100,14 +101,11 @@ def serving(handler, tls=None):
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.paths, server.is_over = [], threading.Event()
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.is_over.set()
-            server.shutdown()
-            thread.join()
+        with served(server):
+            try:
+                yield server
+            finally:
+                server.is_over.set()
 
 
 class Scripted(BaseHTTPRequestHandler):

@@ -1,11 +1,12 @@
 """Servers on loopback, and a guard that fails a test whose SDK turns anywhere else."""
 
 import socket
-import threading
 from contextlib import contextmanager
 
 import pytest
 from werkzeug.serving import WSGIRequestHandler, make_server
+
+from tests.threads import served
 
 
 class _Quiet(WSGIRequestHandler):
@@ -16,13 +17,8 @@ class _Quiet(WSGIRequestHandler):
 @contextmanager
 def serving(app, tls=None):
     server = make_server("127.0.0.1", 0, app, True, request_handler=_Quiet, ssl_context=tls)
-    thread = threading.Thread(target=server.serve_forever, args=[0.01])
-    thread.start()
-    try:
+    with served(server):
         yield f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
-    finally:
-        server.shutdown()
-        thread.join()
 
 
 @pytest.fixture(autouse=True)

@@ -38,6 +38,11 @@ def bus(_separate_services, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def skybus(bus, tmp_path):
+    return bus.shell(tmp_path)
+
+
+@pytest.fixture
 def jobs(bus):
     bus.configure(sim={"enabled": True})
     yield Managing(bus)

@@ -1,11 +1,12 @@
 """Stands where an OpenTelemetry collector would, and keeps the spans that it is sent."""
 
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.threads import served
 
 
 class Span(NamedTuple):
@@ -59,10 +60,5 @@ def trace_receiver(tls=None):
             "OTEL_BSP_SCHEDULE_DELAY": "200",
             "no_proxy": "127.0.0.1",
         }
-        thread = threading.Thread(target=server.serve_forever)
-        thread.start()
-        try:
+        with served(server):
             yield server
-        finally:
-            server.shutdown()
-            thread.join()

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import re
-import threading
 from contextlib import contextmanager
 from operator import attrgetter
 from unittest import mock
@@ -17,6 +16,8 @@ from joserfc import jwt
 from joserfc.jwk import RSAKey
 from oidc_provider_mock._app import OpenIDCode
 from werkzeug.serving import make_server
+
+from tests.threads import served
 
 
 class Provider:
@@ -85,15 +86,9 @@ def _as_before_authlib_1_10():
 def identity_provider(gateway_url):
     with mock.patch.dict("os.environ", AUTHLIB_INSECURE_TRANSPORT="1"), _as_before_authlib_1_10():
         provider = Provider()
-        thread = threading.Thread(target=provider.server.serve_forever, args=[0.02])
-        thread.start()
-        try:
+        with provider.server, served(provider.server):
             provider.register(gateway_url)
             yield provider
-        finally:
-            provider.server.shutdown()
-            thread.join()
-            provider.server.server_close()
 
 
 def use_provider(bus, provider, oidc=(), **auth):

@@ -11,11 +11,6 @@ from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
 
-@pytest.fixture
-def skybus(bus, tmp_path):
-    return bus.shell(tmp_path)
-
-
 def test_a_trace_shows_where_a_launch_spent_its_time_also_across_a_crash(bus, skybus, tmp_path):
     bus.configure(sim={"enabled": True, "create_seconds": 0.3, "listing_lag_seconds": 0.2})
     (tmp_path / "work").mkdir()

@@ -2,13 +2,10 @@
 
 import hashlib
 import json
-import os
 import random
-import subprocess
-import sys
 from pathlib import Path
 
-from tests.system.deployment import TOKEN, wait_for_file
+from tests.system.deployment import wait_for_file
 from tests.waiting import until
 
 
@@ -67,7 +64,7 @@ def test_reading_without_following_ends_though_the_job_floods_and_cancel_still_w
     assert bus.client.cancel("flood").jobs[0].status == "CANCELLED"
 
 
-def test_text_is_searched_for_across_tasks_attempts_and_ranks(bus, jobs):
+def test_text_is_searched_for_across_tasks_attempts_and_ranks(bus, skybus, jobs):
     text = r"""
 name: two
 ---
@@ -83,7 +80,7 @@ run: printf '\033[31moom [%s]\033[0m\n' $SKYBUS_ATTEMPT; [ $SKYBUS_ATTEMPT = 2 ]
     bus.client.down("plain")
     assert jobs.finish(number)["status"] == "SUCCEEDED"
 
-    assert _skybus(bus, "jobs", "logs", number, "--grep", "oom [", "-i").stdout.splitlines() == [
+    assert skybus("jobs", "logs", number, "--grep", "oom [", "-i").out.splitlines() == [
         "(task 0, attempt 1, rank 0, offset 5) OOM [0]",
         "(task 0, attempt 1, rank 1, offset 5) OOM [1]",
         "(task 1, attempt 1, rank 0, offset 0) oom [1]",
@@ -96,12 +93,11 @@ run: printf '\033[31moom [%s]\033[0m\n' $SKYBUS_ATTEMPT; [ $SKYBUS_ATTEMPT = 2 ]
 
     assert places(rank=1) == [(0, 1, 1)]
     assert places(1, attempt=2) == [(1, 2, 0)]
-    shown = _skybus(bus, "logs", "plain", "--grep", "3", "-m", "3", "-o", "json")
-    assert [hit["text"] for hit in json.loads(shown.stdout)] == ["3", "13", "23"]
-    none = _skybus(bus, "logs", "plain", "--grep", ".", "-o", "json")
-    assert (none.returncode, none.stdout) == (1, "[]\n")
+    shown = skybus("logs", "plain", "--grep", "3", "-m", "3", "-o", "json")
+    assert [hit["text"] for hit in json.loads(shown.out)] == ["3", "13", "23"]
+    assert skybus("logs", "plain", "--grep", ".", "-o", "json", code=1).out == "[]\n"
     for flags in ["-i"], ["--grep", ""], ["--grep", "x", "--follow"], ["--grep", "x", "-s"]:
-        assert _skybus(bus, "logs", "plain", *flags).returncode == 2
+        skybus("logs", "plain", *flags, code=2)
 
     path = "/clusters/plain/jobs/latest/logs/search"
     first = jobs.call("GET", path, text="3", limit=3)
@@ -117,7 +113,7 @@ run: printf '\033[31moom [%s]\033[0m\n' $SKYBUS_ATTEMPT; [ $SKYBUS_ATTEMPT = 2 ]
         assert bus.http.get(f"/v1{path}", params={"text": "3"} | bad).status_code == status
 
 
-def test_every_reader_marks_what_a_cap_has_removed(bus, tmp_path):
+def test_every_reader_marks_what_a_cap_has_removed(bus, skybus, tmp_path):
     bus.configure(logs={"max_log_gb": 0.001})
     job = bus.launch("capped", "run: seq -f %099g 30000")
     mark = "2,000,000 bytes of rank 0's output were removed here: the log was over logs.max_log_gb"
@@ -125,7 +121,7 @@ def test_every_reader_marks_what_a_cap_has_removed(bus, tmp_path):
     marked = f"[skybus: {mark}]\n{end}".encode()
     until(lambda: bus.output(job) == start.encode() + marked)
 
-    folder = _skybus(bus, "logs", "capped", "-s", "--dir", tmp_path).stdout.strip()
+    folder = skybus("logs", "capped", "-s", "--dir", tmp_path).out.strip()
     for whole in (
         bus.finish(job)[1],
         bus.http.get("/v1/clusters/capped/jobs/1/logs").content,
@@ -136,24 +132,18 @@ def test_every_reader_marks_what_a_cap_has_removed(bus, tmp_path):
     stream = bus.client.logs("capped")
     assert sum(len(chunk.data) for chunk in stream.chunks()) == 1_000_000
     assert [(gap.offset, gap.size, gap.cause) for gap in stream.gaps] == [(250_000, 2e6, "capped")]
-    missed = _skybus(bus, "logs", "capped", "--grep", "015000")
-    assert (missed.returncode, missed.stdout, mark in missed.stderr) == (1, "", True)
+    missed = skybus("logs", "capped", "--grep", "015000", code=1)
+    assert (missed.out, mark in missed.err) == ("", True)
 
 
-def test_a_download_says_that_its_end_may_be_missing(bus, tmp_path):
+def test_a_download_says_that_its_end_may_be_missing(bus, skybus, tmp_path):
     job = bus.launch("cut", "run: printf half")
     bus.finish(job)
     bus.sql("UPDATE logs.logs SET final_size = NULL WHERE job_uid = $1", job.uid)  # As a lost node.
     mark = "some of rank 0's output may be missing here"
-    saved = Path(_skybus(bus, "logs", "cut", "-s", "--dir", tmp_path).stdout.strip(), "rank-0.log")
+    saved = Path(skybus("logs", "cut", "-s", "--dir", tmp_path).out.strip(), "rank-0.log")
     assert saved.read_text() == f"half\n[skybus: {mark}]\n"
-    assert mark in _skybus(bus, "logs", "cut", "--grep", "half").stderr
-
-
-def _skybus(bus, *words):
-    environ = os.environ | {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
-    command = [sys.executable, "-m", "skybus", *map(str, words)]
-    return subprocess.run(command, env=environ, capture_output=True, text=True)
+    assert mark in skybus("logs", "cut", "--grep", "half").err
 
 
 def _digest(data):

@@ -3,7 +3,6 @@
 import json
 import re
 import socketserver
-import threading
 from contextlib import contextmanager
 from xml.sax.saxutils import escape
 
@@ -15,6 +14,8 @@ from moto.core.serialize import get_serializer_class
 from moto.core.utils import get_service_model
 from werkzeug import Request, Response
 from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
+
+from tests.threads import served
 
 _MODELS = {"ec2": "ec2", "sts": "sts", "ssm": "ssm", "servicequotas": "service-quotas"}
 UNSIGNED_ACTION = "AssumeRoleWithWebIdentity"
@@ -99,10 +100,5 @@ class _Server(ThreadedWSGIServer):
 def serving(address, respond):
     """Yields the URL at which `respond` turns each request into a response."""
     server = _Server(address, 0, Request.application(respond), _Handler)
-    thread = threading.Thread(target=server.serve_forever, args=[0.02], daemon=True)
-    thread.start()
-    try:
+    with served(server):
         yield f"http://{address}:{server.port}"
-    finally:
-        server.shutdown()
-        thread.join()

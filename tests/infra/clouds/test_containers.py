@@ -4,7 +4,6 @@ import asyncio
 import json
 import shlex
 import socket
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -20,6 +19,7 @@ from skybus_provisioner.providers.vm.keys import Keys
 from skybus_shared.contracts.placement import Machine
 from skybus_shared.spec import Resources
 from tests.infra.clouds.vms import Container
+from tests.threads import served
 from tests.waiting import eventually
 
 PUBLIC_PORT = 41022
@@ -93,13 +93,11 @@ class Rental:
 
 @pytest.fixture
 def rental(real_vms, tmp_path):
-    with ThreadingHTTPServer((real_vms.gateway, 0), Api) as api:
+    with ThreadingHTTPServer((real_vms.gateway, 0), Api) as api, served(api):
         api.heard = []
-        threading.Thread(target=api.serve_forever, args=[0.01]).start()
         rental = Rental(real_vms, tmp_path, api)
         yield rental
         rental.vm.destroy()
-        api.shutdown()
 
 
 @pytest.mark.parametrize("sh", ["dash", "bash", "busybox"])

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -18,8 +19,8 @@ CLOUDS = sorted(file.parent.name for file in Path(__file__).parent.glob("*/doubl
 THROTTLED, BROKEN, LOST = "throttled", "broken", "lost"  # The last takes effect, unanswered.
 
 
-class BaseDouble:
-    """One account of one cloud. A subclass sets the attributes, and the methods that raise."""
+class BaseDouble(ABC):
+    """One account of one cloud. A subclass sets these attributes."""
 
     name = provider = None
     machine = None  # Its cheapest with a GPU.
@@ -34,27 +35,28 @@ class BaseDouble:
         self.environ = {}  # With which a provider signs in.
         self._crashes = []
 
+    @abstractmethod
     def clear(self):
         """Empties the account, and destroys its machines."""
-        raise NotImplementedError
 
+    @abstractmethod
     def machines(self):
         """By id, `running`, `stopped` or another word, for each that is not gone."""
-        raise NotImplementedError
 
+    @abstractmethod
     def leftovers(self):
         """All that has been made through the API and is still there."""
-        raise NotImplementedError
 
+    @abstractmethod
     def copy(self, machine_id, *, marked):
         """Adds a stranger's machine, which `leftovers` leaves out, and returns its id.
 
         With `marked` it has that one's tags, else its name or the nearest that the cloud allows.
         """
-        raise NotImplementedError
 
+    @abstractmethod
     def reads_only(self, operation):
-        raise NotImplementedError
+        """Whether it leaves the account as it is."""
 
     def reset(self):
         with self.lock:
@@ -125,13 +127,13 @@ def route(method, pattern):
 class HttpDouble(BaseDouble):
     """Serves its `route` methods, one call at a time, where its machines can reach it too."""
 
+    @abstractmethod
     def authenticate(self, call, operation):
         """Raises the cloud's own answer to credentials that are wrong, or `revoked`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def throttled(self):
         """The cloud's own answer, which asks for no pause."""
-        raise NotImplementedError
 
     def reads_only(self, operation):
         return getattr(self, operation).route[0] == "GET"
