@@ -20,13 +20,13 @@ from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.policy_config import AdminPolicy
 from skybus_shared.spec import load
 from skybus_shared.spec.revising import editable_task
+from tests.threads import served
 from tests.waiting import alive, eventually
 
 PATIENT = {"timeout_seconds": 25}
 MOODY = """
 import os, re, sys
 from skybus.policy import Policy, Refuse
-from tests.threads import served
 
 class Moody(Policy):
     def review(self, request):

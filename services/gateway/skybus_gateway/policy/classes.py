@@ -30,6 +30,7 @@ class Workers:
         self._folder = folder
         self._places = asyncio.Semaphore(MOST_WORKERS)
         self._idle: list[_Idle] = []
+        self._ended: list[Process] = []
 
     async def ask(self, policy: AdminPolicy, question: bytes) -> Any:
         async with self._places:
@@ -42,10 +43,11 @@ class Workers:
         return answer["request"]
 
     async def end_idle(self, seconds: float = IDLE_SECONDS) -> None:
+        """Returns once these are gone, and all that were ended before."""
         while self._idle and self._idle[0].since <= time.monotonic() - seconds:
-            process = self._idle.pop(0).process
-            _end(process)
-            await process.wait()
+            self._end(self._idle.pop(0).process)
+        while self._ended:
+            await self._ended.pop().wait()
 
     async def _ask_one(self, policy: AdminPolicy, question: bytes) -> dict[str, Any]:
         process, is_fit = await self._take(policy), False
@@ -64,14 +66,14 @@ class Workers:
             if is_fit:
                 self._idle.append(_Idle(process, policy, time.monotonic()))
             else:
-                _end(process)
+                self._end(process)
 
     async def _take(self, policy: AdminPolicy) -> Process:
         while self._idle:
             idle = self._idle.pop()
             if idle.policy == policy and idle.process.returncode is None:
                 return idle.process
-            _end(idle.process)
+            self._end(idle.process)
         # -B, since Python would take an edit within one second of the last for no edit.
         command = sys.executable, "-P", "-B", "-m", "skybus_gateway.policy.worker"
         arguments = policy.class_path, self._folder, math.ceil(policy.timeout_seconds) + 5
@@ -87,11 +89,11 @@ class Workers:
         except OSError as error:
             raise PolicyFailed("its process cannot be started", str(error)) from None
 
-
-def _end(process: Process) -> None:
-    """With whatever it has started."""
-    if process.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    if process.stdin:
-        process.stdin.close()
+    def _end(self, process: Process) -> None:
+        """With whatever it has started."""
+        if process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        if process.stdin:
+            process.stdin.close()
+        self._ended.append(process)
