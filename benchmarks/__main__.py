@@ -5,6 +5,7 @@ yields figures. It exits with 1 if one failed, and not for a missed target.
 """
 
 import argparse
+import signal
 import sys
 from contextlib import suppress
 
@@ -54,6 +55,7 @@ def run(outcome: Outcome, *, quick: bool) -> None:
 
 def main() -> int:
     options, hardware, outcomes, is_whole = parse(), machine.describe(), [], False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         for name in dict.fromkeys(options.names or USUAL):
             outcomes.append(outcome := Outcome(name))

@@ -7,7 +7,7 @@ The server is measured after each twentieth of them. Growth is from the median o
 measurements, by when pools and caches are full, to that of the last three. Flat is at most 5 MB in
 the services, which is 70 bytes a request, 30 MB with Postgres and NATS, and 10 descriptors.
 
-Each write is kept for ever, as a request or an audit entry, and its events and trace for a week. So
+Each write is kept for months, as a request or an audit entry, and its events and trace for days. So
 the disk may take 20 kB a write, and must be flat, within 1 MB, over a further tenth that only
 reads. Postgres's write-ahead log has a cap of its own, and is left out.
 """

@@ -16,6 +16,7 @@ Calls are counted against the limits on rates, which are set out of reach.
 """
 
 import base64
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -64,7 +65,7 @@ class Features:
         user.launch(task, "proof")
         output = b"".join(user.logs("proof")).decode()
         user.down("proof")
-        if "key ." in output or receiver.SECRET in output:
+        if not re.fullmatch(r"key .+\.\n", output) or receiver.SECRET in output:
             raise Failed(f"The secret was missing, or not masked: {output!r}")
         if not any(admin.audit.entries(user=USER, operation="launch")):
             raise Failed("The launch is not in the audit log.")
