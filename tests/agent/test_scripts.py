@@ -174,7 +174,7 @@ async def test_a_python_without_ensurepip_says_so(node):
 
 
 async def test_a_runner_that_left_nothing_behind_takes_the_next_job_and_then_goes(node):
-    look = "echo $PPID; ls /proc/$$/fd | xargs; grep SigBlk /proc/self/status; echo ${ONCE:-unset}"
+    look = "echo $PPID; ls -x /proc/self/fd; grep SigBlk /proc/self/status; echo ${ONCE:-unset}"
     seen = {}
 
     async def has_a_runner_again():

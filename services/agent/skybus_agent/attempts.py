@@ -12,16 +12,9 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from skybus_agent import api_access, containers, peers, runners, secret_files, task_folder
-from skybus_agent.journal import (
-    Identity,
-    Journal,
-    State,
-    claim_epoch,
-    highest_epochs,
-    keep_ending,
-    last_ending,
-)
+from skybus_agent.journal import Identity, Journal, State
 from skybus_agent.node import Node
+from skybus_agent.past import Past, claim_epoch
 from skybus_agent.runner import Ending
 from skybus_agent.runners import Runners
 from skybus_agent.steps import Work
@@ -226,7 +219,7 @@ class Attempts:
         self.erased = False
         self._node, self._changed = node, changed
         self._runners = Runners()
-        self._highest = highest_epochs(node.state)
+        self._past = Past(node.state)
         self._last_busy = 0.0
         self._new_ids: dict[str, str] = {}  # By those that their runners know.
 
@@ -324,10 +317,10 @@ class Attempts:
         identity = Identity(item["id"], item["job"], item["epoch"])
         journal = Journal(self._node.state / "attempts" / os.urandom(8).hex())
         attempt = Attempt(self._node, self._runners, journal, identity)
-        highest = self._highest.get(identity.job)
+        highest = self._past.highest_epoch(identity.job)
         try:
             journal.create(identity)
-            if restored and highest and (ending := last_ending(self._node.state, identity)):
+            if restored and highest and (ending := self._past.last_ending(identity)):
                 attempt.state, attempt.size = ending
                 journal.save(attempt.state)
                 attempt.acknowledged = attempt.size
@@ -347,8 +340,7 @@ class Attempts:
         return attempt
 
     def _track(self, attempt: Attempt) -> None:
-        _, job, epoch = attempt.identity
-        self._highest[job] = max(epoch, self._highest.get(job, epoch))
+        self._past.note(attempt.identity)
         self.by_id[attempt.identity.id] = attempt
         attempt.watcher = asyncio.ensure_future(self._watch(attempt))
 
@@ -367,6 +359,7 @@ class Attempts:
                 task_folder.discard(self._node.task_folder(job))
             if attempt.state.begun:
                 with suppress(OSError):
-                    keep_ending(self._node.state, attempt.identity, attempt.state, attempt.size)
+                    self._past.keep_ending(attempt.identity, attempt.state, attempt.size)
             attempt.peers.remove()
             attempt.journal.remove()
+            self._past.make_room(a.identity for a in self.by_id.values() if a.is_taken_on)

@@ -163,50 +163,6 @@ class Journal:
         return self.folder / f"output.{start}"
 
 
-def claim_epoch(state_folder: Path, identity: Identity) -> None:
-    """Survives a power cut, and the attempt being forgotten."""
-    path = state_folder / "epochs"
-    is_new = not path.exists()
-    with path.open("a") as file:
-        file.write("\n" + json.dumps([identity.job, identity.epoch]))
-        file.flush()
-        os.fsync(file)
-    if is_new:
-        folder = os.open(state_folder, os.O_RDONLY)
-        with suppress(OSError):  # Some file systems cannot sync a folder.
-            os.fsync(folder)
-        os.close(folder)
-
-
-def highest_epochs(state_folder: Path) -> dict[str, int]:
-    highest: dict[str, int] = {}
-    with suppress(FileNotFoundError), (state_folder / "epochs").open("rb") as file:
-        for line in file:
-            with suppress(ValueError):
-                job, epoch = json.loads(line)
-                highest[job] = max(epoch, highest.get(job, epoch))
-    return highest
-
-
-def keep_ending(state_folder: Path, identity: Identity, state: State, size: int) -> None:
-    """For a server that is restored from a backup in which the job had not ended."""
-    with (state_folder / "endings").open("a") as file:
-        file.write("\n" + json.dumps([identity.job, identity.epoch, size, state]))
-
-
-def last_ending(state_folder: Path, identity: Identity) -> tuple[State, int] | None:
-    """How this epoch of the job or a later one ended, and the size of this epoch's output."""
-    found, start = None, json.dumps([identity.job])[:-1].encode()
-    with suppress(FileNotFoundError), (state_folder / "endings").open("rb") as file:
-        for line in filter(lambda line: line.startswith(start), file):
-            with suppress(ValueError):
-                _, epoch, size, fields = json.loads(line)
-                if epoch >= identity.epoch:
-                    state = State(*fields[: len(State._fields)])
-                    found = state, size if epoch == identity.epoch else 0
-    return found
-
-
 def _write_slot(path: Path, value: object, *, create: bool = True) -> None:
     """Overwrites one block in place, so that it works after a job has filled the disk."""
     data = json.dumps(value, ensure_ascii=False).encode(errors="replace").ljust(_SLOT_BYTES)

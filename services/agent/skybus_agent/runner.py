@@ -29,10 +29,11 @@ from skybus_agent import (
     steps,
     task_folder,
 )
-from skybus_agent.journal import Journal, State, claim_epoch
+from skybus_agent.journal import Journal, State
 from skybus_agent.keeper import Keeper
 from skybus_agent.node import StepFailed
 from skybus_agent.output import Output
+from skybus_agent.past import claim_epoch
 from skybus_agent.saver import Finish, Task
 from skybus_agent.saving import Saving
 from skybus_agent.serving import Berth
