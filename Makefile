@@ -4,8 +4,11 @@ INSTALLED := .venv/installed
 LONG := tests/long tests/standalone
 CONSOLE := services/gateway/console
 NODE_MODULES := $(CONSOLE)/node_modules/.package-lock.json
-STORM := tests/long/test_stormy_jobs.py tests/long/test_killed_provisioner.py
+STORM := tests/long/test_killed_provisioner.py tests/long/test_stormy_jobs.py
 CHAOS := tests/chaos/test_campaign.py
+TESTBEDS := ssh-hosts slurm kubernetes
+# One worker more than two cores, since a test often waits.
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --no-loadscope-reorder
 
 .PHONY: install demo test test-long test-storm test-chaos chaos test-console testbeds test-infra test-live lint lint-console format console bench dashboards accounts docs surface pins
 
@@ -14,7 +17,8 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml requirements.txt
 	@"$(PYTHON)" -c 'import sys; sys.version_info < (3, 11) and sys.exit("Skybus needs Python 3.11 or later. Run make with PYTHON=/path/to/it.")'
 	"$(PYTHON)" -m venv .venv
-	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.txt
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true # As pip would, but on every core.
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q client services shared
 	touch $@
@@ -31,10 +35,10 @@ demo: $(INSTALLED)
 	@echo "  skybus api stop"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder $(addprefix --ignore ,$(LONG) $(CHAOS) tests/console tests/infra tests/live)
+	$(PYTEST) --dist loadscope $(addprefix --ignore ,$(LONG) $(CHAOS) tests/console tests/infra tests/live)
 
 test-long: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(LONG) $(addprefix --ignore ,$(STORM))
+	$(PYTEST) --dist loadgroup $(LONG) $(addprefix --ignore ,$(STORM))
 
 # A hundred nodes would starve any test beside them, and scores of restarts would be starved.
 test-storm: $(INSTALLED)
@@ -53,11 +57,11 @@ test-console: $(INSTALLED) $(NODE_MODULES)
 
 # Installs ahead of time. Where that fails, test-infra gives the reason.
 testbeds:
-	-for bed in ssh-hosts slurm kubernetes; do tests/infra/testbed/$$bed prepare || exit; done
+	-for bed in $(TESTBEDS); do tests/infra/testbed/$$bed prepare || exit; done
 
 # Needs root, on Debian 12. The tests of one testbed share a worker.
 test-infra: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup tests/infra
+	$(PYTEST) --dist loadgroup tests/infra
 
 test-live: $(INSTALLED)
 	@test -n "$(INFRA)" || { echo "This rents real machines. To agree, name where: make test-live INFRA='aws gcp/europe-west4'" >&2; exit 2; }

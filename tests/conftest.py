@@ -16,6 +16,12 @@ from tests.ports import held_port
 pytest.register_assert_rewrite(
     "tests.infra.beds", "tests.infra.scenarios", "tests.system.deployment", "tests.system.serving"
 )
+# The slowest, so that no worker is left to finish one alone. Those in `infra` mostly wait.
+_FIRST = (
+    *("system/", "client/"),
+    *("infra/k8s/", "infra/slurm/", "infra/ssh/", "infra/helm/"),
+    *("long/test_manual", "long/buckets/", "long/test_replicas", "long/test_serving"),
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,8 +65,16 @@ def pytest_runtest_setup(item):
         pytest.skip("git is not installed")
 
 
+def pytest_itemcollected(item):
+    """The tests of a package share servers, as those of a file do, so they go to one worker."""
+    if not item.get_closest_marker("xdist_group"):
+        sharing = item.getparent(pytest.Package) or item.getparent(pytest.Module)
+        item.add_marker(pytest.mark.xdist_group(sharing.path.stem))
+
+
 def pytest_collection_modifyitems(items):
-    """The slow files go first, so that no worker is left to finish one alone."""
-    order = ["system", "client"]
-    rank = {folder: position for position, folder in enumerate(order)}
-    items.sort(key=lambda item: rank.get(item.path.parent.name, len(order)))
+    def rank(item):
+        matching = (n for n, start in enumerate(_FIRST) if item.nodeid.startswith(f"tests/{start}"))
+        return next(matching, len(_FIRST))
+
+    items.sort(key=rank)

@@ -6,7 +6,7 @@ from tests.infra.scenarios import output_of, task
 from tests.seaweed import KEY, SECRET, seaweed
 
 
-@pytest.fixture(scope="module", autouse=True)  # So it has warmed up by the time it is needed.
+@pytest.fixture(scope="package", autouse=True)  # So it has warmed up by the time it is needed.
 def weed(bed, server_folder):
     with seaweed(server_folder("seaweed"), bed.our_address, sts=True) as server:
         yield server

@@ -1,3 +1,5 @@
+"""Each testbed's package gives `bed` and `_deployment`, which last until its tests are over."""
+
 import pytest
 
 from tests.infra import beds
@@ -15,23 +17,7 @@ def started(kind):
         yield bed
 
 
-@pytest.fixture(scope="session")
-def ssh_bed():
-    yield from started(beds.SshBed)
-
-
-@pytest.fixture(scope="session")
-def slurm_bed():
-    yield from started(beds.SlurmBed)
-
-
-@pytest.fixture(scope="session")
-def kubernetes_bed():
-    yield from started(beds.KubernetesBed)
-
-
-@pytest.fixture(scope="module")
-def _deployment(bed, server_folder):
+def deployed(bed, server_folder):
     with Deployment(server_folder("infra"), **bed.environ) as deployment:
         deployment.spawn("gateway", ALL_BUT_PROVISIONER)
         yield deployment

@@ -1,4 +1,4 @@
-"""What must hold on every kind of infrastructure. Each test module gives these a `bed`."""
+"""What must hold on every kind of infrastructure. Each package gives these a `bed`."""
 
 import json
 import os
@@ -96,8 +96,8 @@ def reason_of(bus, cluster):
     return bus.client.cluster(cluster).reason or ""
 
 
-def start_counting(bus, bed):
-    job = bus.launch("steady", task(bed, COUNTING, num_nodes=2))
+def start_counting(bus, bed, pause="0.05"):
+    job = bus.launch("steady", task(bed, COUNTING.replace("0.05", pause), num_nodes=2))
     for rank in range(2):
         until(lambda rank=rank: b"".join(bus.client.logs("steady", 1, rank=rank, follow=False)))
     return job
@@ -116,7 +116,7 @@ def finish_counting(bus, job, *, at_least):
 
 
 def survive_a_cut(bus, bed, host):
-    job = start_counting(bus, bed)
+    job = start_counting(bus, bed, pause="0.25")
     with bed.cut(host):
         heals_at = time.monotonic() + CUT_SECONDS
         until(lambda: bus.client.cluster("steady").status == "UNREACHABLE")

@@ -4,6 +4,6 @@ from tests.infra.conftest import started
 from tests.infra.helm.cluster import ChartBed
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def chart_bed():
     yield from started(ChartBed)

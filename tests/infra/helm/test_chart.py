@@ -11,7 +11,6 @@ from skybus_standalone.services import ROLES
 from tests.infra.helm.cluster import CHART
 from tests.infra.helm.image import ROOT
 
-pytestmark = pytest.mark.xdist_group("helm")
 PROCESSES = {*ROLES, "load-balancer"}
 LEAST = {
     "image": {"repository": "registry.example/skybus"},

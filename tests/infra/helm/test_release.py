@@ -15,7 +15,6 @@ from tests.infra.helm.release import JOBS, SERVER, Release
 from tests.infra.scenarios import COUNTING, task
 from tests.waiting import until
 
-pytestmark = pytest.mark.xdist_group("helm")
 SCRAPE = """
 import ssl, urllib.request
 trust = ssl.create_default_context(cafile="/etc/skybus/tls/ca.crt")

@@ -5,7 +5,6 @@ import pytest
 from tests.infra.scenarios import task
 from tests.waiting import until
 
-pytestmark = pytest.mark.xdist_group("ssh")
 HOST, SOCKET = "host3", "/tmp/engine.sock"
 DOCKER = '#!/bin/sh\nexec podman --remote --url "$DOCKER_HOST" "$@"\n'
 # As a container's first process, `sleep` ignores SIGTERM.
@@ -14,11 +13,6 @@ export DOCKER_HOST=unix://{socket}
 {engine} container run --detach --network=host {image} sleep 7781
 {engine} run --network=host {image} sleep 7782
 """
-
-
-@pytest.fixture(scope="module")
-def bed(ssh_bed):
-    return ssh_bed
 
 
 @pytest.fixture

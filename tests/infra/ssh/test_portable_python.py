@@ -15,7 +15,7 @@ from skybus_provisioner.providers.protocol import ProviderError
 from tests.agent.stand_in import StandIn, read_all
 
 # That testbed installs busybox.
-pytestmark = [pytest.mark.xdist_group("ssh"), pytest.mark.usefixtures("ssh_bed")]
+pytestmark = pytest.mark.usefixtures("bed")
 
 MACHINE = platform.machine()
 UID = 1234  # In no /etc/passwd.

@@ -1,0 +1,1 @@
+"""The `slurm` provider, on a real Slurm with no accounting database."""

@@ -1,0 +1,1 @@
+"""The `ssh` provider, on real sshd hosts."""

@@ -1,0 +1,1 @@
+"""Buckets in tasks, against SeaweedFS and with real FUSE mounts."""
