@@ -40,12 +40,12 @@ def follow(home, tmp_path, port):
     yield lambda blocks: reader.follow(blocks, tmp_path, ports)
     home.config_file.write_text("jobs_per_node: 64\n")  # An empty file is taken for a slip.
     reader.take_down_everything()
-    with Client() as client:
-        if client.info().shared:
-            _standalone.stop(home)
+    if home.shared_file.exists():
+        _standalone.stop(home)
+        _standalone.set_shared(home, False)
 
 
-@pytest.mark.parametrize("name", filter(runnable, PAGES))
+@pytest.mark.parametrize("name", [name for name in PAGES if runnable(name)])
 def test_a_page_does_what_it_says(follow, name):
     assert follow(runnable(name))
 

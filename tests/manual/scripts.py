@@ -81,7 +81,7 @@ def runs(block):
 
 
 def first_missing(shown, output):
-    """The first shown line that the output lacks, in order. Any number stands for any other."""
+    """The first shown line that the output lacks, in order. Any amount stands for any other."""
     lines = (_plain(line) for line in output.splitlines())
     for wanted in shown:
         parts = [re.escape(part.strip()) for part in _plain(wanted).split("...")]
@@ -91,4 +91,6 @@ def first_missing(shown, output):
 
 
 def _plain(line):
-    return re.sub(r"\d+([.,]\d+)*", "0", " ".join(line.split()))
+    line = re.sub(r"\d+([.,]\d+)*", "0", " ".join(line.split()))
+    line = re.sub(r"0 [kMG]?B\b", "0 B", re.sub(r"(0[hm] )*0[hms]\b", "0s", line))
+    return line.replace(" after 0s", "")  # Only a job that took a second says how long.

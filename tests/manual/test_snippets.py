@@ -198,7 +198,7 @@ def test_which_examples_run(text, runs):
     ],
 )
 def test_shown_output_is_compared_in_order(shown, missing):
-    assert scripts.first_missing(shown, "Job 12: done\nmore\nby ann\n") == missing
+    assert scripts.first_missing(shown, "Job 12: done after 1m 5s\nmore\nby ann\n") == missing
 
 
 @pytest.mark.parametrize("folder", sorted(p.name for p in ROOT.glob("examples/*") if p.is_dir()))
