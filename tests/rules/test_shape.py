@@ -9,7 +9,7 @@ import pytest
 from skybus_standalone.packages import PACKAGES, migrations_in
 
 PARTS = {"app.py", "handlers.py", "store.py", "tables.py", "migrations/0001_initial.py"}
-# What a service has if its app.py makes this call. The gateway has `api/` and `uploads/` instead.
+# What a service has if its app.py makes this call. The gateway has packages for those.
 NEEDS = {"service.answer": "queries.py", "service.reconcile(": "reconciler.py"}
 OTHER_NAMES = {
     "keeper.py": "reconciler.py",

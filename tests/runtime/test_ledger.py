@@ -153,6 +153,17 @@ async def test_events_that_repeat_and_overtake_change_nothing(ledger):
     assert "provisioner is not answering" in report.warnings[0]
 
 
+async def test_a_comparison_touches_only_the_rows_that_differ(ledger):
+    same, wrong = usage("same", 0, 1, labels={"team": "vision"}), usage("wrong", 0, 1)
+    await ledger.hold(same, wrong)
+    stamps = sa.text("SELECT id, xmin::text || xmax::text FROM spans")
+    async with ledger.service.connection() as db:
+        before = set(await db.execute(stamps))
+        await store.add_usage(db, [same, usage("wrong", 0, 2), usage("new", 0, 1)])
+        assert {row.id for row in set(await db.execute(stamps)) - before} == {"wrong", "new"}
+    assert await ledger.costs("cluster") == {"same": "0.11", "wrong": "0.22", "new": "0.11"}
+
+
 async def test_jobs_share_a_node_by_their_gpus_and_leave_the_rest_idle(ledger, monkeypatch):
     monkeypatch.setattr(queries, "_CHARGES_AT_ONCE", 3)
     chance = random.Random(2)

@@ -6,4 +6,4 @@ from skybus_shared.runtime.transaction import Transaction
 
 
 async def note_usage(tx: Transaction, event: UsageEvent) -> None:
-    await store.add_usage(tx.db, [event.data])
+    await store.add_interval(tx.db, event.data)

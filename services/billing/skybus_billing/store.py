@@ -21,12 +21,20 @@ def _keeping_the_newer(table: sa.Table) -> Insert:
 
 
 _ADD_SPAN, _ADD_STINT = _keeping_the_newer(spans), _keeping_the_newer(stints)
+_SPANS = sa.select(spans).where(spans.c.id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
+
+
+async def add_interval(db: AsyncConnection, interval: Usage) -> None:
+    await db.execute(_ADD_SPAN, dict(span_of(interval)))
 
 
 async def add_usage(db: AsyncConnection, intervals: Sequence[Usage]) -> None:
-    """Outside a transaction each row commits alone, and so is part of no deadlock."""
+    """Events have brought most of them. Each other commits alone, and so is part of no deadlock."""
+    ids = [interval.id for interval in intervals]
+    stored = {row.id: row._asdict() for row in await db.execute(_SPANS, {"ids": ids})}
     for interval in intervals:
-        await db.execute(_ADD_SPAN, dict(span_of(interval)))
+        if stored.get(interval.id) != dict(span_of(interval)):
+            await add_interval(db, interval)
 
 
 async def add_stints(db: AsyncConnection, found: Sequence[Stint]) -> None:
