@@ -1,6 +1,7 @@
 """Runs a seeded campaign of faults against a whole server, and checks what came of it."""
 
 import argparse
+import logging
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ def read_options():
     parser.add_argument("--only", action="append", default=[], help="as in: kill, or 'kill nats'")
     parser.add_argument("--skip", action="append", default=[], help="the same, to leave out")
     parser.add_argument("--without", choices=SAFEGUARDS, help="a safeguard to switch off")
+    parser.add_argument("--keep", action="store_true", help="keep its folder, even if it passes")
     options = parser.parse_args()
     try:
         options.kinds = plan.kinds(options.only, options.skip)
@@ -48,6 +50,7 @@ def main():
     if small_disks := any(action == "fill" for action, _ in options.kinds):
         enter_namespace()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("nats").addHandler(logging.NullHandler())  # It would tell of each outage.
     folder, began = Path(tempfile.mkdtemp(prefix="chaos-")).resolve(), time.monotonic()
     # Or the developer's own clouds would be enabled, and their settings used.
     os.environ["HOME"] = os.environ["SKYBUS_HOME"] = str(folder)
@@ -65,12 +68,13 @@ def main():
         evidence = Campaign(bus, blows, options.seed).run(tell)
         findings = checker.judge(evidence)
         print(*report.summary(evidence, findings, bus.deaths), sep="\n", flush=True)
-        if findings:
+        if findings or options.keep:
             report.keep(bus, evidence, findings)
     if findings:
         print(f"\nFAILED. All that it left is in {folder}")
         return 1
-    shutil.rmtree(folder)
+    if not options.keep:
+        shutil.rmtree(folder)
     print(f"\nPASSED in {time.monotonic() - began:.0f} s")
     return 0
 

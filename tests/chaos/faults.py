@@ -204,9 +204,14 @@ class Faults:
         def take():
             runs = filter(None, map(Run.read, self._records.glob(f"{LONG_MANAGED_JOB}.*")))
             working = [run.machine for run in runs if run.last_seen > time.time() - 1]
-            return working and self._take(working[0], 4 + blow.seconds)
+            return working and self._take(working[0], notice)
 
-        return _hunt(take)
+        notice = 4 + blow.seconds / 2
+        with self._turns["warned"]:
+            if machine := _hunt(take):
+                time.sleep(notice)
+                self._bus.machines()  # The cloud acts only when it is called.
+        return machine
 
     def _take(self, machine, notice):
         with suppress(Refusal, OSError):  # It has just gone, or has no room for the notice.

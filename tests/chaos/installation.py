@@ -26,6 +26,7 @@ _CLOUD = {
 }
 _CONFIG = {
     "serve": {"always_link": True},
+    "cancel_grace_seconds": 3,  # Longer than it takes to start the next attempt.
     "sweep_seconds": 10,
     "stray_grace_seconds": 86400,  # So that no sweep hides a leak.
 }

@@ -9,6 +9,8 @@ say() {
 machine=${HOME%/home}
 say began "${SKYBUS_ATTEMPT:-1}" "$SKYPILOT_NODE_RANK" "${machine##*/}"
 
+# Most work on through their grace, as one that saves its state would.
+[[ $JOB = *[147] ]] || trap '' TERM
 beat=0 state=${SKYBUS_CHECKPOINT_DIR:+$SKYBUS_CHECKPOINT_DIR/beat}
 [ -s "$state" ] && read -r beat <"$state"
 until [ "$beat" = "$BEATS" ] || [ -e "$FINISH" ]; do
