@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
@@ -56,6 +57,12 @@ class _Asked(NamedTuple):
     is_named: bool = False
     afresh: bool = False
     audit: bool = False
+
+
+@cache
+def _defaults(model: type[BaseModel]) -> BaseModel:
+    """Each plan asks for every provider's, and making them anew copies all that they hold."""
+    return model()
 
 
 class Providers:
@@ -199,7 +206,7 @@ class Providers:
             draft.replace(file)
 
     def _workspace(self, name: str | None) -> Workspace | None:
-        return self.config.last_good().workspaces.get(name or "")
+        return self.config.last_good().workspaces.get(name) if name else None
 
     def _places(self, cloud: str, workspace: str | None) -> list[str] | None:
         allowed = own.providers if (own := self._workspace(workspace)) else None
@@ -213,7 +220,9 @@ class Providers:
         return workspaces.within(status, allowed, workspace)
 
     def _section(self, cloud: str, workspace: str | None, account: str = "") -> BaseModel:
-        usual = getattr(self.config.last_good(), cloud) or self._classes[cloud].settings_model()
+        usual = getattr(self.config.last_good(), cloud) or _defaults(
+            self._classes[cloud].settings_model
+        )
         own = getattr(self._workspace(workspace), cloud, None)
         return workspaces.laid_over(usual, own, json.loads(account or "{}"))
 

@@ -269,7 +269,14 @@ class VmProvider(ABC):
             hint = f"Install Skybus with the `{self.name}` extra, then run `skybus api stop`."
         else:
             return None
-        return ProviderStatus(name=self.name, enabled=False, detail=detail, hint=hint, lacks=lacks)
+        return ProviderStatus(
+            name=self.name,
+            enabled=False,
+            detail=detail,
+            hint=hint,
+            lacks=lacks,
+            abilities=self.abilities,
+        )
 
     def _lacking(self, status: ProviderStatus, error: Rejected) -> ProviderStatus:
         news = {"lacks": "credentials", "hint": self.sign_in_hint}
