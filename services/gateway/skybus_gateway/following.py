@@ -120,9 +120,12 @@ class Follower:
                 complete = self.source.ended and set(self._ranks()) <= set(page.closed)
                 if complete or (not follow and quiet > _CLOSE_SECONDS):
                     break
-                if not await woken(
-                    news, _LOOK_AGAIN_SECONDS if said_idle and follow else _PAUSE_SECONDS
-                ):
+                if follow and not said_idle:  # A pause is no reason to read again.
+                    if await woken(news, _PAUSE_SECONDS):
+                        continue
+                    quiet_since, quiet, said_idle = time.monotonic(), 0, True
+                    yield Idle()
+                if not await woken(news, _LOOK_AGAIN_SECONDS if follow else _PAUSE_SECONDS):
                     changed.set()
                     if not said_idle or quiet > _KEEP_ALIVE_SECONDS:
                         quiet_since, said_idle = time.monotonic(), True
