@@ -17,7 +17,7 @@ from skybus_shared.runtime.nats_rights import COMMANDS, DEAD_LETTERS, EVENTS, LO
 from skybus_shared.runtime.settings import Settings
 from skybus_shared.runtime.topology import TopologyError
 from skybus_standalone import preparing
-from skybus_standalone.run import PACKAGES
+from skybus_standalone.packages import PACKAGES
 from tests.waiting import eventually
 
 STREAMS = COMMANDS, EVENTS, LOGS, DEAD_LETTERS, TRACES

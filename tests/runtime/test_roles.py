@@ -11,7 +11,7 @@ from skybus_shared.home import Home
 from skybus_shared.runtime.database import SCHEMAS
 from skybus_shared.runtime.settings import Settings
 from skybus_standalone import preparing
-from skybus_standalone.run import PACKAGES
+from skybus_standalone.packages import PACKAGES
 from skybus_standalone.services import database_variable
 
 

@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from skybus_shared.runtime import database, schemas, tables
-from skybus_standalone.run import PACKAGES
+from skybus_standalone.packages import PACKAGES
 
 
 @pytest.mark.parametrize("package", PACKAGES.values())

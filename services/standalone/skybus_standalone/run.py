@@ -4,27 +4,22 @@ import asyncio
 import gc
 import logging
 import signal
-import socket
 import sys
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from importlib import import_module
 
 import asyncpg
-import uvicorn
 import uvloop
 from starlette.applications import Starlette
 
 from skybus_shared.runtime import json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
-from skybus_shared.runtime.http_server import server_config
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
 from skybus_shared.runtime.topology import TopologyError
-from skybus_shared.runtime.waiting import woken
 from skybus_shared.tls import Served
-from skybus_standalone import preparing
-from skybus_standalone.http_protocol import BoundedHead
+from skybus_standalone import http_servers, preparing
 from skybus_standalone.packages import PACKAGES
 
 log = logging.getLogger(__name__)
@@ -33,7 +28,6 @@ INIT = "init"
 BALANCER = "load-balancer"  # It has no schema.
 RUNNABLE = {**{str(name): PACKAGES[name] for name in PACKAGES}, BALANCER: "skybus_serve.balancer"}
 _GATEWAY_ADDRESS = "127.0.0.1:46590"
-_PLAIN = "http://"  # An address that starts so has no TLS, though the process has a certificate.
 
 
 def main(names: list[str]) -> int:
@@ -83,9 +77,9 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
     async with AsyncExitStack() as stack:
         servers = {}
         for variable, address, app in _sites(settings, services):
-            tls = None if address.startswith(_PLAIN) else served
-            server = _http_server(app, tls, settings.stop_seconds)
-            servers[server] = stack.enter_context(_listen(variable, address))
+            tls = None if address.startswith(http_servers.PLAIN) else served
+            server = http_servers.server_for(app, tls, settings.stop_seconds)
+            servers[server] = stack.enter_context(http_servers.listen(variable, address))
         try:
             for service in services:
                 await stack.enter_async_context(service.running())
@@ -105,33 +99,6 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
         await asyncio.gather(*(server.serve([listener]) for server, listener in servers.items()))
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self._finishing = asyncio.Event()
-
-    async def main_loop(self) -> None:
-        # uvicorn's own wakes ten times a second. Once is enough to keep the Date header right.
-        while not await self.on_tick(0):
-            await woken(self._finishing, 1)
-
-    def finish(self) -> None:
-        self.should_exit = True
-        self._finishing.set()
-        logging.getLogger("uvicorn.error").addFilter(_is_not_a_cut_stream)
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        # uvicorn would raise the signal again as it returns, before the services have stopped.
-        yield
-
-
-def _is_not_a_cut_stream(record: logging.LogRecord) -> bool:
-    """A stop cuts off those who follow logs, which uvicorn takes for an error."""
-    error = record.exc_info and record.exc_info[1]
-    return not isinstance(error, asyncio.CancelledError) and "graceful" not in str(record.msg)
-
-
 def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, str, Starlette]]:
     """Each app, with its address and the variable that sets it."""
     api = next((service.api for service in services if service.api), None)
@@ -143,21 +110,3 @@ def _sites(settings: Settings, services: list[Runnable]) -> Iterator[tuple[str, 
     yield "SKYBUS_LISTEN", address, app
     if apart:
         yield "SKYBUS_METRICS_LISTEN", apart, Starlette(routes=probe_routes(services))
-
-
-def _http_server(app: Starlette, served: Served | None, stop_seconds: int) -> _Server:
-    config = server_config(app, BoundedHead, idle_seconds=75)
-    config.ssl = served.context if served else None
-    config.timeout_graceful_shutdown = stop_seconds  # Followers of logs resume where they were.
-    return _Server(config)
-
-
-def _listen(variable: str, address: str) -> socket.socket:
-    host, _, port = address.removeprefix(_PLAIN).rpartition(":")
-    try:
-        if address.startswith("fd://"):
-            return socket.socket(fileno=int(address.removeprefix("fd://")))
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
-    except (OSError, ValueError, OverflowError) as error:
-        raise SettingError(f"{variable} is {address}, which cannot be used: {error}") from None
