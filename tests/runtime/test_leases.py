@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from skybus_shared.runtime import leases
+from skybus_shared.runtime.lease_table import LeaseTable
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import LeaseLost
 from tests.runtime.conftest import MIGRATIONS
@@ -89,9 +90,88 @@ async def test_work_is_stopped_when_its_lease_moves_on_and_taken_up_when_that_ex
     service = await start(wire)
     await wake(service, "key")
     await eventually(lambda: passes)
-    await sql(service, "UPDATE leases SET token = 'dead', holder = 'dead'")
+    await sql(
+        service,
+        """WITH dead AS (INSERT INTO holders VALUES ('thing', 'dead', now() + '0.6 s'))
+        UPDATE leases SET token = 'dead', holder = 'dead'""",
+    )
     await eventually(lambda: len(passes) == 2 and passes[0].cancelled())
     assert await sql(service, "SELECT holder FROM leases") == [("only",)]
+
+
+async def test_leases_that_are_held_for_long_are_not_written_again(start):
+    held = []
+
+    async def hold(lease):
+        held.append(lease.key)
+        await asyncio.Event().wait()
+
+    def wire(service):
+        service.reconcile("thing", hold).duration = 0.3
+
+    service = await start(wire)
+    await wake(service, "a", "b", "c")
+    await eventually(lambda: len(held) == 3)
+    versions = "SELECT key, xmin::text FROM leases ORDER BY key"
+    before, expiries = await sql(service, versions), set()
+
+    async def has_renewed_often():
+        expiries.update(await sql(service, "SELECT expires_at FROM holders"))
+        return len(expiries) > 4
+
+    await eventually(has_renewed_often)
+    assert await sql(service, versions) == before
+    assert len(held) == 3
+
+
+async def test_a_claim_whose_answer_was_lost_is_given_back(start, monkeypatch):
+    passes, lost, claim = [], [], LeaseTable.claim
+
+    async def note(lease):
+        passes.append(lease.key)
+        if lease.key == "long":  # It keeps the holder from lapsing.
+            await asyncio.Event().wait()
+
+    async def lose_once(table, *arguments, **options):
+        claims = await claim(table, *arguments, **options)
+        if not lost and any(each.key == "unlucky" for each in claims.taken):
+            lost.append(claims)
+            raise ConnectionResetError
+        return claims
+
+    def wire(service):
+        service.reconcile("thing", note).duration = 0.6
+
+    monkeypatch.setattr(LeaseTable, "claim", lose_once)
+    service = await start(wire)
+    await wake(service, "long")
+    await eventually(lambda: passes)
+    await wake(service, "unlucky")
+    await eventually(lambda: passes == ["long", "unlucky"])
+    assert lost
+
+
+async def test_a_row_that_another_process_has_locked_holds_up_no_other_work(start):
+    passes, go_on = [], asyncio.Event()
+
+    async def note(lease):
+        passes.append(lease.key)
+        await go_on.wait()
+
+    service = await start(lambda service: service.reconcile("thing", note))
+    await wake(service, "locked")
+    await eventually(lambda: passes)
+    async with service.transaction() as frozen:
+        await frozen.db.execute(sa.text("SELECT FROM leases FOR UPDATE"))
+        go_on.set()
+        await wake(service, "other")
+
+        async def only_that_is_left():
+            return await sql(service, "SELECT key FROM leases") == [("locked",)]
+
+        await eventually(only_that_is_left)
+    await eventually(lambda: is_idle(service))
+    assert passes == ["locked", "other"]
 
 
 async def test_a_holder_hears_a_wake_from_another_replica(start):
@@ -136,9 +216,8 @@ async def test_a_replica_that_stops_tells_another_to_take_its_work(start, settin
         await asyncio.Event().wait()
 
     async def noted(reconciler):
-        pause = await claim(reconciler)
+        await claim(reconciler)
         looked.add(reconciler)
-        return pause
 
     def wire(service):
         service.reconcile("thing", hold).duration = 3600

@@ -13,7 +13,7 @@ import asyncpg
 import uvloop
 from starlette.applications import Starlette
 
-from skybus_shared.runtime import json_logs, otlp, telemetry
+from skybus_shared.runtime import descriptors, json_logs, otlp, telemetry
 from skybus_shared.runtime.bus import BusError
 from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_routes
 from skybus_shared.runtime.settings import SettingError, Settings
@@ -39,6 +39,7 @@ def main(names: list[str]) -> int:
     try:
         settings = Settings.from_environment()
         otlp.set_aside_unusable()
+        descriptors.allow_many_files()
         # Loading allocates much and frees little, so collecting meanwhile only slows the start.
         gc.disable()
         services = [import_module(f"{RUNNABLE[name]}.app").build_app(settings) for name in chosen]

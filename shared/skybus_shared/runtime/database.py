@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import asyncpg
+import pydantic_core
 from sqlalchemy import event, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
@@ -28,6 +29,8 @@ SCHEMAS: dict[ServiceName, str] = {
     "billing": "billing",
     "alerts": "alerts",
 }
+# In a statement's results, it spares the commit the wait for the disk.
+UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"
 # SQLSTATE classes: connection, insufficient resources, operator intervention.
 _OUTAGE_STATES = ("08", "53", "57")
@@ -59,6 +62,8 @@ def create_engine(url: str, schema: str) -> AsyncEngine:
         max_overflow=0,  # Those would be closed after each use, and cost a new process each time.
         pool_use_lifo=True,
         hide_parameters=True,
+        json_serializer=lambda value: pydantic_core.to_json(value).decode(),
+        json_deserializer=pydantic_core.from_json,
     )
 
     @event.listens_for(engine.sync_engine, "checkout")

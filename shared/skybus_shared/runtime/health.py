@@ -27,10 +27,10 @@ _OLDEST_UNSENT = sa.text("""
     FROM outbox ORDER BY sequence LIMIT 1
 """)
 _LONGEST_DUE = sa.text("""
-    SELECT kinds.kind, key, free_at FROM unnest(CAST(:kinds AS text[])) AS kinds (kind), LATERAL (
-        SELECT key, coalesce(expires_at, due_at) AS free_at FROM leases
-        WHERE leases.kind = kinds.kind AND coalesce(expires_at, due_at) <= now()
-        ORDER BY coalesce(expires_at, due_at) LIMIT 1
+    SELECT kinds.kind, key, due_at FROM unnest(CAST(:kinds AS text[])) AS kinds (kind), LATERAL (
+        SELECT key, due_at FROM leases
+        WHERE leases.kind = kinds.kind AND holder IS NULL AND due_at <= now()
+        ORDER BY due_at LIMIT 1
     ) AS due
 """)
 
@@ -116,8 +116,8 @@ class Health:
         metrics.OUTBOX_AGE.labels(self._service).set(max(float(unsent.age), 0) if unsent else 0)
         patience = _LEASE_PATIENCE * self.stuck_seconds
         fronts = {
-            f"{kind} leases are overdue": Front((key, free_at), patience)
-            for kind, key, free_at in due
+            f"{kind} leases are overdue": Front((key, due_at), patience)
+            for kind, key, due_at in due
         }
         if unsent:
             fronts["the outbox is not draining"] = Front(unsent.sequence, self.stuck_seconds)

@@ -2,18 +2,17 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Any
 
-import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from skybus_shared.runtime import metrics, telemetry
 from skybus_shared.runtime.database import is_outage
+from skybus_shared.runtime.lease_table import LeaseTable, Release
 from skybus_shared.runtime.transaction import LeaseLost, Transaction
 from skybus_shared.runtime.waiting import backoff, woken
 
@@ -24,42 +23,7 @@ LEASE_SECONDS = 6.0
 _SWEEP_SECONDS = 5  # Finds work that was made due by a replica that then died.
 _CLAIMS_AT_ONCE = 100
 _UNDER_WAY_SECONDS = 15  # Work that looks again this soon is still at what woke it.
-
-_CLAIM = sa.text("""
-    WITH free AS (
-        SELECT key, traceparent FROM leases
-        WHERE kind = :kind AND coalesce(expires_at, due_at) <= now()
-        ORDER BY coalesce(expires_at, due_at) LIMIT :limit FOR UPDATE SKIP LOCKED
-    ), claimed AS (
-        UPDATE leases SET holder = :holder, token = gen_random_uuid()::text,
-            expires_at = now() + :duration, due_at = NULL, traceparent = NULL
-        FROM free WHERE kind = :kind AND leases.key = free.key
-        RETURNING leases.key, token, wakes, failures, free.traceparent
-    )
-    SELECT claimed.*, next.seconds FROM claimed RIGHT JOIN (
-        SELECT extract(epoch FROM min(coalesce(expires_at, due_at)) - now()) AS seconds
-        FROM leases WHERE kind = :kind AND key NOT IN (SELECT key FROM free)
-    ) AS next ON true
-""").bindparams(sa.bindparam("duration", type_=sa.Interval))
-# A row that is locked is skipped rather than waited for; the next renewal will get it.
-_RENEW = sa.text("""
-    WITH renewed AS (
-        UPDATE leases SET expires_at = now() + :duration WHERE kind = :kind AND key IN (
-            SELECT key FROM leases WHERE kind = :kind AND token = ANY(:tokens)
-            FOR UPDATE SKIP LOCKED
-        )
-    )
-    SELECT token, wakes FROM leases WHERE kind = :kind AND token = ANY(:tokens)
-""").bindparams(sa.bindparam("duration", type_=sa.Interval))
-_DELETE_IF_DONE = sa.text(
-    "DELETE FROM leases WHERE kind = :kind AND key = :key AND token = :token AND due_at IS NULL"
-)
-_RELEASE = sa.text("""
-    UPDATE leases SET holder = NULL, token = NULL, expires_at = NULL, failures = :failures,
-        due_at = least(due_at, now() + :delay), traceparent = coalesce(traceparent, :traceparent)
-    WHERE kind = :kind AND key = :key AND token = :token
-""").bindparams(sa.bindparam("delay", type_=sa.Interval))
-_EXPIRE = sa.text("UPDATE leases SET expires_at = now() WHERE kind = :kind AND holder = :holder")
+_SHORTEST_PAUSE = 0.01
 
 
 class Retry(Exception):
@@ -90,6 +54,8 @@ Reconcile = Callable[[Lease], Awaitable[float | None]]
 
 
 class Reconciler:
+    """Whatever ends or falls due during one step is released or claimed together in the next."""
+
     def __init__(
         self,
         service: str,
@@ -105,29 +71,42 @@ class Reconciler:
         self._service = service
         self._kind = kind
         self._reconcile = reconcile
-        self._holder = holder
         self._limit = limit
-        self._engine = engine
+        self._table = LeaseTable(engine, kind, holder)
         self._open_transaction = open_transaction
         self._held: dict[str, tuple[Lease, asyncio.Task[None]]] = {}
-        self._renew_at = 0.0
+        self._releases: dict[str, Release] = {}  # By token.
+        self._claim_at = 0.0
+        self._renew_at = math.inf
         self._wanted = asyncio.Event()
         metrics.LEASES.labels(service, kind).set_function(lambda: len(self._held))
 
-    def wake(self, key: str) -> None:
-        if key in self._held:
-            self._held[key][0].woken.set()
-        else:
+    def wake(self, key: str, wakes: int = 0) -> None:
+        """For a key that was this holder's when it was woken."""
+        if key not in self._held:
+            self.expect(0)
+            return
+        lease = self._held[key][0]
+        lease.wakes = max(lease.wakes, wakes)
+        lease.woken.set()
+
+    def expect(self, seconds: float) -> None:
+        """Work that nobody holds falls due then."""
+        if (moment := time.monotonic() + seconds) < self._claim_at:
+            self._claim_at = moment
             self._wanted.set()
 
     async def step(self) -> None:
         # Renewing first means that after an outage we keep our work, instead of claiming it anew.
-        if self._held and time.monotonic() >= self._renew_at:
+        if time.monotonic() >= self._renew_at:
             await self._renew()
-        pause = await self._claim()
-        if self._held:
-            pause = min(pause, self._renew_at - time.monotonic())
-        await woken(self._wanted, max(pause, 0.01))
+        if self._releases:
+            await self._release()
+        if self._room and time.monotonic() >= self._claim_at:
+            await self._claim()
+        next_at = min(self._renew_at, self._claim_at if self._room else math.inf)
+        pause = 0 if self._releases else min(next_at - time.monotonic(), _SWEEP_SECONDS)
+        await woken(self._wanted, max(pause, _SHORTEST_PAUSE))
 
     async def give_up_all(self) -> None:
         """Lets others have this holder's work now: on stopping, and after a crash."""
@@ -135,41 +114,57 @@ class Reconciler:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._execute(_EXPIRE, holder=self._holder)
+        if self._releases:
+            await self._release()
+        await self._table.lapse()
+        await self._table.free_lapsed(is_holding=False)
 
-    async def _claim(self) -> float:
-        """Starts what is due, and returns the seconds until more will be."""
-        room = min(self._limit - len(self._held), _CLAIMS_AT_ONCE)
-        if room <= 0:
-            return _SWEEP_SECONDS
-        if not self._held:
-            self._renew_at = time.monotonic() + self.duration / 3
-        duration = timedelta(seconds=self.duration)
-        rows = (
-            await self._execute(_CLAIM, holder=self._holder, limit=room, duration=duration)
-        ).all()
-        for key, token, wakes, failures, parent, _ in rows:
-            if key is None:
-                continue
-            if key in self._held:
-                self._held[key][1].cancel()
-            lease = Lease(self._kind, key, token, wakes, failures, parent, self._open_transaction)
-            self._held[key] = (lease, asyncio.create_task(self._work(lease)))
-        seconds = rows[0].seconds
-        return _SWEEP_SECONDS if seconds is None else min(float(seconds), _SWEEP_SECONDS)
+    @property
+    def _room(self) -> int:
+        return max(min(self._limit - len(self._held), _CLAIMS_AT_ONCE), 0)
+
+    async def _claim(self) -> None:
+        # Also if this fails: it may have taken leases all the same, which a renewal will find.
+        renew_at = self._renew_at
+        self._renew_at = min(renew_at, time.monotonic() + self.duration / 3)
+        self._claim_at, pause = math.inf, 0.0
+        try:
+            taken, due_in, lapses_in = await self._table.claim(
+                self._room, self.duration, is_holding=bool(self._held)
+            )
+            if not taken:
+                self._renew_at = renew_at
+            for claim in taken:
+                self._start(Lease(self._kind, *claim, self._open_transaction))
+            if lapses_in is not None and lapses_in <= 0:
+                await self._table.free_lapsed(is_holding=bool(self._held))
+            pause = min(each for each in (due_in, lapses_in, _SWEEP_SECONDS) if each is not None)
+        finally:
+            self._claim_at = min(self._claim_at, time.monotonic() + pause)
+
+    def _start(self, lease: Lease) -> None:
+        if lease.key in self._held:
+            self._held[lease.key][1].cancel()
+        self._held[lease.key] = (lease, asyncio.create_task(self._work(lease)))
 
     async def _renew(self) -> None:
-        held = list(self._held.values())
-        tokens = [lease.token for lease, _ in held]
-        rows = await self._execute(_RENEW, tokens=tokens, duration=timedelta(seconds=self.duration))
-        wakes = {row.token: row.wakes for row in rows}
-        self._renew_at = time.monotonic() + self.duration / 3
-        for lease, task in held:
-            if lease.token not in wakes:
+        ours = await self._table.renew(self.duration)
+        self._renew_at = time.monotonic() + self.duration / 3 if ours else math.inf
+        for lease, task in self._held.values():
+            if (found := ours.pop(lease.token, None)) is None:
                 task.cancel()
-            elif wakes[lease.token] != lease.wakes:  # In case the signal was lost.
-                lease.wakes = wakes[lease.token]
-                lease.woken.set()
+            elif found[1] > lease.wakes:  # In case the signal was lost.
+                self.wake(lease.key, found[1])
+        for token, (key, _) in ours.items():  # Nothing here is at work on these.
+            self._releases.setdefault(token, Release(key, token, 0))
+
+    async def _release(self) -> None:
+        releases = list(self._releases.values())
+        locked, due_in = await self._table.release(releases)
+        for token in {release.token for release in releases}.difference(locked):
+            del self._releases[token]
+        if due_in is not None:
+            self._claim_at = min(self._claim_at, time.monotonic() + due_in)
 
     async def _work(self, lease: Lease) -> None:
         result = "done"
@@ -185,30 +180,11 @@ class Reconciler:
                 expected = isinstance(error, Retry) or is_outage(error)
                 with telemetry.within(lease.traceparent):
                     log.warning("%s %s: %r", self._kind, lease.key, error, exc_info=not expected)
-            await self._release(lease, delay, failures)
-        except Exception as error:
-            log.warning("The lease on %s %s is left to expire: %r", self._kind, lease.key, error)
+            is_under_way = failures or (delay is not None and delay <= _UNDER_WAY_SECONDS)
+            parent = lease.traceparent if is_under_way else None
+            self._releases[lease.token] = Release(lease.key, lease.token, delay, failures, parent)
         finally:
             if self._held.get(lease.key, (None,))[0] is lease:
                 del self._held[lease.key]
             metrics.RECONCILES.labels(self._service, self._kind, result).inc()
             self._wanted.set()
-
-    async def _release(self, lease: Lease, delay: float | None, failures: int) -> None:
-        ours = {"key": lease.key, "token": lease.token}
-        if delay is None and (await self._execute(_DELETE_IF_DONE, **ours)).rowcount:
-            return
-        is_under_way = failures or (delay is not None and delay <= _UNDER_WAY_SECONDS)
-        await self._execute(
-            _RELEASE,
-            **ours,
-            failures=failures,
-            delay=None if delay is None else timedelta(seconds=delay),
-            traceparent=lease.traceparent if is_under_way else None,
-        )
-
-    async def _execute(
-        self, statement: sa.TextClause, **values: object
-    ) -> sa.CursorResult[*tuple[Any, ...]]:
-        async with self._engine.connect() as db:
-            return await db.execute(statement, {"kind": self._kind, **values})

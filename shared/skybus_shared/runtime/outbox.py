@@ -7,6 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from skybus_shared.runtime import metrics
 from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.database import UNSYNCED
 from skybus_shared.runtime.tables import outbox
 from skybus_shared.runtime.waiting import woken
 
@@ -19,7 +20,11 @@ _oldest = (
     .with_for_update(skip_locked=True)
     .cte()
 )
-_TAKE = sa.delete(outbox).where(outbox.c.sequence == _oldest.c.sequence).returning(outbox)
+# Rows that a crash brings back are only sent again.
+_unsynced = sa.literal_column(UNSYNCED, sa.Text)
+_TAKE = (
+    sa.delete(outbox).where(outbox.c.sequence == _oldest.c.sequence).returning(outbox, _unsynced)
+)
 
 
 class Relay:

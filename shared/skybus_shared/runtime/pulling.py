@@ -15,23 +15,26 @@ _AT_ONCE = 64
 _PULL_SECONDS = 10
 _REPLICATED_PULL_SECONDS = 1  # A pull dies with the leader that had it, and nobody says so.
 _RETRY_SECONDS = 0.1
+_BATCH_SECONDS = 0.1  # In case another replica has taken the backlog.
 
 
 async def pull(
     client: Client, stream: str, consumer: str, receiver: Callable[[Msg], Awaitable[None]]
 ) -> None:
     """FastStream's own loop asks again with no pause, which takes a core while NATS elects."""
-    jetstream, room = client.jetstream(), asyncio.Semaphore(_AT_ONCE)
+    jetstream, in_hand, has_room = client.jetstream(), 0, asyncio.Event()
     subscription = await jetstream.pull_subscribe_bind(consumer, stream)
-    seconds = _REPLICATED_PULL_SECONDS
+    seconds, backlog = _REPLICATED_PULL_SECONDS, 0
 
     async def hand_over(message: Msg) -> None:
+        nonlocal in_hand
         try:
             await receiver(message)
         except Exception as error:
             log.warning("%s is left to be delivered again: %r", message.subject, error)
         finally:
-            room.release()
+            in_hand -= 1
+            has_room.set()
 
     async def learn_if_replicated() -> None:
         nonlocal seconds
@@ -52,13 +55,18 @@ async def pull(
         group = await stack.enter_async_context(asyncio.TaskGroup())
         group.create_task(learn_if_replicated())
         while True:
-            await room.acquire()
+            while in_hand >= _AT_ONCE:
+                has_room.clear()
+                await has_room.wait()
+            # Only what is known to be there is asked for at once, or the fetch would wait for more.
+            count, backlog = min(max(backlog, 1), _AT_ONCE - in_hand), 0
             try:
                 if not client.is_connected:
                     raise nats.errors.ConnectionReconnectingError
-                (message,) = await subscription.fetch(1, seconds)
+                messages = await subscription.fetch(count, _BATCH_SECONDS if count > 1 else seconds)
             except (nats.errors.Error, TimeoutError) as error:
-                room.release()
                 await asyncio.sleep(0 if isinstance(error, TimeoutError) else _RETRY_SECONDS)
             else:
-                group.create_task(hand_over(message))
+                in_hand, backlog = in_hand + len(messages), messages[-1].metadata.num_pending
+                for message in messages:
+                    group.create_task(hand_over(message))

@@ -139,14 +139,17 @@ class Service:
         async with self._engine.begin() as db:
             tx = Transaction(db)
             yield tx
-            holders = await tx.finish()
+            woken = await tx.finish()
         for record in tx.after_commit:
             record()
         if tx.outgoing:
             self._relay.wake()
-        for (kind, key), holder in holders.items():
-            self._reconcilers[kind].wake(key)
-            if holder not in (None, self.settings.instance):
+        for kind, key, delay, holder, wakes in woken:
+            if holder is None:
+                self._reconcilers[kind].expect(delay)
+            elif holder == self.settings.instance:
+                self._reconcilers[kind].wake(key, wakes)
+            else:
                 tx.signal(f"lease.{self.name}.{kind}", key)
         for topic, key in tx.signals:
             await self.bus.signal(topic, key)

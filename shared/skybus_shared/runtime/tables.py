@@ -67,7 +67,15 @@ leases = sa.Table(
     sa.Column("traceparent", sa.Text),
     sa.Column("holder", sa.Text),
     sa.Column("token", sa.Text),
-    sa.Column("expires_at", TIME),
     sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
-    sa.Index("ix_leases_free_at", "kind", sa.text("coalesce(expires_at, due_at)")),
+    sa.Index("ix_leases_due", "kind", "due_at", postgresql_where=sa.text("holder IS NULL")),
+)
+
+# A process's leases of one kind last until this time.
+holders = sa.Table(
+    "holders",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("holder", sa.Text, primary_key=True),
+    sa.Column("expires_at", TIME, nullable=False),
 )

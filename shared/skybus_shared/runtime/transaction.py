@@ -2,37 +2,47 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_shared.contracts.base import Event, Message, new_id
 from skybus_shared.runtime import telemetry, wire
-from skybus_shared.runtime.tables import inbox, leases, outbox
 
-_SEND = sa.insert(outbox)
 _RECEIVE = sa.text(
     "INSERT INTO inbox (id) SELECT unnest(CAST(:ids AS text[])) ON CONFLICT DO NOTHING RETURNING id"
-).columns(inbox.c.id)
-_new_wake = insert(leases).values(due_at=sa.func.now() + sa.bindparam("delay", type_=sa.Interval))
-_WAKE = _new_wake.on_conflict_do_update(
-    index_elements=[leases.c.kind, leases.c.key],
-    set_={
-        "due_at": sa.func.least(leases.c.due_at, _new_wake.excluded.due_at),
-        "wakes": leases.c.wakes + 1,
-        "traceparent": sa.func.coalesce(_new_wake.excluded.traceparent, leases.c.traceparent),
-    },
-).returning(leases.c.holder)
-_HOLD = (
-    sa.select(leases.c.key)
-    .filter_by(kind=sa.bindparam("kind"), key=sa.bindparam("key"), token=sa.bindparam("token"))
-    .with_for_update()
 )
+# A lease that is only held comes with no delay. Its row is locked and, unless it has been lost,
+# neither changed nor returned.
+_FINISH = sa.text("""
+    WITH sent AS (
+        INSERT INTO outbox (id, subject, body, traceparent) SELECT * FROM unnest(
+            CAST(:id AS text[]), CAST(:subject AS text[]), CAST(:body AS bytea[]),
+            CAST(:traceparent AS text[])
+        )
+    )
+    INSERT INTO leases (kind, key, due_at, traceparent)
+    SELECT kind, key, now() + delay * interval '1 second', parent FROM unnest(
+        CAST(:kinds AS text[]), CAST(:keys AS text[]), CAST(:delays AS float8[]),
+        CAST(:parents AS text[])
+    ) AS touched (kind, key, delay, parent)
+    ON CONFLICT (kind, key) DO UPDATE SET due_at = least(leases.due_at, excluded.due_at),
+        wakes = leases.wakes + 1, traceparent = coalesce(excluded.traceparent, leases.traceparent)
+    WHERE excluded.due_at IS NOT NULL OR coalesce(leases.token, '') <> ALL(CAST(:tokens AS text[]))
+    RETURNING kind, key, token, holder, wakes
+""")
+_SENT = "id", "subject", "body", "traceparent"
 
 Work = tuple[str, str]  # A reconciler's kind, and the key of one of its rows.
+
+
+class Woken(NamedTuple):
+    kind: str
+    key: str
+    delay: float
+    holder: str | None
+    wakes: int
 
 
 class LeaseLost(Exception):
@@ -87,19 +97,23 @@ class Transaction:
         self.ignored.add(message_id)
         await self.receive([message_id])
 
-    async def finish(self) -> dict[Work, str | None]:
-        """The last statements before the commit. Returns who holds each lease that was woken."""
-        if self.outgoing:
-            await self.db.execute(_SEND, self.outgoing)
-        holders: dict[Work, str | None] = {}
+    async def finish(self) -> list[Woken]:
+        """The last statement before the commit. Raises LeaseLost."""
         # Lease rows are locked last and in order, so that they are part of no deadlock.
-        for work in sorted({*self.held, *self._wakes}):
-            row: dict[str, Any] = {"kind": work[0], "key": work[1]}
-            token = self.held.get(work)
-            if token and not await self.db.scalar(_HOLD, {**row, "token": token}):
+        works = sorted({*self.held, *self._wakes})
+        if not (works or self.outgoing):
+            return []
+        wakes = [self._wakes.get(work, (None, None)) for work in works]
+        values = {name: [row[name] for row in self.outgoing] for name in _SENT} | {
+            "kinds": [kind for kind, _ in works],
+            "keys": [key for _, key in works],
+            "delays": [delay for delay, _ in wakes],
+            "parents": [parent for _, parent in wakes],
+            "tokens": list(self.held.values()),
+        }
+        woken = []
+        for kind, key, token, holder, count in await self.db.execute(_FINISH, values):
+            if self.held.get((kind, key), token) != token:
                 raise LeaseLost
-            if work in self._wakes:
-                delay, parent = self._wakes[work]
-                row |= {"delay": timedelta(seconds=delay), "traceparent": parent}
-                holders[work] = await self.db.scalar(_WAKE, row)
-        return holders
+            woken.append(Woken(kind, key, self._wakes[kind, key][0], holder, count))
+        return woken

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from time import monotonic
@@ -83,7 +82,6 @@ class Balancer:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        _allow_many_files()
         REGISTRY.register(TrafficCollector(self._fronts.values))
         try:
             async with asyncio.TaskGroup() as self._group:
@@ -197,15 +195,6 @@ class Balancer:
     async def _heed_settings(self) -> None:
         await asyncio.sleep(_SETTINGS_SECONDS)
         self.crew.resize(self.settings().workers)
-
-
-def _allow_many_files() -> None:
-    """Each request takes two, and the workers inherit the limit."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    for wanted in 2**20, hard, 10_240:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-            return
 
 
 def build_app(settings: Settings) -> Balancer:

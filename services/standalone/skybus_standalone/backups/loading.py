@@ -13,7 +13,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from skybus_shared.contracts.base import ServiceName
-from skybus_shared.runtime import database, schemas
+from skybus_shared.runtime import database, lease_table, schemas
 from skybus_shared.runtime.transaction import Transaction
 from skybus_standalone.backups import archive
 from skybus_standalone.backups.archive import BackupError, Manifest, Schema
@@ -25,7 +25,7 @@ from skybus_standalone.services import ROLES
 # A server that nobody has used has rows in these.
 _FILLED_BY_ITSELF = {
     *(HISTORY, "inbox", "outbox", "leases", "installation", "beginning", "keyring", "audit"),
-    *("price_lists", "downloads", "marks", "remembered"),
+    *("price_lists", "downloads", "holders", "marks", "remembered"),
 }
 _RUNNING = """
     SELECT DISTINCT substr(application_name, 8) FROM pg_stat_activity
@@ -34,10 +34,6 @@ _RUNNING = """
 _FOREIGN_KEYS = """
     SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid) FROM pg_constraint
     WHERE contype = 'f' AND connamespace = $1::text::regnamespace
-"""
-_FREE_LEASES = """
-    UPDATE leases SET holder = NULL, token = NULL, expires_at = NULL, due_at = now()
-    WHERE holder IS NOT NULL
 """
 
 
@@ -144,7 +140,7 @@ async def _pieces(parts: Iterable[tuple[str, int, IO[bytes]]]) -> AsyncIterator[
 
 async def _bring_up_to_date(connection: AsyncConnection, service: str) -> list[str]:
     """A service with a `restored` module allows there for all that has happened since."""
-    await connection.execute(text(_FREE_LEASES))
+    await connection.execute(text(lease_table.FREE_ALL))
     if not find_spec(module := f"{ROLES[service]}.restored"):
         return []
     tx = Transaction(connection)

@@ -30,11 +30,14 @@ def create_v1() -> None:
         sa.Column("traceparent", sa.Text),
         sa.Column("holder", sa.Text),
         sa.Column("token", sa.Text),
-        sa.Column("expires_at", TIME),
         sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
+        sa.Index("ix_leases_due", "kind", "due_at", postgresql_where=sa.text("holder IS NULL")),
     )
-    op.create_index(
-        "ix_leases_free_at", "leases", ["kind", sa.text("coalesce(expires_at, due_at)")]
+    op.create_table(
+        "holders",
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("holder", sa.Text, primary_key=True),
+        sa.Column("expires_at", TIME, nullable=False),
     )
 
 
