@@ -13,7 +13,7 @@ from skybus_jobs import (
     queries,
     volume_needs,
 )
-from skybus_jobs.managed import callbacks, views
+from skybus_jobs.managed import callbacks, comparing, views
 from skybus_jobs.managed import handlers as managed_handlers
 from skybus_jobs.managed import listing as managed_listing
 from skybus_jobs.managed import queries as managed_queries
@@ -80,5 +80,6 @@ def build_app(settings: Settings) -> Service:
     service.reconcile(POOL, pool_keeper, limit=_AT_ONCE)
     run_callback = partial(callbacks.run_next, service, blueprints)
     service.reconcile(CALLBACK, run_callback, limit=callbacks.AT_ONCE)
+    service.every(comparing.SECONDS, "comparison of notes", comparing.Comparer(service))
     metrics.serve(service, config)
     return service

@@ -28,7 +28,7 @@ from skybus_provisioner.records import BUDGET, CLUSTER, LINK
 from skybus_provisioner.sweeper import Sweeper
 from skybus_provisioner.volumes import wiring as volumes
 from skybus_shared.contracts import budgets, clusters, inventory
-from skybus_shared.contracts.attempts import AssignAttempt
+from skybus_shared.contracts.attempts import AssignAttempt, ListStandings
 from skybus_shared.contracts.capacity import GetCapacity
 from skybus_shared.contracts.job_views import ListLaunches
 from skybus_shared.contracts.jobs import JobEvent
@@ -62,6 +62,7 @@ def build_app(settings: Settings) -> Service:
     service.handle(JobEvent, handlers.note_job)
 
     service.answer_from_database(clusters.GetCluster, queries.get_cluster)
+    service.answer_from_database(ListStandings, assignments.list_standings)
     service.answer_from_database(clusters.ListHookRuns, queries.list_hook_runs)
     service.answer_from_database(clusters.ListClusters, queries.list_clusters)
     service.answer_from_database(clusters.ReadProvisionLog, queries.read_provision_log)

@@ -7,7 +7,15 @@ from skybus_provisioner.records import LINK, Assignment, NodeRecord, NodeState, 
 from skybus_provisioner.tables import assignments, clusters, nodes
 from skybus_shared import eras
 from skybus_shared.contracts.api_access import RevokeJobTokens, token_subject
-from skybus_shared.contracts.attempts import AssignAttempt, Progress, RecordProgress, Share
+from skybus_shared.contracts.attempts import (
+    AssignAttempt,
+    ListStandings,
+    Progress,
+    RecordProgress,
+    Share,
+    Standing,
+    Standings,
+)
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.contracts.logs import CloseLog
@@ -46,6 +54,12 @@ _CHANGE = sa.update(assignments).where(
 _OPEN = sa.select(assignments).where(
     assignments.c.cluster_id == sa.bindparam("cluster"), ~assignments.c.done
 )
+_STANDINGS = sa.text("""
+    SELECT attempt_id, min(assignments.version), min(CAST(published -> 'version' AS bigint)),
+        count(progress ->> 'outcome')
+    FROM assignments JOIN clusters ON clusters.id = cluster_id
+    WHERE attempt_id = ANY(:ids) GROUP BY attempt_id
+""")
 
 
 async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
@@ -132,6 +146,11 @@ async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
 async def nodes_with_open(db: AsyncConnection, cluster_id: str) -> set[str]:
     listing = _OPEN.with_only_columns(assignments.c.node_id)
     return set(await db.scalars(listing, {"cluster": cluster_id}))
+
+
+async def list_standings(db: AsyncConnection, query: ListStandings) -> Standings:
+    rows = await db.execute(_STANDINGS, {"ids": query.attempt_ids})
+    return Standings(items=[Standing._make(row) for row in rows])
 
 
 def from_row(row: sa.Row[*tuple[object, ...]]) -> Assignment:

@@ -39,6 +39,12 @@ from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime import telemetry
 from skybus_shared.runtime.transaction import Transaction
 
+_ADD = {table: sa.insert(table).inline() for table in (tables.clusters, tables.nodes, tables.notes)}
+_CHANGE = {
+    table: sa.update(table).where(table.c.id == sa.bindparam("row"))
+    for table in (tables.clusters, tables.nodes)
+}
+
 
 class Edit:
     def __init__(self, tx: Transaction, cluster: ClusterRecord, nodes: list[NodeRecord]) -> None:
@@ -240,7 +246,7 @@ class Edit:
                 {"cluster_id": cluster.id, "node_index": index, **note.model_dump()}
                 for index, note in self._notes
             ]
-            await self.tx.db.execute(sa.insert(tables.notes), rows)
+            await self.tx.db.execute(_ADD[tables.notes], rows)
             self.tx.signal(CLUSTER_SIGNAL, cluster.workspace)
         return published
 
@@ -335,9 +341,9 @@ class Edit:
     async def _write(self, table: sa.Table, record: ClusterRecord | NodeRecord) -> None:
         saved = self._saved.get(record.id)
         if saved is None:
-            await self.tx.db.execute(sa.insert(table), vars(record))
+            await self.tx.db.execute(_ADD[table], vars(record))
         elif changed := {key: new for key, new in vars(record).items() if new != saved[key]}:
-            await self.tx.db.execute(sa.update(table).filter_by(id=record.id), changed)
+            await self.tx.db.execute(_CHANGE[table], {"row": record.id, **changed})
 
 
 @asynccontextmanager

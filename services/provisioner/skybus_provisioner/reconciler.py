@@ -47,6 +47,7 @@ class ClusterReconciler:
     def __init__(self, service: Service, providers: Providers) -> None:
         self._service = service
         self._providers = providers
+        self._installation: str | None = None
 
     async def __call__(self, lease: Lease) -> float | None:
         with self._service.tracing.span("reconcile cluster", lease.traceparent):
@@ -151,8 +152,7 @@ class ClusterReconciler:
         provider = await self._provider_of(cluster)
         looked_at = now()  # A machine not found by then may have been found a moment later.
         await machines.look(provider, cluster.machine, turns)
-        async with self._service.connection() as db:
-            installation = await store.installation_id(db)
+        installation = await self._installation_id()
         unmade = [turn for turn in turns if lifecycle.is_due_to_launch(cluster, turn.node)]
         login = await self._login(cluster) if unmade else None
         await machines.choose_sites(provider, cluster, nodes, installation, unmade)
@@ -207,6 +207,12 @@ class ClusterReconciler:
         return await metering.ask_for_endings(
             await self._provider_of(cluster), cluster.machine, turns
         )
+
+    async def _installation_id(self) -> str:
+        if self._installation is None:
+            async with self._service.connection() as db:
+                self._installation = await store.installation_id(db)
+        return self._installation
 
     async def _provider_of(self, cluster: ClusterRecord) -> Provider:
         assert cluster.machine is not None

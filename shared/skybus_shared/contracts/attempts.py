@@ -2,13 +2,14 @@
 
 from datetime import datetime
 from enum import IntEnum
+from typing import NamedTuple
 
-from skybus_shared.contracts.base import Command, Model
+from skybus_shared.contracts.base import Command, Model, Query
 from skybus_shared.contracts.buckets import BucketUse
 from skybus_shared.contracts.logs import LogTags
 from skybus_shared.link.protocol import Outcome
 
-_ENDED = 2**31 - 1
+ENDED_STAGE = 2**31 - 1
 
 
 def secret_file_name(name: str, path: str) -> str:
@@ -147,7 +148,9 @@ class Progress(Model):
     @property
     def stage(self) -> int:
         """Grows with each piece of news."""
-        return _ENDED if self.outcome else self.phase + self.saves + self.warned + len(self.ports)
+        return (
+            ENDED_STAGE if self.outcome else self.phase + self.saves + self.warned + len(self.ports)
+        )
 
     def is_news_to(self, known: "Progress") -> bool:
         return self.stage > known.stage
@@ -160,3 +163,22 @@ class RecordProgress(Command, to="job-controller", name="record_progress"):
     attempt_id: str
     rank: int
     progress: Progress
+
+
+class Standing(NamedTuple):
+    """How far one side has got with an attempt."""
+
+    attempt_id: str
+    version: int
+    cluster_version: int
+    outcomes: int  # Of its ranks.
+
+
+class Standings(Model):
+    items: list[Standing]
+
+
+class ListStandings(Query[Standings], to="provisioner", name="list_standings"):
+    """Of attempts in any workspace. Those that it has not heard of are left out."""
+
+    attempt_ids: list[str]

@@ -128,7 +128,7 @@ RIGHTS = {
             "gateway": "forget_secrets",
             "provisioner": "assign_attempt keep_cluster drop_checkpoints",
         },
-        queries={"provisioner": "get_cluster"},
+        queries={"provisioner": "get_cluster list_standings"},
         events="job managed_job pool task",
         signals="job managed",
         consumes="skybus.cmd.job-controller.* skybus.evt.cluster.*",

@@ -66,7 +66,7 @@ async def create(
         secrets_id=blueprint.secrets_id,
         cancelled=None,
         begun_at=moment,
-        synced_at=moment,
+        resync_at=None,
         expired=False,
         traceparent=telemetry.traceparent(),
     )

@@ -45,7 +45,8 @@ class ManagedReconciler:
             async with lease.transaction() as tx:
                 job = await store.lock(tx.db, lease.key)
                 blueprint = await self._blueprints.of(tx.db, lease.key)
-                run = passing.Pass(tx, job, blueprint, resync=now() - job.synced_at >= RESYNC)
+                resync = job.resync_at is not None and job.resync_at <= now()
+                run = passing.Pass(tx, job, blueprint, resync=resync)
                 was_open = job.published.ended_at is None
                 if blueprint.schedule:
                     await _keep_timetable(run)
@@ -74,12 +75,14 @@ class ManagedReconciler:
             run.look_again(now())
         if any(t.is_cancelled and t.stage in (Stage.WAITING, Stage.QUEUED) for t in tallies):
             run.look_again(now())
-        if run.resync:
-            await store.change(tx, job, synced_at=now())
         await _summarise(run, turns, tallies)
         await _watch_deadlines(run, turns, tallies)
-        if any(tally.stage is Stage.ACTIVE for tally in tallies):
-            run.look_again(min(job.synced_at + RESYNC, gates.look_at or now() + RESYNC))
+        await _plan_resync(run, turns)
+        active = sum(tally.tasks for tally in tallies if tally.stage is Stage.ACTIVE)
+        if active and gates.look_at:
+            run.look_again(gates.look_at)
+        if active >= most and any(tally.stage is Stage.WAITING for tally in tallies):
+            run.look_again(now() + RESYNC)  # In case `jobs.max_clusters` is raised.
 
     async def _tell_pool(self, run: passing.Pass) -> bool:
         """Returns whether any task now needs a turn."""
@@ -123,6 +126,16 @@ async def _open(run: passing.Pass, gates: Gates) -> None:
         stage = Stage.QUEUED if job.pool_uid else Stage.ACTIVE
         admitted = await store.admit(tx.db, uid, step, count, stage)
         run.asking += [(row.uid, step, row.index) for row in admitted if job.pool_uid]
+
+
+async def _plan_resync(run: passing.Pass, turns: list[Turn]) -> None:
+    """What only runs needs no timer: `comparing` looks after it."""
+    job, resync_at = run.job, None
+    if not all(turn.is_settled for turn in turns):
+        resync_at = (not run.resync and job.resync_at) or now() + RESYNC
+        run.look_again(resync_at)
+    if resync_at != job.resync_at:
+        await store.change(run.tx, job, resync_at=resync_at)
 
 
 async def _summarise(run: passing.Pass, turns: list[Turn], tallies: list[Tally]) -> None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from skybus_jobs.deadlines import SpotHistory
 from skybus_jobs.pools.records import Share
 from skybus_jobs.records import Attempt
+from skybus_shared.contracts.attempts import Phase
 from skybus_shared.contracts.base import Model
 from skybus_shared.contracts.clusters import Cluster
 from skybus_shared.contracts.managed import (
@@ -84,7 +85,7 @@ class JobRecord:
     secrets_id: str | None  # None once it no longer needs them.
     cancelled: str | None  # Why, once all of it is.
     begun_at: datetime  # Of its submission or its last retry. Deadlines count from here.
-    synced_at: datetime
+    resync_at: datetime | None  # When all its orders are sent again. None while it only runs.
     expired: bool  # Its checkpoints, secrets and uploads are no longer kept.
     traceparent: str | None
 
@@ -177,6 +178,15 @@ class Turn:
         if hold.released is None:
             hold.released = why
             self.orders.append(hold)
+
+    @property
+    def is_settled(self) -> bool:
+        """It waits for no answer but its attempt's outcome, or has ended."""
+        if self.attempt is None:
+            return self.task.stage is not Stage.ACTIVE
+        is_running = all(rank.phase >= Phase.RUN for rank in self.attempt.progress)
+        others = [h for h in self.memory.holds if h is not self.in_use or h.released]
+        return is_running and not (self.attempt.stopping or others)
 
     @property
     def in_use(self) -> Hold | None:

@@ -85,6 +85,11 @@ def upgrade() -> None:
         sa.Column("watcher_key", sa.Text, nullable=False),
         sa.Column("ending", JSONB),
         sa.UniqueConstraint("job_uid", "epoch"),
+        sa.Index(
+            "ix_attempts_open",
+            "id",
+            postgresql_where=sa.text("ending IS NULL AND watcher_kind = 'managed'"),
+        ),
     )
     op.create_table(
         "progress",
@@ -117,7 +122,7 @@ def upgrade() -> None:
         sa.Column("secrets_id", sa.Text),
         sa.Column("cancelled", sa.Text),
         sa.Column("begun_at", TIME, nullable=False),
-        sa.Column("synced_at", TIME, nullable=False),
+        sa.Column("resync_at", TIME),
         sa.Column("expired", sa.Boolean, nullable=False),
         sa.Column("traceparent", sa.Text),
         sa.UniqueConstraint("workspace", "id"),
