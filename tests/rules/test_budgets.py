@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skybus_provisioner import holding, lifecycle
-from skybus_provisioner.budgets import rules
+from skybus_provisioner.budgets import ceilings, rules
 from skybus_provisioner.budgets.rules import Holder
-from skybus_provisioner.records import Effort, Role, Ticket
+from skybus_provisioner.records import Ceiling, Effort, Role, Ticket
 from skybus_shared.contracts.budgets import BudgetTerms, BudgetUse
 from tests.rules.test_lifecycle import AGO, GONE, NOW, SOON, STOPPED, cluster, node
 
@@ -186,3 +186,40 @@ def test_a_cluster_that_waits_to_grow_still_watches_the_nodes_that_it_has():
     waiting, new = cluster(was_up=True, ticket=ticket(1)), node("NEW", role=Role.JOINING)
     assert lifecycle.next_look(waiting, [node(linked=True), new], NOW) == lifecycle.BUDGET_SECONDS
     assert lifecycle.next_look(waiting, [node(), new], NOW) == lifecycle.UNHEALTHY_SECONDS
+
+
+def ceiling(age=0, rate=0, **used):
+    return Ceiling(at=NOW - timedelta(seconds=age), used=use(**used), rate=str(rate))
+
+
+AMPLE = {
+    "far from the limit": (terms(gpus=100), ceiling(gpus=39), True),
+    "twice as much would warn": (terms(gpus=100), ceiling(gpus=40), False),
+    "never read": (terms(gpus=100), None, False),
+    "read too long ago": (terms(gpus=100), ceiling(age=11), False),
+    "read by a clock that is ahead": (terms(gpus=100), ceiling(age=-1), False),
+    "the dollars will last": (terms(dollars=10), ceiling(dollars=3, rate=36), True),
+    "they are going fast": (terms(dollars=10), ceiling(dollars=3, rate=360), False),
+    "they will, once the machines are up": (
+        terms(dollars=10),
+        ceiling(dollars=3, hourly=360),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize(("limits", "most", "is_ample"), AMPLE.values(), ids=list(AMPLE))
+def test_only_a_budget_with_ample_room_goes_unread(limits, most, is_ample):
+    assert ceilings.is_ample(limits, most, NOW) is is_ample
+
+
+@quick
+@given(st.integers(0, 50), st.integers(1, 100), st.lists(st.integers(0, 9), max_size=30))
+def test_launches_that_a_ceiling_lets_through_all_fit(limit, warn_percent, asked):
+    limits, most, held = terms(gpus=limit, warn_percent=warn_percent), ceiling(), 0
+    for gpus in asked:
+        more = ceilings.raised(most, ticket(gpus=gpus))
+        if ceilings.is_ample(limits, more, NOW):
+            assert rules.shortfall(limits, use(gpus=held), ticket(gpus=gpus)) is None
+            most, held = more, held + gpus
+    assert most.used.gpus == held

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from skybus_jobs import holds, store
+from skybus_jobs import store
 from skybus_jobs.records import QUEUE, Needs
 from skybus_jobs.tables import cancels, jobs, queues
 from skybus_shared import fit, pinning
@@ -144,7 +144,5 @@ async def _mark_cancelled(tx: Transaction, cluster_id: str, uids: list[str], why
 
 
 async def note_cluster(tx: Transaction, event: ClusterEvent) -> None:
-    if await store.know_cluster(tx.db, event.data):
-        tx.wake(QUEUE, event.data.id)
-    elif event.data.managed_by:
-        await holds.wake_holder(tx, event.data.id)
+    if concerned := await store.know_cluster(tx.db, event.data):
+        tx.wake(*concerned)

@@ -16,7 +16,6 @@ from skybus_shared.runtime.transaction import Transaction, Work
 
 _IDS = sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text)))
 _KNOWN = sa.select(queues.c.cluster).where(queues.c.cluster_id == _IDS)
-_HOLDER = sa.select(*holds.c["kind", "key"]).filter_by(cluster_id=sa.bindparam("id"))
 _HOLD = insert(holds).on_conflict_do_nothing()
 
 
@@ -37,11 +36,6 @@ async def send(tx: Transaction, holder: Work, orders: Collection[KeepCluster]) -
 async def forget(db: AsyncConnection, ids: Collection[str]) -> None:
     if ids:
         await db.execute(sa.delete(holds).where(holds.c.cluster_id == _IDS), {"ids": list(ids)})
-
-
-async def wake_holder(tx: Transaction, cluster_id: str) -> None:
-    if holder := (await tx.db.execute(_HOLDER, {"id": cluster_id})).first():
-        tx.wake(holder.kind, holder.key)
 
 
 async def ask_about(

@@ -7,12 +7,12 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_jobs import attempts, metrics, tables
-from skybus_jobs.records import Entry
-from skybus_jobs.tables import jobs, queues
+from skybus_jobs.records import QUEUE, Entry
+from skybus_jobs.tables import holds, jobs, queues
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus
 from skybus_shared.contracts.jobs import JOB_SIGNAL, Job, JobEvent
-from skybus_shared.runtime.transaction import Transaction
+from skybus_shared.runtime.transaction import Transaction, Work
 
 JOBS = sa.select(*jobs.c[tuple(Job.model_fields)])
 _is_current = (tables.attempts.c.job_uid == jobs.c.uid) & (
@@ -39,12 +39,18 @@ _LATEST = (
     .order_by(_is_gone & (queues.c.last_job_id == 0), queues.c.created_at.desc())
     .limit(1)
 )
+
+
+def _of_holder(column: sa.Column[str]) -> sa.ScalarSelect[str]:
+    return sa.select(column).where(holds.c.cluster_id == sa.bindparam("id")).scalar_subquery()
+
+
 _new_queue = insert(queues)
 _KNOW_CLUSTER = _new_queue.on_conflict_do_update(
     index_elements=[queues.c.cluster_id],
     set_={"version": _new_queue.excluded.version, "cluster": _new_queue.excluded.cluster},
     where=_new_queue.excluded.version > queues.c.version,
-).returning(queues.c.last_job_id)
+).returning(queues.c.last_job_id, *map(_of_holder, holds.c["kind", "key"]))
 _CHANGE_JOB = sa.update(jobs).where(jobs.c.uid == sa.bindparam("job_uid"))
 
 
@@ -52,12 +58,12 @@ def job_of(row: sa.Row[*tuple[Any, ...]]) -> Job:
     return Job.model_validate(row._mapping)
 
 
-async def know_cluster(db: AsyncConnection, cluster: Cluster) -> bool:
-    """Keeps the newest version. Returns whether this is news to a queue that has had jobs."""
-    row = cluster.model_dump(include={"owner", "workspace", "name", "created_at", "version"})
-    return bool(
-        await db.scalar(_KNOW_CLUSTER, row | {"cluster_id": cluster.id, "cluster": cluster})
-    )
+async def know_cluster(db: AsyncConnection, cluster: Cluster) -> Work | None:
+    """Keeps the newest version. News concerns its queue, if that has had jobs, or its holder."""
+    row = cluster.model_dump(include={"id", "owner", "workspace", "name", "created_at", "version"})
+    told = await db.execute(_KNOW_CLUSTER, row | {"cluster_id": cluster.id, "cluster": cluster})
+    last_job_id, kind, key = told.first() or (0, None, None)
+    return (QUEUE, cluster.id) if last_job_id else (kind, key) if kind and key else None
 
 
 async def cluster_named(db: AsyncConnection, workspace: str, name: str) -> Cluster:

@@ -12,6 +12,7 @@ from skybus_provisioner.providers.volumes import NodeVolume
 from skybus_shared.contracts.attempts import Checkout, Keeping, Notice, Progress, Upload
 from skybus_shared.contracts.base import Model, Owned, Ownership, Problem, now
 from skybus_shared.contracts.buckets import BucketUse
+from skybus_shared.contracts.budgets import BudgetUse
 from skybus_shared.contracts.clusters import (
     AutostopRule,
     Cluster,
@@ -128,6 +129,14 @@ class Groundwork(Model):
     region: str | None
     note: str
     account: str = ""
+
+
+class Ceiling(Model):
+    """The most that a budget's users can hold: its last reading, and all admitted since."""
+
+    at: datetime
+    used: BudgetUse
+    rate: Decimal
 
 
 class Ticket(Model):

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from skybus_provisioner.providers.protocol import Instance, NodeRef
 from skybus_provisioner.providers.volumes import NodeVolume
 from skybus_provisioner.records import (
+    Ceiling,
     Effort,
     Groundwork,
     NodeState,
@@ -335,5 +336,6 @@ budgets = sa.Table(
     sa.Column("scope", sa.Text, nullable=False),
     sa.Column("target", sa.Text, nullable=False),
     sa.Column("published", Json(Budget), nullable=False),
+    sa.Column("ceiling", Json(Ceiling)),
     sa.Index("ix_budgets_target", "scope", "target"),
 )

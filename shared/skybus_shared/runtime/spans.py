@@ -21,7 +21,8 @@ KEPT_SCOPE = "skybus"
 REQUEST = "request"  # The detail that marks an HTTP call as a write.
 MOST_OF_A_NAME = 100  # In one trace, from one process.
 MOST_READ = 5000
-_FLUSH_SECONDS = 1
+_FLUSH_SECONDS = 1, 10  # Longer when busy, since each trace's share is a write to disk.
+_TRACES_A_SECOND = 5
 _MOST_WAITING = 10_000
 _MOST_COUNTED = 20_000
 _IN_A_MESSAGE = 500
@@ -51,7 +52,10 @@ class SpanKeeper(SpanProcessor):
 
     async def step(self, bus: Callable[[], Bus]) -> None:
         await self._has_some.wait()
-        await asyncio.sleep(_FLUSH_SECONDS)
+        shortest, longest = _FLUSH_SECONDS
+        await asyncio.sleep(shortest)
+        traces = {span.context.trace_id for span, _ in self._waiting if span.context}
+        await asyncio.sleep(min(len(traces) // _TRACES_A_SECOND, longest - shortest))
         await self.flush(bus())
 
     async def flush(self, bus: Bus) -> None:

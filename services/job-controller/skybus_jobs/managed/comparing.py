@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from skybus_jobs.records import MANAGED
 from skybus_jobs.tables import managed_jobs
 from skybus_shared.contracts.attempts import ENDED_STAGE, ListStandings, Standing
-from skybus_shared.contracts.base import Refusal, now
+from skybus_shared.contracts.base import SERVER, Refusal, now
 from skybus_shared.runtime.service import Service
 
 SECONDS = 30
@@ -43,13 +43,13 @@ class Comparer:
 
     async def _find_differing(self) -> dict[Standing, str]:
         """Our own notes, each with its job's uid."""
-        differing, after = {}, ""
+        differing, after = dict[Standing, str](), ""
         while True:
             async with self._service.connection() as db:
                 rows = (await db.execute(_OPEN, {"after": after})).all()
             if not rows:
                 return differing
-            query = ListStandings(owner="", workspace="", attempt_ids=[row.id for row in rows])
+            query = ListStandings(**SERVER, attempt_ids=[row.id for row in rows])
             theirs = set((await self._service.bus.ask(query, patience=0)).items)
             ours = {Standing._make(row[:-1]): row.watcher_key for row in rows}
             differing |= {each: ours[each] for each in ours.keys() - theirs}

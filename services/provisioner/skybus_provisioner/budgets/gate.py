@@ -7,7 +7,7 @@ then. So each launch sees what every earlier one holds.
 from dataclasses import replace
 
 from skybus_provisioner import failover, holding, metrics
-from skybus_provisioner.budgets import rules, store
+from skybus_provisioner.budgets import ceilings, rules, store
 from skybus_provisioner.budgets.store import Reading
 from skybus_provisioner.editing import Edit
 from skybus_provisioner.records import ClusterRecord, Ticket
@@ -21,8 +21,10 @@ async def admit(edit: Edit) -> bool:
     if nodes <= cluster.held_nodes:
         return True
     budgets = await store.lock_binding(edit.tx.db, cluster.ownership())
-    readings = await store.read_all(edit.tx.db, budgets)
     ticket = _ticket(cluster, nodes)
+    raised = {budget.id: ceilings.raised(ceiling, ticket) for budget, ceiling in budgets}
+    tight = [each for each, _ in budgets if not ceilings.is_ample(each, raised[each.id], now())]
+    readings = await store.read_all(edit.tx.db, tight)
     obstacles = [
         (budget, reading, why)
         for budget, reading in readings
@@ -35,15 +37,18 @@ async def admit(edit: Edit) -> bool:
     if obstacles:
         budget, _, why = obstacles[0]
         _queue(edit, budget, ticket, why)
+        await store.save_ceilings(edit.tx.db, {budget.id: None})
         return False
     holding.hold(cluster, nodes)
     edit.moves_budgets |= bool(budgets)
     for budget, reading in readings:
         used = rules.plus(reading.used, ticket.gpus, ticket.hourly_dollars)
         reading.queue.pop(cluster.id, None)
+        raised[budget.id] = ceilings.raised(reading.ceiling(), ticket)
         budget = await store.publish_news(edit.tx, budget, replace(reading, used=used))
         if budget.status is not BudgetStatus.OK and (ticket.gpus or ticket.hourly_dollars):
             edit.warn_all(f"Budget {budget.name}: {budget.reason}.")
+    await store.save_ceilings(edit.tx.db, raised)
     return True
 
 

@@ -17,6 +17,7 @@ async def reconcile(lease: Lease) -> float | None:
             return None
         reading = await store.read(tx.db, budget)
         budget = await store.publish_news(tx, budget, reading)
+        await store.save_ceilings(tx.db, {budget.id: reading.ceiling()})
         for cluster_id in rules.admit(budget, reading.used, rules.in_turn(reading.queue))[0]:
             tx.wake(CLUSTER, cluster_id)
         is_stopping = budget.stop_running and budget.status is BudgetStatus.EXCEEDED

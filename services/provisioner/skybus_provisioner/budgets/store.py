@@ -1,7 +1,7 @@
 """Reads and writes budgets, and measures what their users hold and have spent."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -10,9 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from skybus_provisioner.budgets import rules
+from skybus_provisioner.budgets import ceilings, rules
 from skybus_provisioner.budgets.rules import Holder
-from skybus_provisioner.records import BUDGET, Ticket
+from skybus_provisioner.records import BUDGET, Ceiling, Ticket
 from skybus_provisioner.tables import budgets, clusters, usage
 from skybus_shared.contracts.base import Ownership, now
 from skybus_shared.contracts.budgets import Budget, BudgetEvent, BudgetTerms, BudgetUse
@@ -23,8 +23,9 @@ BINDS = ((budgets.c.scope == "user") & (budgets.c.target == sa.bindparam("owner"
     (budgets.c.scope == "workspace") & (budgets.c.target == sa.bindparam("workspace"))
 )
 _LOCK = sa.select(budgets.c.published).order_by(budgets.c.id).with_for_update()
-_LOCK_BINDING = _LOCK.where(BINDS)
-_BINDING = sa.select(budgets.c.id).where(BINDS)
+_LOCK_BINDING = _LOCK.add_columns(budgets.c.ceiling).where(BINDS)
+_BINDING = sa.select(*budgets.c["published", "ceiling"]).where(BINDS)
+_CHANGE = sa.update(budgets).where(budgets.c.id == sa.bindparam("budget"))
 _IS_LISTED = sa.text("status <> 'TERMINATED'")  # For its index.
 _Sums = defaultdict[tuple[str, str], tuple[Decimal, Decimal]]  # By scope and target.
 
@@ -36,9 +37,19 @@ class Reading:
     rate: Decimal  # Dollars an hour that are being spent, disks included.
     queue: dict[str, Ticket]  # By cluster.
 
+    def ceiling(self) -> Ceiling | None:
+        return None if self.queue else Ceiling(at=self.at, used=self.used, rate=self.rate)
 
-async def lock_binding(db: AsyncConnection, ownership: Ownership) -> list[Budget]:
-    return list(await db.scalars(_LOCK_BINDING, ownership))
+
+async def lock_binding(
+    db: AsyncConnection, ownership: Ownership
+) -> list[tuple[Budget, Ceiling | None]]:
+    return [(budget, ceiling) for budget, ceiling in await db.execute(_LOCK_BINDING, ownership)]
+
+
+async def save_ceilings(db: AsyncConnection, by_budget: Mapping[str, Ceiling | None]) -> None:
+    if by_budget:
+        await db.execute(_CHANGE, [{"budget": key, "ceiling": by_budget[key]} for key in by_budget])
 
 
 async def lock(db: AsyncConnection, **key: str) -> Budget | None:
@@ -47,8 +58,9 @@ async def lock(db: AsyncConnection, **key: str) -> Budget | None:
 
 
 async def wake_binding(tx: Transaction, ownership: Ownership) -> None:
-    for budget_id in await tx.db.scalars(_BINDING, ownership):
-        tx.wake(BUDGET, budget_id)
+    for budget, ceiling in await tx.db.execute(_BINDING, ownership):
+        can_wait = ceilings.is_ample(budget, ceiling, now())
+        tx.wake(BUDGET, budget.id, delay=ceilings.SECONDS / 2 * can_wait)
 
 
 async def read(db: AsyncConnection, budget: Budget) -> Reading:
@@ -124,8 +136,8 @@ def as_it_stands(budget: Budget, reading: Reading) -> Budget:
 
 async def publish(tx: Transaction, verb: str, budget: Budget) -> Budget:
     budget = budget.model_copy(update={"version": budget.version + 1})
-    row = {"scope": budget.scope, "target": budget.target, "published": budget}
-    await tx.db.execute(sa.update(budgets).filter_by(id=budget.id), row)
+    row = {"scope": budget.scope, "target": budget.target, "published": budget, "ceiling": None}
+    await tx.db.execute(_CHANGE, {"budget": budget.id, **row})
     tx.send(BudgetEvent.of(verb, budget))
     return budget
 

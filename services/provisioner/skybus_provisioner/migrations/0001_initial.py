@@ -332,5 +332,6 @@ def upgrade() -> None:
         sa.Column("scope", sa.Text, nullable=False),
         sa.Column("target", sa.Text, nullable=False),
         sa.Column("published", JSONB, nullable=False),
+        sa.Column("ceiling", JSONB),
     )
     op.create_index("ix_budgets_target", "budgets", ["scope", "target"])

@@ -149,7 +149,10 @@ class Providers:
             ours, asked = [each for each in concerns if each.cloud in (None, cloud)], None
             if ours and self._places(cloud, tenant.workspace) != []:  # Or it is closed to them.
                 asked = _Asked([c.region for c in ours], any(c.cloud for c in ours), afresh, audit)
-            status = await self._check_one(self._view(cloud, tenant), asked)
+            view = self._view(cloud, tenant)
+            if concerns and not (ours or strict):  # Jobs that recover together ask by the thousand.
+                return self._as_seen_in(tenant.workspace, await self._lately(view))
+            status = await self._check_one(view, asked)
             return self._as_seen_in(tenant.workspace, status)
 
         return await asyncio.gather(*map(check_one, sorted(self._classes)))
