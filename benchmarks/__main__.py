@@ -16,7 +16,7 @@ from benchmarks.peers import sandbox
 
 USUAL = (
     *("commands", "plans", "managed", "console", "balancer", "logs", "uploads", "infra"),
-    *("kills", "growth", "endurance", *sandbox.PEERS),
+    *("kills", "growth", "endurance", "scale", *sandbox.PEERS),
 )
 WITHOUT_TARGETS = "checkpoints", "buckets", "meters", "tracing"
 
