@@ -1,9 +1,7 @@
 """A job that only runs has no timer, and still hears what NATS has lost."""
 
-import pytest
-
 from tests.system.deployment import wait_for_file
-from tests.system.managing import SPOT, Managing
+from tests.system.managing import SPOT
 from tests.waiting import until
 
 IMPATIENT = """
@@ -31,12 +29,6 @@ def lose_the_news(bus):
     bus.purge("SKYBUS_EVENTS", "skybus.evt.cluster.*")
     bus.spawn("job-controller", program=["-c", IMPATIENT])
     bus.start("job-controller")
-
-
-@pytest.fixture
-def jobs(bus):
-    bus.configure(sim={"enabled": True})
-    return Managing(bus)
 
 
 def test_an_outcome_that_nats_has_lost_is_learnt_and_frees_the_cluster(bus, jobs, tmp_path):
