@@ -67,11 +67,6 @@ class Load:
         return {name: [each[name] for each in rounds] for name in urls}
 
 
-def load_of(*, quick: bool) -> Load:
-    web.program("wrk"), web.program("nginx")
-    return Load(1, 1) if quick else Load(3, 2)
-
-
 def workers(server: Server) -> list[psutil.Process]:
     below = server.process("load-balancer").children(recursive=True)
     seen = psutil.process_iter(["cmdline"])
@@ -124,7 +119,8 @@ def linked(server: Server, folder: Path, load: Load) -> Iterator[Figure]:
 
 
 def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
-    load = load_of(quick=quick)
+    web.program("wrk"), web.program("nginx")
+    load = Load(runs=1, seconds=1) if quick else Load(runs=3, seconds=2)
     with running(folder) as server:
         yield from direct(server, folder, load)
         yield from linked(server, folder, load)

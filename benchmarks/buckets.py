@@ -1,8 +1,8 @@
 """What buckets add to a whole `launch` on `local`, and how fast a mount is.
 
 SeaweedFS and FUSE share the cores and loopback, so this does not show what a long or narrow link
-adds. The launches are the owner's, as the keys are the server's own. A launch that moves no data
-is run 5 times, and the others once.
+adds. The launches are the owner's, as the keys are the server's own. A launch that moves no data is
+run 5 times, and the others once.
 """
 
 import json

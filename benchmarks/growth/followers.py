@@ -1,9 +1,9 @@
 """So many clients follow one job's log, on `local`, which gets a line a second for 10 seconds.
 
-The job copies them from a named pipe, and each follower must get them all, in order.
-The delay is until the last follower has the line, and may be at most 1 s. The server's CPU time
-for a follower and a line may be at most twice that at the usual size, and the services may grow by
-20 MB and 200 kB a follower.
+The job copies them from a named pipe, and each follower must get them all, in order. The delay is
+until the last follower has the line, and may be at most 1 s. The server's CPU time for a follower
+and a line may be at most twice that at the usual size, and the services may grow by 20 MB and 200
+kB a follower.
 """
 
 import asyncio

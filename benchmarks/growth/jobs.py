@@ -2,8 +2,8 @@
 
 Each is launched by a call of its own, from 8 clients. Sixteen run, and wait for a lock on a file;
 the rest queue. A page of them is timed, the lock is let go, and all must succeed. A job's CPU time
-is the server's, from launch to end. It may be at most twice that at the usual size, a page may
-take 100 ms, and the services may grow by 20 MB and 50 kB a job.
+is the server's, from launch to end. It may be at most twice that at the usual size, a page may take
+100 ms, and the services may grow by 20 MB and 50 kB a job.
 """
 
 import fcntl

@@ -1,6 +1,7 @@
 """Runs one benchmark in a process of its own, so that its failure costs no other figure."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -70,6 +71,7 @@ def _measure(module: str, folder: str, size: str) -> None:
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, lambda *_: None)  # The parent answers Ctrl-C with one SIGTERM.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    logging.getLogger("skybus").setLevel(logging.ERROR)  # The policy's every change is a warning.
     try:
         for figure in import_module(module).measure(Path(folder), quick=size == "quick"):
             print(json.dumps({"figure": asdict(figure)}), file=pipe)

@@ -6,8 +6,8 @@ has ended. A command is run twice, and it idles for 20 seconds.
 
 Plans are `Optimizer.optimize`, timed in its own process with no API between, over the same price
 lists: 2 runs. The load balancer is its own process, with a stand-in for its controller, under the
-load of `balancer`. Slurm is left out: each launch there downloads a Python and its packages, and
-the namespace has no route to them.
+load of `balancer`, in one run of 5 seconds. Slurm is left out: each launch there downloads a Python
+and its packages, and the namespace has no route to them.
 """
 
 import json
@@ -62,8 +62,9 @@ def planning(folder: Path, *, quick: bool) -> Iterator[Figure]:
         yield Figure(name, times, "ms")
 
 
-def balancing(folder: Path, *, quick: bool) -> Iterator[Figure]:
-    load, (ours, theirs) = balancer.load_of(quick=quick), web.two_cores()
+def balancing(folder: Path) -> Iterator[Figure]:
+    # One longer run, or it would still be at the requests that the last one left behind.
+    load, (ours, theirs) = balancer.Load(runs=1, seconds=5), web.two_cores()
 
     class Controller(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
@@ -88,12 +89,13 @@ def balancing(folder: Path, *, quick: bool) -> Iterator[Figure]:
             web.pinned({proxy.family().root: ours, origin: theirs, psutil.Process(): theirs}),
         ):
             urls = {balancer.OURS: proxy.endpoint}
-            for connections in 32, 1, 128:
-                yield from load.rates(urls, connections)
             yield from load.latencies({balancer.ALONE: web.url_of(origin), **urls})
+            for connections in 1, 32, 128:
+                yield from load.rates(urls, connections)
         controller.shutdown()
 
 
 def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
-    for part in serving, balancing, planning:
-        yield from part(folder, quick=quick)
+    yield from serving(folder, quick=quick)
+    yield from planning(folder, quick=quick)
+    yield from balancing(folder)
