@@ -37,7 +37,7 @@ def test_launches_that_hang_and_open_followers_block_nothing_and_take_no_process
         with ExitStack() as streams:
             for _ in range(CROWD):
                 logs = streams.enter_context(
-                    bus.http.stream("GET", "/v1/clusters/busy/jobs/1/logs")
+                    bus.http.stream("GET", "/v1/clusters/busy/jobs/1/logs?follow=true")
                 )
                 pieces = streams.enter_context(closing(logs.iter_bytes()))
                 assert next(pieces) == b"on\n"

@@ -3,8 +3,6 @@
 import pytest
 
 from skybus import ProvisionError, Task
-from tests.client.shell import Shell
-from tests.system.deployment import TOKEN
 
 EAST_SOLD_OUT = {"enabled": True, "capacity": {"east-a": 0, "east-b": 0, "east-c": 0}}
 
@@ -21,9 +19,7 @@ def test_failover_stops_at_the_tasks_price_ceiling(bus):
     assert launch(0.55).machine.region == "west"
 
 
-def test_the_price_that_is_asked_about_has_every_node_and_their_disks(bus, tmp_path):
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+def test_the_price_that_is_asked_about_has_every_node_and_their_disks(bus, skybus):
     bus.configure(sim={"enabled": True, "disk_price": 0.001})
     text = "num_nodes: 3\nresources: {infra: sim, gpus: T4, disk_size: 100}\nrun: ls"
     asked = skybus("launch", "-", stdin=text, code=1).err

@@ -1,8 +1,5 @@
 """Each kind of local path is sent by the same rules."""
 
-from tests.client.shell import Shell
-from tests.system.deployment import TOKEN
-
 FILES = {
     ".gitignore": "*.pt\n!best.pt\n/top",
     "sub/.gitignore": "!own.pt",
@@ -11,13 +8,11 @@ FILES = {
 SENT, LEFT_OUT = ["best.pt", "sub/own.pt", "sub/top"], ["a.pt", "sub/b.pt", "top"]
 
 
-def test_a_workdir_a_mount_and_a_buckets_source_leave_out_the_same_and_say_so(bus, tmp_path):
+def test_a_workdir_a_mount_and_a_buckets_source_leave_out_the_same_and_say_so(skybus, tmp_path):
     for folder in "code", "data", "stored":
         (tmp_path / folder / "sub").mkdir(parents=True)
         for name, text in FILES.items():
             (tmp_path / folder / name).write_text(text)
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
     task = """
 workdir: code
 run: for folder in . ~/data; do (cd $folder; find * -type f ! -name '.*' | sort); done

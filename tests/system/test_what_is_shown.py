@@ -4,8 +4,6 @@ import json
 from math import inf
 
 from skybus import Task
-from tests.client.shell import Shell
-from tests.system.deployment import TOKEN
 
 
 def records_of(bus, cluster):
@@ -15,9 +13,7 @@ def records_of(bus, cluster):
     return [*shown, *(message.data.decode() for message in bus.stream("SKYBUS_EVENTS"))]
 
 
-def test_no_list_event_or_log_of_ours_holds_a_variables_value_or_a_jobs_output(bus, jobs, tmp_path):
-    skybus = Shell(tmp_path / "client-home", tmp_path)
-    skybus.env |= {"SKYBUS_ENDPOINT": bus.url("gateway"), "SKYBUS_TOKEN": TOKEN}
+def test_no_list_event_or_log_of_ours_holds_a_variables_value_or_a_jobs_output(bus, jobs, skybus):
     run = "[ $FLAG = swordfish-1 ] && [ $INLINE = swordfish-2 ] && echo output-$((6 * 7))"
     flags = "--env", "FLAG=swordfish-1", f"INLINE=swordfish-2; {run}"
     told = [skybus("launch", "-c", "careless", *flags), skybus("jobs", "launch", *flags)]
@@ -26,9 +22,9 @@ def test_no_list_event_or_log_of_ours_holds_a_variables_value_or_a_jobs_output(b
     bus.http.post("/v1/clusters", params=by_query, content="run: ls").raise_for_status()
 
     texts = [*records_of(bus, "careless"), *(each.err for each in told)]
+    bus.client.down("careless")
     texts += [log.read_text() for log in bus.folder.glob("*.log")]
     assert [text for text in texts if "swordfish-" in text or "output-42" in text] == []
-    bus.client.down("careless")
 
 
 def test_a_new_user_only_reads_and_one_who_is_made_so_still_sees_their_work(bus):
