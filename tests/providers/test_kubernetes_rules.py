@@ -334,7 +334,7 @@ STATUSES = {  # Its status, its events, its age, and what is said: a wait, or a 
 @pytest.mark.parametrize(
     ("status", "events", "age", "kind", "words"), STATUSES.values(), ids=list(STATUSES)
 )
-def test_the_true_reason_is_told(status, events, age, kind, words):
+def test_a_pods_true_reason_is_told(status, events, age, kind, words):
     pod = pod_of(request(), set_pod_resource_limits=True) | {"status": status}
     pod["metadata"]["namespace"] = "default"
     pod["spec"]["nodeName"] = None if status is FULL else "a"

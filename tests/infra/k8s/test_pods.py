@@ -83,7 +83,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize(("resources", "config", "cause"), REFUSALS.values(), ids=list(REFUSALS))
-def test_a_refusal_names_its_cause(bus, bed, resources, config, cause):
+def test_a_pod_that_is_refused_names_the_cause(bus, bed, resources, config, cause):
     bus.configure(**bed.settings(), isolation={"allow": [POD]})
     assert cause in refusal(bus, task(bed, resources=resources, config=config))
 
