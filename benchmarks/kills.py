@@ -50,7 +50,7 @@ def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
     kinds, streams = (["gateway"], STREAMS[:1]) if quick else (KINDS, STREAMS)
     with every_feature() as features, Replicated(folder, **features.variables) as bus:
         bus.start_all()
-        token = features.switch_on(bus.client, f"{bus.url('gateway')}/metrics")
+        token = features.switch_on(bus.client, f"{bus.health_url('gateway.b')}/metrics")
         with SteadyWork(bus, folder, **features.settings) as work:
             work.await_progress(5)
             features.prove(bus.caller(USER, token).client, bus.client)

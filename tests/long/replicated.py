@@ -80,11 +80,13 @@ class Replicated(Deployment):
             "SKYBUS_SERVE_HOST": HOSTS.get(name, ""),
         }
 
+    def health_url(self, name):
+        return f"http://127.0.0.1:{self._health_ports[name]}"
+
     def is_ready(self, name):
         assert self.processes[name].poll() is None, (self.folder / f"{name}.log").read_text()
         with suppress(httpx.TransportError):
-            url = f"http://127.0.0.1:{self._health_ports[name]}/readyz"
-            return self.http.get(url, timeout=5).status_code == 200
+            return self.http.get(f"{self.health_url(name)}/readyz", timeout=5).status_code == 200
 
     def kill(self, name):
         """A load balancer's workers go with it, as they do in a container."""
