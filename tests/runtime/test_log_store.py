@@ -1,5 +1,6 @@
 """The log-aggregator, given chunks as a bad day would deliver them."""
 
+import asyncio
 import random
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -10,6 +11,7 @@ from skybus_logs import handlers, reconciler, store
 from skybus_logs.app import build_app
 from skybus_logs.policy import Policy
 from skybus_shared.contracts.logs import CloseLog, LogChunk, ReadLogs
+from skybus_shared.runtime import wire
 from tests.runtime.aggregator import aggregator as aggregator
 from tests.waiting import eventually
 
@@ -62,6 +64,40 @@ async def test_chunks_that_repeat_overlap_and_overtake_give_each_byte_once(
         await eventually(is_packed)
         assert await is_whole()
         assert (await read(workspace="other")).spans == []
+
+
+async def test_a_log_that_is_cut_short_ends_only_after_the_chunks_on_their_way(
+    settings, aggregator
+):
+    service, let_in = build_app(settings()), asyncio.Event()
+    receive = service.inbox.receive
+
+    async def receive_chunks_late(raw):
+        if raw.subject == LogChunk.route:
+            await let_in.wait()
+        await receive(raw)
+
+    async def is_known():
+        async with service.connection() as db:
+            return await db.scalar(sa.text("SELECT id FROM logs"))
+
+    async def read_if_closed():
+        page = await service.bus.ask(ReadLogs(**LOG, offsets={0: 0}))
+        return page.closed and page
+
+    service.inbox.receive = receive_chunks_late
+    async with service.running():
+        chunk = LogChunk(**LOG, rank=0, offset=0, time=datetime.now(UTC), data=b"last words")
+        await service.bus.publish(
+            chunk.route, wire.encode(chunk), message_id=None, traceparent=None
+        )
+        async with service.transaction() as tx:
+            tx.send(CloseLog(**LOG, rank=0, size=None))
+        await eventually(is_known)
+        assert not await read_if_closed()
+        let_in.set()
+        page = await eventually(read_if_closed)
+        assert ([span.data for span in page.spans], page.cut_short) == ([b"last words"], [0])
 
 
 async def test_the_room_that_packed_chunks_took_is_given_back(settings, jetstream):

@@ -29,6 +29,7 @@ def build_app(settings: Settings) -> Service:
 
     service.reconcile(PACK, partial(reconciler.pack, service, objects, policy), limit=4)
     service.reconcile(gaps.GAP, partial(gaps.skip_lost, service, policy))
+    service.reconcile(gaps.CUT_SHORT, partial(gaps.close_cut_short, service), limit=16)
     service.reconcile(FORWARD, Forwarder(service, objects, policy).forward)
 
     service.repeat("sweep", Sweeper(service, objects, policy).step)

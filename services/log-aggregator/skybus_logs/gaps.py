@@ -1,4 +1,4 @@
-"""Gives up on bytes that NATS has lost, so that what came after them can be read."""
+"""Gives up on bytes that NATS or a node has lost, once they can no longer be on their way."""
 
 import sqlalchemy as sa
 
@@ -12,7 +12,7 @@ from skybus_shared.runtime import topology
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.service import Service
 
-GAP = "gap"  # The kind of reconciler, keyed by a log's id.
+GAP, CUT_SHORT = "gap", "cut_short"  # Kinds of reconciler, keyed by a log's id.
 GAP_AFTER_SECONDS = 2  # Most are filled by then.
 
 
@@ -25,7 +25,7 @@ async def skip_lost(service: Service, policy: Policy, lease: Lease) -> float | N
     if stop <= log.size:
         return None
     # The missing chunks were published before those that follow them, so only these can hold them.
-    if not await service.bus.worked_off(service.name, [topology.LOGS], within=30):
+    if not await _has_caught_up(service):
         return GAP_AFTER_SECONDS
     async with lease.transaction() as tx:
         if (locked := await store.load(tx.db, log.id, lock=True)).size == log.size:
@@ -36,3 +36,17 @@ async def skip_lost(service: Service, policy: Policy, lease: Lease) -> float | N
             tx.signal(LOG_SIGNAL, log.job_uid)
             tx.wake(store.PACK, lease.key)
     return 0
+
+
+async def close_cut_short(service: Service, lease: Lease) -> float | None:
+    """Its size is unknown, and the word that its node is gone can overtake its last chunks."""
+    if not await _has_caught_up(service):
+        return GAP_AFTER_SECONDS
+    async with lease.transaction() as tx:
+        closing = sa.update(logs).filter_by(id=int(lease.key)).values(closed=True)
+        tx.signal(LOG_SIGNAL, (await tx.db.execute(closing.returning(logs.c.job_uid))).scalar_one())
+    return None
+
+
+async def _has_caught_up(service: Service) -> bool:
+    return await service.bus.worked_off(service.name, [topology.LOGS], within=30)

@@ -7,7 +7,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from skybus_logs import metrics, store
 from skybus_logs.forwarding import cursors
-from skybus_logs.gaps import GAP, GAP_AFTER_SECONDS
+from skybus_logs.gaps import CUT_SHORT, GAP, GAP_AFTER_SECONDS
 from skybus_logs.policy import Policy
 from skybus_logs.store import PACK
 from skybus_logs.tables import logs, pieces
@@ -31,7 +31,7 @@ _CLOSE = (
     insert(logs)
     .on_conflict_do_update(
         index_elements=["job_uid", "attempt", "rank"],
-        set_={"closed": True, "final_size": insert(logs).excluded.final_size},
+        set_={name: insert(logs).excluded[name] for name in ("closed", "final_size")},
     )
     .returning(*logs.c["id", "size"])
 )
@@ -71,10 +71,12 @@ async def store_chunk(policy: Policy, tx: Transaction, chunk: LogChunk) -> None:
 
 
 async def close_log(policy: Policy, tx: Transaction, command: CloseLog) -> None:
-    ending = {"closed": True, "final_size": command.size}
+    ending = {"closed": command.size is not None, "final_size": command.size}
     log = (await tx.db.execute(_CLOSE, command.model_dump(include=_ADDRESS) | ending)).one()
     tx.signal(LOG_SIGNAL, command.job_uid)
-    if log.size < (command.size or 0):
+    if command.size is None:
+        tx.wake(CUT_SHORT, str(log.id))
+    elif log.size < command.size:
         tx.wake(GAP, str(log.id), delay=GAP_AFTER_SECONDS)
     if policy.limits().is_over(command.size or log.size):
         tx.wake(PACK, str(log.id))
