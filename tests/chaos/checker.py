@@ -62,14 +62,16 @@ def damaged_logs(evidence):
     for job in (job for job in evidence.jobs if job.status):
         if not (job.followed.ended and job.stored.ended):
             yield f"{job.name} has ended, and a reader of its log has not"
-        elif job.followed.texts != job.stored.texts:
-            yield f"{job.name}'s follower was not given what is stored"
         if missing := job.stored.missing_bytes or job.followed.missing_bytes:
             yield f"{job.name}'s log has gaps of {missing} bytes"
         written = {run.log: run for run in runs[job.name]}
-        for log in sorted({*written, *job.stored.texts}):
-            stored = _NODES_OWN_LINE.sub("", job.stored.texts.get(log, ""))
-            run = written.get(log)
+        for log in sorted({*written, *job.stored.texts, *job.followed.texts}):
+            run, followed = written.get(log), job.followed.texts.get(log, "")
+            stored = job.stored.texts.get(log, "")
+            came_late = run and run.machine in wrecked and _was_held_up(run, evidence)
+            if not (followed == stored or (came_late and stored.startswith(followed))):
+                yield f"{job.name}, {log}: its follower was not given what is stored"
+            stored = _NODES_OWN_LINE.sub("", stored)
             if not (run.output if run else "").startswith(stored):
                 yield f"{job.name}, {log}: what is stored is not what it wrote"
             elif run and run.machine not in wrecked:
@@ -150,6 +152,15 @@ def _runs_by_job(evidence):
     for run in evidence.runs:
         runs[run.job].append(run)
     return runs
+
+
+def _was_held_up(run, evidence):
+    """A frozen provisioner may pass on a node's last lines after their log has been given up."""
+    return any(
+        (strike.action, strike.target) == ("pause", "provisioner")
+        and strike.began - 1 <= run.last_seen <= strike.ended
+        for strike in evidence.strikes
+    )
 
 
 def _had_no_room(job, evidence):

@@ -1,8 +1,11 @@
 """`skybus run` with one safeguard patched out, to show that the checker notices."""
 
 import sys
+from dataclasses import replace
 
 import sqlalchemy as sa
+
+from skybus_shared.contracts.attempts import Progress
 
 
 def append_every_chunk():
@@ -32,19 +35,27 @@ def trust_every_delete():
     lifecycle.observed_state = hopeful
 
 
-def take_a_warning_for_the_end():
-    from skybus_jobs.records import Attempt
+def move_on_when_the_next_cluster_is_up():
+    from skybus_jobs.managed import life
 
-    Attempt.has_ended = property(
-        lambda attempt: all(rank.outcome or rank.warned for rank in attempt.progress)
-    )
+    advance = life.advance
+
+    def hasty(turn, scene):
+        cluster = turn.coming and scene.clusters.get(turn.coming.cluster_id)
+        if turn.attempt and cluster and cluster.status == "UP":
+            lost = {"progress": Progress(outcome="lost", warned=True)}
+            ranks = [rank.model_copy(update=lost) for rank in turn.attempt.ranks]
+            turn.attempt = replace(turn.attempt, ranks=ranks)
+        advance(turn, scene)
+
+    life.advance = hasty
 
 
 # The service that has each, and what is done in its place.
 SAFEGUARDS = {
     "log-offsets": ("log-aggregator", append_every_chunk),
     "delete-check": ("provisioner", trust_every_delete),
-    "one-at-a-time": ("job-controller", take_a_warning_for_the_end),
+    "one-at-a-time": ("job-controller", move_on_when_the_next_cluster_is_up),
 }
 
 if __name__ == "__main__":

@@ -86,6 +86,11 @@ def runner_killed(case):
     case.strike("kill", "runner", 15, 15, "kept")
 
 
+def follower_falls_short(case, job, paused_until):
+    case.jobs[job].followed.texts[FIRST] = "one\n"
+    case.strike("pause", "provisioner", 12, paused_until, "provisioner.a")
+
+
 def sold_elsewhere(case):
     case.change(ledger={"kept": 0.25, "taken": 0.5})
 
@@ -96,6 +101,7 @@ SOUND = {
     "a job that fails on a full disk": lambda c: no_room(c, 6, 8),
     "output that went with a preempted machine": lambda c: c.give("managed", "on"),
     "output that went with its runner": runner_killed,
+    "last lines that a frozen provisioner held": lambda c: follower_falls_short(c, "managed", 21),
     "a last line that a cancel came before": lambda c: c.give("cancel", "one\ntwo\n"),
     "a node's own line": lambda c: c.give("pool", "one\nskybus: a notice\ntwo\nthree\n"),
     "a fault that bit at its second try": lambda c: c.strike("preempt", "warned", 1, 2, None),
@@ -137,6 +143,8 @@ UNSOUND = {
     "output that nobody wrote": (LOG, lambda c: c.give("pool", OUTPUT, SECOND)),
     "a gap": (LOG, lambda c: vars(c.jobs["pool"].stored).update(missing_bytes=4)),
     "a follower that misses a line": (LOG, lambda c: c.jobs["pool"].followed.texts.clear()),
+    "one that a preemption leaves behind": (LOG, lambda c: follower_falls_short(c, "managed", 14)),
+    "one that a pause leaves behind": (LOG, lambda c: follower_falls_short(c, "pool", 21)),
     "a follower that never ends": (
         LOG,
         lambda c: vars(c.jobs["pool"].followed).update(ended=False),
