@@ -20,7 +20,7 @@ from nats.aio.subscription import Subscription
 from nats.js.api import ConsumerInfo
 
 from skybus_shared.contracts.base import Problem, Query, Refusal, Reply, title_of
-from skybus_shared.runtime import pulling, telemetry, topology, wire
+from skybus_shared.runtime import nats_transport, pulling, telemetry, topology, wire
 from skybus_shared.runtime.nats_access import NatsAccess
 from skybus_shared.runtime.nats_rights import ADMIN, inbox_of
 
@@ -91,6 +91,7 @@ class Bus:
         return self._denial_of(min(self._denied)) if self._denied else None
 
     async def connect(self) -> None:
+        nats_transport.install()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS) as self._connecting:
                 self.client = await self._broker.connect()

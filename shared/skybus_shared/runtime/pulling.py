@@ -66,6 +66,9 @@ async def pull(
                 messages = await subscription.fetch(count, _BATCH_SECONDS if count > 1 else seconds)
             except (nats.errors.Error, TimeoutError) as error:
                 await asyncio.sleep(0 if isinstance(error, TimeoutError) else _RETRY_SECONDS)
+            except Exception:  # Nothing would start this loop again.
+                log.exception("A pull from %s failed, and is repeated", stream)
+                await asyncio.sleep(_REPLICATED_PULL_SECONDS)
             else:
                 in_hand, backlog = in_hand + len(messages), messages[-1].metadata.num_pending
                 for message in messages:
