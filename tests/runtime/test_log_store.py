@@ -4,10 +4,11 @@ import asyncio
 import random
 from datetime import UTC, datetime
 from itertools import pairwise
+from types import SimpleNamespace
 
 import sqlalchemy as sa
 
-from skybus_logs import handlers, reconciler, store
+from skybus_logs import gaps, handlers, reconciler, store
 from skybus_logs.app import build_app
 from skybus_logs.policy import Policy
 from skybus_shared.contracts.logs import CloseLog, LogChunk, ReadLogs
@@ -98,6 +99,24 @@ async def test_a_log_that_is_cut_short_ends_only_after_the_chunks_on_their_way(
         let_in.set()
         page = await eventually(read_if_closed)
         assert ([span.data for span in page.spans], page.cut_short) == ([b"last words"], [0])
+
+
+async def test_those_who_wait_for_the_backlog_share_a_look_that_began_after_they_came():
+    looks = []
+
+    async def worked_off(*_, **__):
+        looks.append(look := asyncio.Future())
+        return await look
+
+    backlog = gaps.Backlog(SimpleNamespace(name="", bus=SimpleNamespace(worked_off=worked_off)))
+    first = asyncio.create_task(backlog.is_worked_off())
+    await eventually(lambda: looks)
+    later = asyncio.gather(*(backlog.is_worked_off() for _ in range(20)))
+    await asyncio.sleep(0)
+    looks[0].set_result(True)
+    await eventually(lambda: looks[1:])
+    looks[1].set_result(False)
+    assert (await first, await later, len(looks)) == (True, [False] * 20, 2)
 
 
 async def test_the_room_that_packed_chunks_took_is_given_back(settings, jetstream):

@@ -18,7 +18,7 @@ from skybus_shared.runtime.settings import Settings
 
 def build_app(settings: Settings) -> Service:
     service = Service("log-aggregator", settings, migrations=Path(__file__).parent / "migrations")
-    objects, policy = open_store(settings), Policy(settings)
+    objects, policy, backlog = open_store(settings), Policy(settings), gaps.Backlog(service)
 
     service.handle(LogChunk, partial(handlers.store_chunk, policy))
     service.handle(CloseLog, partial(handlers.close_log, policy))
@@ -28,8 +28,8 @@ def build_app(settings: Settings) -> Service:
     service.answer(SearchLogs, Searcher(service, objects).search)
 
     service.reconcile(PACK, partial(reconciler.pack, service, objects, policy), limit=4)
-    service.reconcile(gaps.GAP, partial(gaps.skip_lost, service, policy))
-    service.reconcile(gaps.CUT_SHORT, partial(gaps.close_cut_short, service), limit=16)
+    service.reconcile(gaps.GAP, partial(gaps.skip_lost, service, backlog, policy))
+    service.reconcile(gaps.CUT_SHORT, partial(gaps.close_cut_short, backlog))
     service.reconcile(FORWARD, Forwarder(service, objects, policy).forward)
 
     service.repeat("sweep", Sweeper(service, objects, policy).step)
