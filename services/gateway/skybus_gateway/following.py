@@ -96,7 +96,8 @@ class Follower:
             limits = None if follow or self.source.ended else await self._find_tail(0)
             if follow:
                 changed.set()  # It may have changed before we were watching.
-            quiet_since, said_idle = time.monotonic(), True
+            # The first Idle tells a client that an outage is over, though there is no output.
+            quiet_since, said_idle = time.monotonic(), not follow
             while True:
                 if changed.is_set() and follow and not self.source.ended:
                     changed.clear()
