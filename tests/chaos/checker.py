@@ -119,7 +119,7 @@ def vacuity(evidence):
     planned = Counter(map(tuple, evidence.planned))
     bitten = Counter((each.action, each.target) for each in evidence.strikes if each.victim)
     for (action, target), count in (planned - bitten).items():
-        yield f"{action} {target}: {count} of {planned[action, target]} bit nothing"
+        yield f"{action} {target}: {count} of the {planned[action, target]} planned never bit"
     for name, count in work_done(evidence).items():
         least = 1 + planned.total() // (100 if "finished" in name else 500)
         if "followed" in name:
