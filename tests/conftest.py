@@ -19,7 +19,7 @@ pytest.register_assert_rewrite(
 # The slowest, so that no worker is left to finish one alone. Those in `infra` mostly wait.
 _FIRST = (
     *("system/", "client/"),
-    *("infra/k8s/", "infra/slurm/", "infra/ssh/", "infra/helm/"),
+    *("infra/k8s/", "infra/slurm/", "infra/ssh/", "infra/clouds/"),
     *("long/test_manual", "long/buckets/", "long/test_replicas", "long/test_serving"),
 )
 

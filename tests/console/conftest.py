@@ -19,6 +19,7 @@ def browser():
 @pytest.fixture(scope="session")
 def _services(server_folder):
     with Deployment(server_folder("console")) as deployment:
+        deployment.start(*EVERY_SERVICE)
         yield deployment
 
 
@@ -27,7 +28,6 @@ def bus(_services, tmp_path, monkeypatch):
     """Every service in a process of its own, with the simulated cloud. Ended jobs stay."""
     monkeypatch.setenv("SKYBUS_HOME", str(tmp_path / "client-home"))
     _services.configure(sim={"enabled": True})
-    _services.start(*EVERY_SERVICE)
     yield _services
     _services.configure(sim={"enabled": True})
     _services.start(*EVERY_SERVICE)

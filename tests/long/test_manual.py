@@ -18,9 +18,9 @@ def runnable(name):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def home(server_folder):
     """One user's server. Whatever an example sends beyond loopback meets a closed port."""
-    user = tmp_path_factory.mktemp("reader")
+    user = server_folder("reader")
     with held_port() as closed:
         proxies = dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{closed}")
         environ = reader.environment(user) | proxies | {"no_proxy": "127.0.0.1"}
