@@ -58,11 +58,15 @@ class Visitor:
             self.faults.append(f"loaded {request.url}")
 
 
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
 def confirm(page, action, answer, within=None):
     """Presses an action's button, and says yes to its question."""
-    (within or page).get_by_role("button", name=action, exact=True).click()
+    button(within or page, action).click()
     dialog = page.get_by_role("dialog")
-    dialog.get_by_role("button", name=answer, exact=True).click()
+    button(dialog, answer).click()
     expect(dialog).to_be_hidden()
 
 

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.browsing import confirm
+from tests.console.browsing import button, confirm
 from tests.waiting import until
 
 BROKEN = "# café\r\nresources:\r\n  cpu: 2\r\nrun: <b>true</b>\r\n"
@@ -18,10 +18,6 @@ PHRASE = "open\nsesame"
 
 def editor(page):
     return page.get_by_role("textbox", name="Task file")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def wait_for_the_end(route):

@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from skybus import Task
-from tests.console.browsing import NARROW, await_loaded, confirm
+from tests.console.browsing import NARROW, await_loaded, button, confirm
 from tests.system import serving
 from tests.system.managing import SPOT, Managing
 from tests.waiting import until
@@ -27,10 +27,6 @@ COPIES = """
     ) AS own
     WHERE job.workspace = 'default' AND id = $1
 """
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def names(page):

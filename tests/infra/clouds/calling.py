@@ -9,7 +9,9 @@ from skybus_provisioner.providers.protocol import (
     SupportsGroundwork,
     Unfinished,
 )
+from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
 from skybus_shared.contracts.base import new_id
+from skybus_shared.contracts.volumes import VolumeTerms
 from skybus_shared.spec import Resources, TaskConfig
 from tests.waiting import eventually
 
@@ -101,3 +103,25 @@ async def finished(call):
             return None
 
     return (await eventually(once))[0]
+
+
+async def placed_volume(provider, name, region, zone=None, **terms):
+    """The request for a volume, with the site that the provider gives it."""
+    request = VolumeRequest(
+        key=new_id(),
+        name=name,
+        region=region,
+        zone=zone,
+        terms=VolumeTerms(**terms),
+        tags={INSTALLATION_TAG: INSTALLATION},
+    )
+    return request.model_copy(update=dict(await provider.place_volume(request)))
+
+
+async def mount_of(provider, request):
+    return NodeVolume(path="/data", volume=request, found=await provider.find_volume(request))
+
+
+async def made_volume(provider, request):
+    await provider.create_volume(request)
+    return await mount_of(provider, request)

@@ -2,11 +2,8 @@
 
 import pytest
 
-from skybus_provisioner.providers.protocol import INSTALLATION_TAG, Rejected, Unfinished
-from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
-from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
-from tests.infra.clouds.calling import INSTALLATION, finished
+from skybus_provisioner.providers.protocol import Rejected, Unfinished
+from tests.infra.clouds.calling import finished, made_volume, placed_volume
 
 CREATE = {"aws": "CreateVolume", "gcp": "disks.insert"}
 DROP = {"aws": (None,), "gcp": (None, None)}
@@ -20,22 +17,12 @@ def accounts(without_hosts):
 
 async def placed(driver, name="My.Data", zone=None, **terms):
     driver.cloud.allow("Volumes")
-    request = VolumeRequest(
-        key=new_id(),
-        name=name,
-        region=driver.cloud.machine.region,
-        zone=zone,
-        terms=VolumeTerms(**{"size": 10} | terms),
-        tags={INSTALLATION_TAG: INSTALLATION},
-    )
-    return request.model_copy(update=dict(await driver.provider.place_volume(request)))
+    region = driver.cloud.machine.region
+    return await placed_volume(driver.provider, name, region, zone, **{"size": 10} | terms)
 
 
 async def made(driver, **options):
-    request = await placed(driver, **options)
-    await driver.provider.create_volume(request)
-    found = await driver.provider.find_volume(request)
-    return NodeVolume(path="/data", volume=request, found=found)
+    return await made_volume(driver.provider, await placed(driver, **options))
 
 
 async def test_a_create_whose_answer_is_lost_makes_one_volume(cloud, driver):

@@ -2,27 +2,20 @@
 
 import pytest
 
-from skybus_provisioner.providers.protocol import INSTALLATION_TAG, Rejected, Unfinished
-from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
-from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
-from tests.infra.clouds.calling import INSTALLATION, finished
+from skybus_provisioner.providers.protocol import Rejected, Unfinished
+from tests.infra.clouds.calling import finished, mount_of, placed_volume
 from tests.infra.clouds.gpu.double import LOST
 
 
 async def placed(driver, name="My.Data", region="eastus", **terms):
-    terms, tags = VolumeTerms(**{"size": 10} | terms), {INSTALLATION_TAG: INSTALLATION}
-    request = VolumeRequest(key=new_id(), name=name, region=region, terms=terms, tags=tags)
-    return request.model_copy(update=dict(await driver.provider.place_volume(request)))
+    return await placed_volume(driver.provider, name, region, **{"size": 10} | terms)
 
 
-async def mount_of(driver, request):
+async def settled_mount_of(driver, request):
     if not request.terms.use_existing:
         await driver.provider.create_volume(request)
     driver.cloud.settle()
-    return NodeVolume(
-        path="/data", volume=request, found=await driver.provider.find_volume(request)
-    )
+    return await mount_of(driver.provider, request)
 
 
 async def delete(driver, mount):
@@ -38,7 +31,7 @@ async def test_a_lost_answer_makes_one_disk_which_outlasts_its_machine(cloud, dr
     cloud.fail("create_disk", LOST)
     await driver.provider.create_volume(request)
     assert not (await driver.provider.find_volume(request)).is_ready
-    mount = await mount_of(driver, request)
+    mount = await settled_mount_of(driver, request)
     [disk] = cloud.all("disks")
     assert (disk["sku"]["name"], disk["tags"]["team"], mount.found.size) == ("Premium_LRS", "a", 10)
 
@@ -58,7 +51,7 @@ async def test_a_lost_answer_makes_one_disk_which_outlasts_its_machine(cloud, dr
 
 
 async def test_an_eviction_spares_a_volume(cloud, driver):
-    mount = await mount_of(driver, await placed(driver))
+    mount = await settled_mount_of(driver, await placed(driver))
     [node] = await driver.launch(volumes=[mount], machine={"use_spot": True})
     cloud.settle()
     cloud.evict(*cloud.machines())
@@ -72,7 +65,9 @@ async def test_an_adopted_disk_takes_its_machine_to_its_zone(cloud, driver):
     path = f"{cloud.add_group('skybus')['id']}/providers/Microsoft.Compute/disks/data"
     theirs = cloud.add_disk(path, 20, zones=["2"])
     cloud.strangers.add(path.lower())
-    mount = await mount_of(driver, await placed(driver, "data", use_existing=True, size=None))
+    mount = await settled_mount_of(
+        driver, await placed(driver, "data", use_existing=True, size=None)
+    )
     await driver.launch(volumes=[mount])
     assert (mount.found.size, cloud.all("virtualMachines")[0]["zones"]) == (20, ["2"])
     with pytest.raises(Rejected, match="is in eastus"):

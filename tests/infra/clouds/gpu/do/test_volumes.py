@@ -4,9 +4,9 @@ import pytest
 
 from skybus_provisioner.providers.contract import Bench
 from skybus_provisioner.providers.protocol import ProviderError, Rejected, Unfinished
-from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
+from skybus_provisioner.providers.volumes import NodeVolume
 from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
+from tests.infra.clouds.calling import made_volume, placed_volume
 from tests.infra.clouds.gpu.double import LOST, Answer
 
 
@@ -16,15 +16,11 @@ def doubles(request):
 
 
 async def placed(provider, name="My.Data", region="tor1", zone=None, **terms):
-    terms = VolumeTerms(**{"size": 10} | terms)
-    request = VolumeRequest(key=new_id(), name=name, region=region, zone=zone, terms=terms, tags={})
-    return request.model_copy(update=dict(await provider.place_volume(request)))
+    return await placed_volume(provider, name, region, zone, **{"size": 10} | terms)
 
 
 async def made(provider):
-    request = await placed(provider)
-    await provider.create_volume(request)
-    return NodeVolume(path="/data", volume=request, found=await provider.find_volume(request))
+    return await made_volume(provider, await placed(provider))
 
 
 def test_a_volume_keeps_its_data_from_one_droplet_to_the_next(cloud, tmp_path):

@@ -3,16 +3,12 @@
 import pytest
 
 from skybus_provisioner.providers.protocol import (
-    INSTALLATION_TAG,
     ProviderError,
     Rejected,
     Unfinished,
 )
 from skybus_provisioner.providers.remote.shell import ScriptFailed, Unreachable
-from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
-from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
-from tests.infra.clouds.calling import INSTALLATION
+from tests.infra.clouds.calling import made_volume, placed_volume
 from tests.infra.clouds.gpu.double import LOST
 from tests.waiting import eventually
 
@@ -25,22 +21,11 @@ def doubles(request):
 
 
 async def placed(driver, name="1_My.Data-" * 9, region="us-east-1", zone=None, **terms):
-    request = VolumeRequest(
-        key=new_id(),
-        name=name,
-        region=region,
-        zone=zone,
-        terms=VolumeTerms(**terms),
-        tags={INSTALLATION_TAG: INSTALLATION},
-    )
-    return request.model_copy(update=dict(await driver.provider.place_volume(request)))
+    return await placed_volume(driver.provider, name, region, zone, **terms)
 
 
 async def made(driver):
-    request = await placed(driver)
-    await driver.provider.create_volume(request)
-    found = await driver.provider.find_volume(request)
-    return NodeVolume(path="/data", volume=request, found=found)
+    return await made_volume(driver.provider, await placed(driver))
 
 
 async def test_a_create_whose_answer_is_lost_makes_one(cloud, driver):

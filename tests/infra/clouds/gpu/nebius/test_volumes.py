@@ -5,31 +5,19 @@ from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute.v1 import DiskSpec
 
 from skybus_provisioner.providers.protocol import (
-    INSTALLATION_TAG,
     ProviderError,
     Rejected,
     Unfinished,
 )
-from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
-from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
 from skybus_shared.spec.storage import VolumeConfig
-from tests.infra.clouds.calling import INSTALLATION
+from tests.infra.clouds.calling import mount_of, placed_volume
 from tests.infra.clouds.gpu.double import LOST
 from tests.infra.clouds.gpu.nebius.storage import DISK
 from tests.infra.clouds.gpu.nebius.tenant import NORTH
 
 
 async def placed(driver, name="My.Data", region=NORTH, **terms):
-    terms, tags = VolumeTerms(**{"size": 10} | terms), {INSTALLATION_TAG: INSTALLATION}
-    request = VolumeRequest(key=new_id(), name=name, region=region, terms=terms, tags=tags)
-    return request.model_copy(update=dict(await driver.provider.place_volume(request)))
-
-
-async def mount_of(driver, request):
-    return NodeVolume(
-        path="/data", volume=request, found=await driver.provider.find_volume(request)
-    )
+    return await placed_volume(driver.provider, name, region, **{"size": 10} | terms)
 
 
 async def test_a_create_whose_answer_is_lost_makes_one_disk(cloud, driver):
@@ -53,7 +41,7 @@ async def test_a_create_whose_answer_is_lost_makes_one_disk(cloud, driver):
 async def test_it_outlives_its_node_and_is_not_taken_from_a_stopped_one(cloud, driver):
     request = await placed(driver)
     await driver.provider.create_volume(request)
-    mount = await mount_of(driver, request)
+    mount = await mount_of(driver.provider, request)
     [node] = await driver.launch(volumes=[mount, mount.model_copy(update={"path": "/again"})])
     [(holder, host)] = cloud.hosts.items()
     assert [f"/dev/{name}" for name in host.disks] == driver.provider.attachment(mount, 0).devices
@@ -75,7 +63,9 @@ async def test_a_users_disk_is_adopted_by_name_unless_a_machine_owns_it(cloud, d
     about = ResourceMetadata(parent_id=cloud.projects[NORTH], name="theirs")
     disk = cloud.add_disk(about, DiskSpec(type=DiskSpec.DiskType.NETWORK_SSD, size_gibibytes=50))
     cloud.theirs.add(disk.metadata.id)
-    found = (await mount_of(driver, await placed(driver, "theirs", use_existing=True))).found
+    found = (
+        await mount_of(driver.provider, await placed(driver, "theirs", use_existing=True))
+    ).found
     assert (found.id, found.size) == (disk.metadata.id, 50)
     disk.status.managed_by = "computeinstance-e00theirs"
     refused = {

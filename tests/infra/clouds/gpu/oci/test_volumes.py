@@ -7,15 +7,11 @@ from contextlib import suppress
 import pytest
 
 from skybus_provisioner.providers.protocol import (
-    INSTALLATION_TAG,
     ProviderError,
     Rejected,
     Unfinished,
 )
-from skybus_provisioner.providers.volumes import NodeVolume, VolumeRequest
-from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
-from tests.infra.clouds.calling import INSTALLATION, finished
+from tests.infra.clouds.calling import finished, made_volume, placed_volume
 from tests.infra.clouds.gpu.double import BROKEN, LOST
 from tests.infra.clouds.gpu.oci.resources import COMPARTMENT
 from tests.waiting import eventually
@@ -24,23 +20,11 @@ REGION, ZONE = "us-ashburn-1", "US-ASHBURN-AD-2"
 
 
 async def placed(driver, name="My.Data", zone=None, **terms):
-    request = VolumeRequest(
-        key=new_id(),
-        name=name,
-        region=REGION,
-        zone=zone,
-        terms=VolumeTerms(**{"size": 10} | terms),
-        tags={INSTALLATION_TAG: INSTALLATION},
-    )
-    return request.model_copy(update=dict(await driver.provider.place_volume(request)))
+    return await placed_volume(driver.provider, name, REGION, zone, **{"size": 10} | terms)
 
 
 async def made(driver, **options):
-    request = await placed(driver, **options)
-    await driver.provider.create_volume(request)
-    return NodeVolume(
-        path="/data", volume=request, found=await driver.provider.find_volume(request)
-    )
+    return await made_volume(driver.provider, await placed(driver, **options))
 
 
 async def remove(driver, request):

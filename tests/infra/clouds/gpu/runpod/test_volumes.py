@@ -3,16 +3,13 @@
 import pytest
 
 from skybus_provisioner.providers.protocol import ProviderError, Rejected, Unfinished
-from skybus_provisioner.providers.volumes import FoundVolume, NodeVolume, VolumeRequest
-from skybus_shared.contracts.base import new_id
-from skybus_shared.contracts.volumes import VolumeTerms
+from skybus_provisioner.providers.volumes import FoundVolume, NodeVolume
+from tests.infra.clouds.calling import placed_volume
 from tests.infra.clouds.gpu.double import LOST
 
 
 async def placed(driver, name="data", region=None, zone="us-ks-2", size=10, **terms):
-    terms = VolumeTerms(size=size, **terms)
-    asked = VolumeRequest(key=new_id(), name=name, region=region, zone=zone, terms=terms, tags={})
-    return asked.model_copy(update=dict(await driver.provider.place_volume(asked)))
+    return await placed_volume(driver.provider, name, region, zone, size=size, **terms)
 
 
 async def test_one_is_made_once_and_deleted_when_runpod_allows(cloud, driver):

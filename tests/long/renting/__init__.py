@@ -1,0 +1,1 @@
+"""Clusters on the simulated cloud."""
