@@ -206,6 +206,11 @@ def test_a_misspelt_or_misplaced_section_does_not_bring_the_default_limits(
     assert policy.limits() == Limits()
 
 
+def test_a_storage_section_is_no_mistake(config_file, policy):
+    config_file.write_text("storage: {rclone: /bin/rclone}\nlogs: {keep_days: 365}")
+    assert policy.limits().age.days == 365
+
+
 def test_a_file_that_is_being_saved_does_not_bring_the_default_limits(config_file, policy):
     assert policy.limits().age.days == 90
     config_file.write_text("aws: {region: x}\njobs: {keep_days: 1}\nlogs: {keep_days: 365}")

@@ -1,7 +1,5 @@
 """What config.yaml now says about logs."""
 
-from functools import cache
-from importlib.metadata import entry_points
 from typing import Self, get_args
 
 from pydantic import ConfigDict, model_validator
@@ -9,7 +7,7 @@ from pydantic import ConfigDict, model_validator
 from skybus_logs.limits import Limits
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime import slips
-from skybus_shared.runtime.config import Config
+from skybus_shared.runtime.config import Config, provisioners_sections
 from skybus_shared.runtime.live_file import LiveFile
 from skybus_shared.runtime.log_config import Logs, StoreName
 from skybus_shared.runtime.settings import Settings
@@ -17,11 +15,6 @@ from skybus_shared.spec import load_settings
 from skybus_shared.spec.errors import Invalid, did_you_mean
 
 _LIMITS = "keep_days", "max_log_gb", "max_total_gb"
-
-
-@cache
-def _providers() -> set[str]:
-    return entry_points(group="skybus.providers").names
 
 
 class _File(Config):
@@ -32,7 +25,7 @@ class _File(Config):
     @model_validator(mode="after")
     def _loses_no_limit(self) -> Self:
         for key, section in (self.model_extra or {}).items():
-            if key not in _providers():
+            if key not in provisioners_sections():
                 raise Invalid("is not a section", did_you_mean(key, Config.model_fields), at=(key,))
             if slips.holds(section, _LIMITS):
                 raise Invalid("has a setting that belongs under logs", at=(key,))
