@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, Protocol
 
@@ -51,9 +51,7 @@ def probe_routes(services: Sequence[Runnable], *, with_metrics: bool = True) -> 
         """Scrapes that overlap share a reading: they need no token, and connections are few."""
         nonlocal reading
         if reading is None or reading.done():
-            readers = [service.trouble for service in services]
-            readers += [each for service in services for each in getattr(service, "gauges", ())]
-            reading = asyncio.gather(*map(_read_gauges, readers))
+            reading = asyncio.gather(*map(_read_gauges, services))
         await asyncio.shield(reading)
         return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
@@ -61,13 +59,18 @@ def probe_routes(services: Sequence[Runnable], *, with_metrics: bool = True) -> 
     return [*health, Route("/metrics", metrics)] if with_metrics else health
 
 
-async def _read_gauges(read: Callable[[], Awaitable[object]]) -> None:
-    """A scrape matters most during an outage, so it answers with the last values then."""
-    try:
-        async with asyncio.timeout(_GAUGE_SECONDS):
-            await read()
-    except Exception as error:
-        log.warning("Some gauges keep their last values: %r", error)
+async def _read_gauges(service: Runnable) -> None:
+    """A scrape matters most during an outage, so it answers with the last values then.
+
+    They take turns, or each would keep a connection to Postgres open for itself.
+    """
+    deadline = asyncio.get_running_loop().time() + _GAUGE_SECONDS
+    for read in service.trouble, *getattr(service, "gauges", ()):
+        try:
+            async with asyncio.timeout_at(deadline):
+                await read()
+        except Exception as error:
+            log.warning("Some gauges keep their last values: %r", error)
 
 
 async def measure_loop_lag() -> NoReturn:
