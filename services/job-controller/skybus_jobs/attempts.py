@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from skybus_jobs.records import Attempt
 from skybus_jobs.tables import attempts, progress
 from skybus_shared.contracts.attempts import Progress, RecordProgress
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.tables import Json
 from skybus_shared.runtime.transaction import Transaction, Work
 
@@ -25,10 +26,11 @@ COLUMNS = (
         Json(dict[int, Progress]),
     ).label("attempt_reported"),
 )
-_ADD = sa.insert(attempts)
-_CHANGE = sa.update(attempts).where(attempts.c.id == sa.bindparam("attempt"))
+_ADD = Prepared(sa.insert(attempts))
+_CHANGE = Prepared(sa.update(attempts).where(attempts.c.id == sa.bindparam("attempt")))
 # It locks no row that a reconciler writes.
-_RECORD = sa.text("""
+_RECORD = Prepared(
+    sa.text("""
     WITH news AS (
         INSERT INTO progress VALUES (:attempt, :rank, :stage, :progress)
         ON CONFLICT (attempt_id, rank) DO UPDATE
@@ -38,12 +40,13 @@ _RECORD = sa.text("""
     )
     SELECT watcher_kind, watcher_key FROM attempts JOIN news ON id = attempt_id
 """).bindparams(sa.bindparam("progress", type_=Json(Progress)))
+)
 
 
 def from_row(row: sa.Row[*tuple[Any, ...]]) -> Attempt | None:
     if row.attempt_id is None:
         return None
-    values = {name: row._mapping[f"attempt_{name}"] for name in _FIELDS}
+    values = {name: getattr(row, f"attempt_{name}") for name in _FIELDS}
     for rank, reported in (row.attempt_reported or {}).items():
         values["ranks"][rank] = values["ranks"][rank].model_copy(update={"progress": reported})
     return Attempt(**values)
@@ -60,17 +63,15 @@ async def of_jobs(db: AsyncConnection, job_uids: Sequence[str]) -> dict[str, Att
 async def add(db: AsyncConnection, watcher: Work, new: Sequence[Attempt]) -> None:
     """`watcher` is woken by each report."""
     watched = {"watcher_kind": watcher[0], "watcher_key": watcher[1]}
-    if new:
-        await db.execute(_ADD, [vars(attempt) | watched for attempt in new])
+    await _ADD.run(db, *(vars(attempt) | watched for attempt in new))
 
 
 async def save_orders(db: AsyncConnection, changed: Sequence[Attempt]) -> None:
     rows = [{"attempt": a.id, **{name: getattr(a, name) for name in _ORDERS}} for a in changed]
-    if rows:
-        await db.execute(_CHANGE, rows)
+    await _CHANGE.run(db, *rows)
 
 
 async def record_progress(tx: Transaction, report: RecordProgress) -> None:
     news = {"rank": report.rank, "stage": report.progress.stage, "progress": report.progress}
-    if watcher := (await tx.db.execute(_RECORD, {"attempt": report.attempt_id, **news})).first():
+    if watcher := await _RECORD.first(tx.db, {"attempt": report.attempt_id, **news}):
         tx.wake(watcher.watcher_kind, watcher.watcher_key)

@@ -11,24 +11,24 @@ from skybus_jobs.tables import holds, queues
 from skybus_shared.contracts.base import Owned, Refusal
 from skybus_shared.contracts.clusters import Cluster, GetCluster, KeepCluster
 from skybus_shared.runtime.leases import Lease
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.transaction import Transaction, Work
 
 _IDS = sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text)))
-_KNOWN = sa.select(queues.c.cluster).where(queues.c.cluster_id == _IDS)
-_HOLD = insert(holds).on_conflict_do_nothing()
+_KNOWN = Prepared(sa.select(queues.c.cluster).where(queues.c.cluster_id == _IDS))
+_HOLD = Prepared(insert(holds).on_conflict_do_nothing())
 
 
 async def known(db: AsyncConnection, ids: Collection[str]) -> dict[str, Cluster]:
-    found = await db.scalars(_KNOWN, {"ids": list(ids)}) if ids else ()
-    return {cluster.id: cluster for cluster in found}
+    found = await _KNOWN.rows(db, {"ids": list(ids)}) if ids else ()
+    return {cluster.id: cluster for (cluster,) in found}
 
 
 async def send(tx: Transaction, holder: Work, orders: Collection[KeepCluster]) -> None:
     """From now on, news of these clusters wakes the holder."""
     rows = [{"cluster_id": order.id, "kind": holder[0], "key": holder[1]} for order in orders]
-    if rows:
-        await tx.db.execute(_HOLD, rows)
+    await _HOLD.run(tx.db, *rows)
     for order in orders:
         tx.send(order)
 

@@ -12,6 +12,7 @@ from skybus_jobs.tables import holds, jobs, queues
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus
 from skybus_shared.contracts.jobs import JOB_SIGNAL, Job, JobEvent
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction, Work
 
 JOBS = sa.select(*jobs.c[tuple(Job.model_fields)])
@@ -46,11 +47,13 @@ def _of_holder(column: sa.Column[str]) -> sa.ScalarSelect[str]:
 
 
 _new_queue = insert(queues)
-_KNOW_CLUSTER = _new_queue.on_conflict_do_update(
-    index_elements=[queues.c.cluster_id],
-    set_={"version": _new_queue.excluded.version, "cluster": _new_queue.excluded.cluster},
-    where=_new_queue.excluded.version > queues.c.version,
-).returning(queues.c.last_job_id, *map(_of_holder, holds.c["kind", "key"]))
+_KNOW_CLUSTER = Prepared(
+    _new_queue.on_conflict_do_update(
+        index_elements=[queues.c.cluster_id],
+        set_={"version": _new_queue.excluded.version, "cluster": _new_queue.excluded.cluster},
+        where=_new_queue.excluded.version > queues.c.version,
+    ).returning(queues.c.last_job_id, *map(_of_holder, holds.c["kind", "key"]))
+)
 _CHANGE_JOB = sa.update(jobs).where(jobs.c.uid == sa.bindparam("job_uid"))
 
 
@@ -61,8 +64,8 @@ def job_of(row: sa.Row[*tuple[Any, ...]]) -> Job:
 async def know_cluster(db: AsyncConnection, cluster: Cluster) -> Work | None:
     """Keeps the newest version. News concerns its queue, if that has had jobs, or its holder."""
     row = cluster.model_dump(include={"id", "owner", "workspace", "name", "created_at", "version"})
-    told = await db.execute(_KNOW_CLUSTER, row | {"cluster_id": cluster.id, "cluster": cluster})
-    last_job_id, kind, key = told.first() or (0, None, None)
+    told = await _KNOW_CLUSTER.first(db, row | {"cluster_id": cluster.id, "cluster": cluster})
+    last_job_id, kind, key = told or (0, None, None)
     return (QUEUE, cluster.id) if last_job_id else (kind, key) if kind and key else None
 
 

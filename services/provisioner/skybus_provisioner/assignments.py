@@ -22,11 +22,12 @@ from skybus_shared.contracts.logs import CloseLog
 from skybus_shared.contracts.placement import OWN_ACCOUNT
 from skybus_shared.link.protocol import Outcome
 from skybus_shared.runtime import telemetry
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 _GPUS_A_NODE = "SKYBUS_NUM_GPUS_PER_NODE"
 _MAY_CHANGE = "version", "run_allowed", "cancel", "notice", "peers"
-_NEW_VERSION = (
+_NEW_VERSION = Prepared(
     sa.update(clusters)
     .filter_by(id=sa.bindparam("cluster"))
     .values(desired_version=clusters.c.desired_version + 1)
@@ -36,7 +37,7 @@ _NEW_VERSION = (
         sa.literal_column(f"machine -> 'features' @> '\"{OWN_ACCOUNT}\"'", sa.Boolean),
     )
 )
-_OF_ATTEMPT = (
+_OF_ATTEMPT = Prepared(
     sa.select(*nodes.c["id", "state", "role", "instance"], assignments)
     .outerjoin(
         assignments,
@@ -54,6 +55,8 @@ _CHANGE = sa.update(assignments).where(
 _OPEN = sa.select(assignments).where(
     assignments.c.cluster_id == sa.bindparam("cluster"), ~assignments.c.done
 )
+_OPEN_ON_NODE = Prepared(_OPEN.filter_by(node_id=sa.bindparam("node")))
+_NODES_WITH_OPEN = Prepared(_OPEN.with_only_columns(assignments.c.node_id))
 _STANDINGS = sa.text("""
     SELECT attempt_id, min(assignments.version), min(CAST(published -> 'version' AS bigint)),
         count(progress ->> 'outcome')
@@ -63,9 +66,9 @@ _STANDINGS = sa.text("""
 
 
 async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
-    cluster = await tx.db.execute(_NEW_VERSION, {"cluster": attempt.cluster_id})
-    wanted, owner, version, image, is_own_account = cluster.one()
-    rows = await tx.db.execute(_OF_ATTEMPT, {"cluster": attempt.cluster_id, "attempt": attempt.id})
+    cluster = await _NEW_VERSION.one(tx.db, {"cluster": attempt.cluster_id})
+    wanted, owner, version, image, is_own_account = cluster
+    rows = await _OF_ATTEMPT.rows(tx.db, {"cluster": attempt.cluster_id, "attempt": attempt.id})
     by_node = {row.id: row for row in rows}
     for share in attempt.shares:
         row = by_node[share.node_id]
@@ -132,8 +135,7 @@ async def fail(tx: Transaction, assignment: Assignment, reason: str) -> None:
 
 async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
     """An outcome that cannot be learnt any more is reported as that."""
-    on_node = _OPEN.filter_by(node_id=node.id)
-    for row in (await tx.db.execute(on_node, {"cluster": node.cluster_id})).all():
+    for row in await _OPEN_ON_NODE.rows(tx.db, {"cluster": node.cluster_id, "node": node.id}):
         outcome: Outcome = "failed" if node.fault and node.fault.by_job else "lost"
         ending = {"outcome": outcome, "reason": reason, "ended_at": now()}
         ending |= {"warned": True} if node.reclaim_at else {}
@@ -144,8 +146,7 @@ async def abandon(tx: Transaction, node: NodeRecord, reason: str) -> None:
 
 
 async def nodes_with_open(db: AsyncConnection, cluster_id: str) -> set[str]:
-    listing = _OPEN.with_only_columns(assignments.c.node_id)
-    return set(await db.scalars(listing, {"cluster": cluster_id}))
+    return {row.node_id for row in await _NODES_WITH_OPEN.rows(db, {"cluster": cluster_id})}
 
 
 async def list_standings(db: AsyncConnection, query: ListStandings) -> Standings:
@@ -154,7 +155,7 @@ async def list_standings(db: AsyncConnection, query: ListStandings) -> Standings
 
 
 def from_row(row: sa.Row[*tuple[object, ...]]) -> Assignment:
-    return Assignment(**{column.name: row._mapping[column] for column in assignments.c})
+    return Assignment(**{column.name: getattr(row, column.name) for column in assignments.c})
 
 
 async def _change(tx: Transaction, assignment: Assignment, **values: object) -> bool:

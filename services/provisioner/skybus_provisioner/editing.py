@@ -37,11 +37,15 @@ from skybus_shared.contracts.clusters import ClusterStatus as Status
 from skybus_shared.contracts.inventory import Try
 from skybus_shared.contracts.requests import AnswerRequest
 from skybus_shared.runtime import telemetry
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
-_ADD = {table: sa.insert(table).inline() for table in (tables.clusters, tables.nodes, tables.notes)}
+_ADD = {
+    table: Prepared(sa.insert(table).inline())
+    for table in (tables.clusters, tables.nodes, tables.notes)
+}
 _CHANGE = {
-    table: sa.update(table).where(table.c.id == sa.bindparam("row"))
+    table: Prepared(sa.update(table).where(table.c.id == sa.bindparam("row")))
     for table in (tables.clusters, tables.nodes)
 }
 
@@ -246,7 +250,7 @@ class Edit:
                 {"cluster_id": cluster.id, "node_index": index, **note.model_dump()}
                 for index, note in self._notes
             ]
-            await self.tx.db.execute(_ADD[tables.notes], rows)
+            await _ADD[tables.notes].run(self.tx.db, *rows)
             self.tx.signal(CLUSTER_SIGNAL, cluster.workspace)
         return published
 
@@ -341,9 +345,9 @@ class Edit:
     async def _write(self, table: sa.Table, record: ClusterRecord | NodeRecord) -> None:
         saved = self._saved.get(record.id)
         if saved is None:
-            await self.tx.db.execute(_ADD[table], vars(record))
+            await _ADD[table].run(self.tx.db, vars(record))
         elif changed := {key: new for key, new in vars(record).items() if new != saved[key]}:
-            await self.tx.db.execute(_CHANGE[table], {"row": record.id, **changed})
+            await _CHANGE[table].run(self.tx.db, {"row": record.id, **changed})
 
 
 @asynccontextmanager

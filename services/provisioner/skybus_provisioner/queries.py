@@ -34,7 +34,7 @@ from skybus_shared.contracts.inventory import (
 )
 from skybus_shared.contracts.placement import CheckProviders, ProviderStatus
 from skybus_shared.runtime import selecting
-from skybus_shared.runtime.prepared import PreparedRead
+from skybus_shared.runtime.prepared import Prepared
 
 _NOTES_AT_ONCE = 500
 _HOOK_RUNS_SHOWN = 1000
@@ -61,12 +61,12 @@ async def get_cluster(db: AsyncConnection, query: GetCluster) -> Cluster:
 
 async def list_clusters(db: AsyncConnection, query: ListClusters) -> Page[Cluster]:
     rows = await _listing_for(query.model_dump_json()).rows(db)
-    found = [Cluster.model_validate(row["published"]) for row in rows]
+    found = [row.published for row in rows]
     return Page[Cluster].cut(found, query.limit, lambda last: f"{last.name}:{last.id}")
 
 
 @lru_cache(maxsize=256)
-def _listing_for(query_as_json: str) -> PreparedRead:
+def _listing_for(query_as_json: str) -> Prepared:
     """Those who poll ask the same again and again."""
     query = ListClusters.model_validate_json(query_as_json)
     name, _, cluster_id = (query.after or "").partition(":")
@@ -84,7 +84,7 @@ def _listing_for(query_as_json: str) -> PreparedRead:
         listing = listing.where(clusters.c.managed_by.is_(None))
     if query.infra:
         listing = listing.where(selecting.is_within(_PLACE, query.infra))
-    return PreparedRead(listing)
+    return Prepared(listing)
 
 
 async def read_provision_log(db: AsyncConnection, query: ReadProvisionLog) -> ProvisionLog:

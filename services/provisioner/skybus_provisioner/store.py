@@ -10,23 +10,25 @@ from skybus_provisioner.records import ClusterRecord, NodeRecord, NodeState, Rol
 from skybus_provisioner.tables import clusters, installation, known_jobs, nodes
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.clusters import Cluster, ClusterStatus
+from skybus_shared.runtime.prepared import Prepared
 
-_CLUSTER = sa.select(clusters).filter_by(id=sa.bindparam("id"))
-_LOCK_CLUSTER = _CLUSTER.with_for_update(key_share=True)
+_by_id = sa.select(clusters).filter_by(id=sa.bindparam("id"))
+_CLUSTER = Prepared(_by_id)
+_LOCK_CLUSTER = Prepared(_by_id.with_for_update(key_share=True))
 _IS_CLEARED = (nodes.c.state == NodeState.GONE) & nodes.c.called_at.is_(None)
-_NODES = (
+_NODES = Prepared(
     sa.select(nodes)
     .where(nodes.c.cluster_id == sa.bindparam("id"), (nodes.c.role != Role.RETIRED) | ~_IS_CLEARED)
     .order_by(nodes.c.index)
 )
-_LATEST = (
+_LATEST = Prepared(
     sa.select(clusters.c.published)
     .filter_by(workspace=sa.bindparam("workspace"), name=sa.bindparam("name"))
     .order_by((clusters.c.wanted == ClusterStatus.TERMINATED), clusters.c.created_at.desc())
     .limit(1)
 )
-_LOCK_NAME = sa.text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
-_EXISTS = sa.select(clusters.c.id).filter_by(id=sa.bindparam("id"))
+_LOCK_NAME = Prepared("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
+_EXISTS = Prepared(sa.select(clusters.c.id).filter_by(id=sa.bindparam("id")))
 _PAUSED = sa.select(clusters).where(
     sa.text("wanted <> 'TERMINATED' AND effort ->> 'retry_at' IS NOT NULL"),
     clusters.c.managed_by.is_not(None),
@@ -44,18 +46,18 @@ async def load(
     db: AsyncConnection, cluster_id: str, *, lock: bool = False
 ) -> tuple[ClusterRecord, list[NodeRecord]]:
     """A transaction that changes anything of a cluster locks the cluster's row first."""
-    row = (await db.execute(_LOCK_CLUSTER if lock else _CLUSTER, {"id": cluster_id})).one()
-    node_rows = await db.execute(_NODES, {"id": cluster_id})
-    return ClusterRecord(**row._mapping), [NodeRecord(**node._mapping) for node in node_rows]
+    row = await (_LOCK_CLUSTER if lock else _CLUSTER).one(db, {"id": cluster_id})
+    node_rows = await _NODES.rows(db, {"id": cluster_id})
+    return ClusterRecord(**row._asdict()), [NodeRecord(**node._asdict()) for node in node_rows]
 
 
 async def lock_name(db: AsyncConnection, workspace: str, name: str) -> None:
     """There may be no row to lock yet, and two replicas must not both create one."""
-    await db.execute(_LOCK_NAME, {"name": f"cluster {workspace} {name}"})
+    await _LOCK_NAME.run(db, {"name": f"cluster {workspace} {name}"})
 
 
 async def exists(db: AsyncConnection, cluster_id: str) -> bool:
-    return await db.scalar(_EXISTS, {"id": cluster_id}) is not None
+    return await _EXISTS.first(db, {"id": cluster_id}) is not None
 
 
 async def paused(db: AsyncConnection) -> list[ClusterRecord]:
@@ -65,8 +67,8 @@ async def paused(db: AsyncConnection) -> list[ClusterRecord]:
 
 async def latest_named(db: AsyncConnection, workspace: str, name: str) -> Cluster | None:
     """The cluster that has this name, or else the last one that had it."""
-    found: Cluster | None = await db.scalar(_LATEST, {"workspace": workspace, "name": name})
-    return found
+    row = await _LATEST.first(db, {"workspace": workspace, "name": name})
+    return row.published if row else None
 
 
 async def existing(db: AsyncConnection, workspace: str, name: str) -> Cluster:

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import ssl
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import unquote, urlsplit
 
 import asyncpg
 import pydantic_core
 from sqlalchemy import event, exc
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.tls import CertificateError
@@ -32,6 +34,8 @@ SCHEMAS: dict[ServiceName, str] = {
 # In a statement's results, it spares the commit the wait for the disk.
 UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"
+CONNECTIONS = 6
+WAIT_SECONDS = 30  # For one of them.
 # SQLSTATE classes: connection, insufficient resources, operator intervention.
 _OUTAGE_STATES = ("08", "53", "57")
 
@@ -53,16 +57,21 @@ def create_engine(url: str, schema: str) -> AsyncEngine:
             # A frozen process must not keep its locks from the replica that takes over.
             "idle_in_transaction_session_timeout": "15s",
         }
-        return await asyncpg.connect(url, timeout=10, server_settings=settings)
+        return await asyncpg.connect(
+            url, timeout=10, server_settings=settings, statement_cache_size=200
+        )
 
     engine = create_async_engine(
         "postgresql+asyncpg://",
         async_creator=connect,
-        pool_size=6,
+        isolation_level="AUTOCOMMIT",  # `transaction` begins and commits.
+        skip_autocommit_rollback=True,
+        pool_size=CONNECTIONS,
+        pool_timeout=WAIT_SECONDS,
         max_overflow=0,  # Those would be closed after each use, and cost a new process each time.
         pool_use_lifo=True,
         hide_parameters=True,
-        json_serializer=lambda value: pydantic_core.to_json(value).decode(),
+        json_serializer=to_json,
         json_deserializer=pydantic_core.from_json,
     )
 
@@ -75,11 +84,63 @@ def create_engine(url: str, schema: str) -> AsyncEngine:
     return engine
 
 
+def to_json(value: object) -> str:
+    return pydantic_core.to_json(value).decode()
+
+
+@asynccontextmanager
+async def connection(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
+    """Outside any transaction."""
+    db = await engine.connect().start()
+    try:
+        yield db
+    finally:
+        await db.close()  # It waits for nothing, so it needs no task to shield it.
+
+
+@asynccontextmanager
+async def transaction(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
+    """It begins at once, so that it also holds statements that go straight to the driver."""
+    async with connection(engine) as db:
+        driver, has_ended = driver_of(db), False
+        try:
+            with outage_if_closed(driver):
+                await driver.execute("BEGIN")
+            yield db
+            with outage_if_closed(driver):
+                await driver.execute("COMMIT")
+            has_ended = True
+        except Exception:
+            with suppress(Exception):
+                await driver.execute("ROLLBACK")
+                has_ended = True
+            raise
+        finally:
+            if not has_ended:  # As when it is cancelled. Postgres rolls back when we hang up.
+                await db.invalidate()
+
+
+def driver_of(db: AsyncConnection) -> "DriverConnection[Any]":
+    assert db.sync_connection is not None
+    return cast("DriverConnection[Any]", db.sync_connection.connection.driver_connection)
+
+
+@contextmanager
+def outage_if_closed(driver: "DriverConnection[Any]") -> Iterator[None]:
+    """Not each of the driver's errors tells of the outage."""
+    try:
+        yield
+    except Exception as error:
+        if driver.is_closed():
+            raise exc.DisconnectionError from error
+        raise
+
+
 async def wait_until_up(url: str) -> None:
     tries = 0
     while True:
         try:
-            connection = await asyncpg.connect(url, timeout=10)
+            trial = await asyncpg.connect(url, timeout=10)
         except Exception as error:
             if _is_about_tls(error):
                 raise CertificateError(f"There is no TLS with Postgres: {error}") from None
@@ -90,7 +151,7 @@ async def wait_until_up(url: str) -> None:
                 log.warning("Waiting for Postgres: %r", error)
             await asyncio.sleep(0.05)
         else:
-            await connection.close()
+            await trial.close()
             return
 
 

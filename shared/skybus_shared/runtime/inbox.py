@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-import sqlalchemy as sa
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
@@ -19,6 +18,7 @@ from skybus_shared.runtime import metrics, telemetry, wire
 from skybus_shared.runtime.bus import BUS_ERRORS, ID_HEADER, Bus
 from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.dead_letters import MARK, Shelf, Unhandled
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.telemetry import Tracing
 from skybus_shared.runtime.topology import ACK_WAIT_SECONDS
 from skybus_shared.runtime.transaction import Transaction
@@ -32,7 +32,7 @@ LATE = timedelta(seconds=1)  # A message this old has waited out an outage, or a
 _FULL_BATCH = 24
 _MAX_DELIVERIES = 25  # For a message that kills the process before it can fail.
 # Two batches would lock the same rows in different orders, and deadlock.
-_TAKE_TURN = sa.text("SELECT pg_advisory_xact_lock(hashtext('skybus.inbox.' || current_schema))")
+_TAKE_TURN = Prepared("SELECT pg_advisory_xact_lock(hashtext('skybus.inbox.' || current_schema))")
 
 
 @dataclass
@@ -157,7 +157,7 @@ class Inbox:
     async def _commit(self, batch: list[_Delivery]) -> list[str]:
         results = []
         async with self._transaction() as tx:
-            await tx.db.execute(_TAKE_TURN)
+            await _TAKE_TURN.rows(tx.db)
             new = await tx.receive([delivery.id for delivery in batch if delivery.id])
             for delivery in batch:
                 if delivery.id and (delivery.id not in new or delivery.id in tx.ignored):

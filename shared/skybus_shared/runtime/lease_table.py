@@ -7,19 +7,20 @@ Postgres loses one in a crash, the work is only done again.
 
 from collections.abc import Collection
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from skybus_shared.runtime import database
 from skybus_shared.runtime.database import UNSYNCED
+from skybus_shared.runtime.prepared import Prepared, Row
 
 _ALIVE = """
     INSERT INTO holders SELECT :kind, :holder, now() + CAST(:duration AS interval) WHERE {}
     ON CONFLICT (kind, holder) DO UPDATE SET expires_at = excluded.expires_at
 """
 _FREED = "holder = NULL, token = NULL, due_at = least(due_at, now())"
-_CLAIM = sa.text(f"""
+_CLAIM = Prepared(f"""
     WITH free AS (
         SELECT key, traceparent FROM leases WHERE kind = :kind AND holder IS NULL
         AND due_at <= now() ORDER BY due_at LIMIT :limit FOR UPDATE SKIP LOCKED
@@ -40,12 +41,12 @@ _CLAIM = sa.text(f"""
         ) AS lapses_in, {UNSYNCED}
     ) AS next ON true
 """)
-_RENEW = sa.text(f"""
+_RENEW = Prepared(f"""
     WITH alive AS ({_ALIVE.format("true")})
     SELECT array_agg(key), array_agg(token), array_agg(wakes), {UNSYNCED}
     FROM leases WHERE kind = :kind AND holder = :holder
 """)
-_RELEASE = sa.text(f"""
+_RELEASE = Prepared(f"""
     WITH given AS (
         SELECT * FROM unnest(
             CAST(:key AS text[]), CAST(:token AS text[]), CAST(:delay AS float8[]),
@@ -68,7 +69,7 @@ _RELEASE = sa.text(f"""
         EXCEPT SELECT token FROM ours
     ), (SELECT date_part('epoch', min(due_at) - now()) FROM ours), {UNSYNCED}
 """)
-_FREE_LAPSED = sa.text(f"""
+_FREE_LAPSED = Prepared(f"""
     WITH lapsed AS (
         SELECT holder FROM holders WHERE kind = :kind AND holder <> :spared
         AND expires_at <= now() FOR UPDATE SKIP LOCKED
@@ -83,7 +84,7 @@ _FREE_LAPSED = sa.text(f"""
     DELETE FROM holders WHERE kind = :kind
     AND holder IN (SELECT holder FROM lapsed EXCEPT SELECT holder FROM theirs)
 """)
-_LAPSE = sa.text("UPDATE holders SET expires_at = now() WHERE kind = :kind AND holder = :holder")
+_LAPSE = Prepared("UPDATE holders SET expires_at = now() WHERE kind = :kind AND holder = :holder")
 FREE_ALL = f"UPDATE leases SET {_FREED} WHERE holder IS NOT NULL"
 
 
@@ -146,11 +147,6 @@ class LeaseTable:
         """A process that was only slow does not take its work from itself."""
         return self._holder if is_holding else ""
 
-    async def _rows(
-        self, statement: sa.TextClause, **values: object
-    ) -> list[sa.Row[*tuple[Any, ...]]]:
-        async with self._engine.connect() as db:
-            result = await db.execute(
-                statement, {"kind": self._kind, "holder": self._holder, **values}
-            )
-            return list(result) if result.returns_rows else []
+    async def _rows(self, statement: Prepared, **values: object) -> list[Row]:
+        async with database.connection(self._engine) as db:
+            return await statement.rows(db, {"kind": self._kind, "holder": self._holder, **values})

@@ -5,9 +5,9 @@ import asyncio
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from skybus_shared.runtime import metrics
+from skybus_shared.runtime import database, metrics
 from skybus_shared.runtime.bus import Bus
-from skybus_shared.runtime.database import UNSYNCED
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.tables import outbox
 from skybus_shared.runtime.waiting import woken
 
@@ -21,8 +21,8 @@ _oldest = (
     .cte()
 )
 # Rows that a crash brings back are only sent again.
-_unsynced = sa.literal_column(UNSYNCED, sa.Text)
-_TAKE = (
+_unsynced = sa.literal_column(database.UNSYNCED, sa.Text)
+_TAKE = Prepared(
     sa.delete(outbox).where(outbox.c.sequence == _oldest.c.sequence).returning(outbox, _unsynced)
 )
 
@@ -39,8 +39,8 @@ class Relay:
 
     async def step(self) -> None:
         # The rows come back if anything fails, and are then sent again under the same ids.
-        async with self._engine.begin() as db:
-            rows = sorted(await db.execute(_TAKE), key=lambda row: row.sequence)
+        async with database.transaction(self._engine) as db:
+            rows = sorted(await _TAKE.rows(db), key=lambda row: row.sequence)
             sending = [
                 self._bus.publish(
                     row.subject, row.body, message_id=row.id, traceparent=row.traceparent

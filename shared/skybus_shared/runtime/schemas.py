@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from skybus_shared import versions
+from skybus_shared.runtime import database
 from skybus_shared.runtime.settings import SettingError
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ _one_upgrade_at_a_time = asyncio.Lock()  # Alembic keeps the running migration i
 async def migrate(engine: AsyncEngine, schema: str, migrations: Path) -> None:
     """Brings the schema to the newest revision. Replicas that start together take turns."""
     ours = revisions(migrations)[-1]
-    async with engine.begin() as connection:
+    async with database.transaction(engine) as connection:
         await lock(connection, schema)
         # From the catalog's tables: its cached view may predate the replica that we waited for.
         if await connection.scalar(text(IS_RESTORING)):

@@ -46,15 +46,16 @@ class Service:
         self.settings = settings
         self.tracing = Tracing(name)
         self.bus = Bus(settings.nats(name), name)
-        self.inbox = Inbox(name, self.bus, self.tracing, self.transaction)
+        self.inbox = Inbox(name, self.bus, self.tracing, self._transaction_at_once)
         self.queries = Queries(name, self.bus, self.tracing)
         self.api: Starlette | None = None  # Its HTTP routes, besides health and metrics.
         self._migrations = migrations
         self._engine = database.create_engine(settings.database_url(name), database.SCHEMAS[name])
         close_when_idle(self._engine)
-        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        # However much work waits for the rest, a query or a lease soon gets a connection.
+        self._for_work = asyncio.Semaphore(database.CONNECTIONS - 1)
         self._relay = Relay(name, self._engine, self.bus)
-        self.health = Health(name, self.bus, self.inbox, self._autocommit)
+        self.health = Health(name, self.bus, self.inbox, self._engine)
         self.gauges: list[Callable[[], Awaitable[None]]] = []
         self._reconcilers: dict[str, Reconciler] = {}
         self._loops: dict[str, Callable[[], Awaitable[None]]] = {
@@ -91,7 +92,7 @@ class Service:
         self, model: type[Q], answerer: Callable[[AsyncConnection, Q], Awaitable[Model]]
     ) -> None:
         async def with_connection(query: Q) -> Model:
-            async with self.connection() as db:
+            async with database.connection(self._engine) as db:
                 return await answerer(db, query)
 
         self.answer(model, with_connection)
@@ -104,7 +105,7 @@ class Service:
             reconcile,
             holder=self.settings.instance,
             limit=limit,
-            engine=self._autocommit,
+            engine=self._engine,
             open_transaction=self.transaction,
         )
         self._loops[kind] = reconciler.step
@@ -130,13 +131,32 @@ class Service:
         """For gauges that are read from a database, which then cost nothing unless scraped."""
         self.gauges.append(set_gauges)
 
-    def connection(self) -> AsyncConnection:
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[AsyncConnection]:
         """For reading, outside any transaction."""
-        return self._autocommit.connect()
+        await self._wait_in_line()
+        try:
+            async with database.connection(self._engine) as db:
+                yield db
+        finally:
+            self._for_work.release()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._engine.begin() as db:
+        await self._wait_in_line()
+        try:
+            async with self._transaction_at_once() as tx:
+                yield tx
+        finally:
+            self._for_work.release()
+
+    async def _wait_in_line(self) -> None:
+        async with asyncio.timeout(database.WAIT_SECONDS if self._for_work.locked() else None):
+            await self._for_work.acquire()
+
+    @asynccontextmanager
+    async def _transaction_at_once(self) -> AsyncIterator[Transaction]:
+        async with database.transaction(self._engine) as db:
             tx = Transaction(db)
             yield tx
             woken = await tx.finish()

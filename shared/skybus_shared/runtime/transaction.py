@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_shared.contracts.base import Event, Message, new_id
 from skybus_shared.runtime import telemetry, wire
+from skybus_shared.runtime.prepared import Prepared
 
-_RECEIVE = sa.text(
+_RECEIVE = Prepared(
     "INSERT INTO inbox (id) SELECT unnest(CAST(:ids AS text[])) ON CONFLICT DO NOTHING RETURNING id"
 )
 # A lease that is only held comes with no delay. Its row is locked and, unless it has been lost,
 # neither changed nor returned.
-_FINISH = sa.text("""
+_FINISH = Prepared("""
     WITH sent AS (
         INSERT INTO outbox (id, subject, body, traceparent) SELECT * FROM unnest(
             CAST(:id AS text[]), CAST(:subject AS text[]), CAST(:body AS bytea[]),
@@ -90,7 +90,7 @@ class Transaction:
         """Records the ids in the inbox, and returns those that are new."""
         if not message_ids:
             return set()
-        return set(await self.db.scalars(_RECEIVE, {"ids": sorted(message_ids)}))
+        return {row.id for row in await _RECEIVE.rows(self.db, {"ids": sorted(message_ids)})}
 
     async def ignore(self, message_id: str) -> None:
         """Drops this message if it has yet to be handled."""
@@ -112,7 +112,7 @@ class Transaction:
             "tokens": list(self.held.values()),
         }
         woken = []
-        for kind, key, token, holder, count in await self.db.execute(_FINISH, values):
+        for kind, key, token, holder, count in await _FINISH.rows(self.db, values):
             if self.held.get((kind, key), token) != token:
                 raise LeaseLost
             woken.append(Woken(kind, key, self._wakes[kind, key][0], holder, count))

@@ -12,7 +12,7 @@ from skybus_gateway.identity.records import Token
 from skybus_gateway.identity.rights import Role, TokenKind
 from skybus_gateway.tables import tokens
 from skybus_shared.contracts.base import Page, Refusal, now
-from skybus_shared.runtime.prepared import PreparedRead
+from skybus_shared.runtime.prepared import Prepared
 
 PREFIX = "skybus_"  # So that scanners, and our own masking, know one.
 MAX_OF_A_USER = 200  # Of those made by hand that still work.
@@ -21,7 +21,7 @@ _KEPT_AFTER_END = timedelta(days=30)
 _USE_NOTED_EVERY = timedelta(minutes=1)
 
 _PUBLIC = tokens.c[tuple(Token.model_fields)]
-_BY_DIGEST = PreparedRead(
+_BY_DIGEST = Prepared(
     sa.select(*_PUBLIC, tokens.c.voucher, tokens.c.subject).filter_by(digest=sa.bindparam("digest"))
 )
 _WORKS = tokens.c.revoked_at.is_(None) & sa.func.coalesce(tokens.c.expires_at > sa.func.now(), True)
@@ -70,9 +70,8 @@ def has_the_form(text: str) -> bool:
 
 async def recognise(db: AsyncConnection, text: str, about: str | None = None) -> HeldToken | None:
     """Also one that no longer works. With `about`, only one of that subject."""
-    rows = await _BY_DIGEST.rows(db, digest=_digest(text))
-    is_found = rows and about in (None, rows[0]["subject"])
-    return HeldToken.model_validate(rows[0]) if is_found else None
+    row = await _BY_DIGEST.first(db, {"digest": _digest(text)})
+    return HeldToken.model_validate(row._asdict()) if row and about in (None, row.subject) else None
 
 
 def why_it_ended(token: Token) -> str | None:

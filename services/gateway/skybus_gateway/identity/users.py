@@ -13,14 +13,14 @@ from skybus_gateway.identity.rights import Principal, Role, UserKind
 from skybus_gateway.tables import members, users
 from skybus_gateway.vault import stored
 from skybus_shared.contracts.base import SERVER, Page, Refusal, now
-from skybus_shared.runtime.prepared import PreparedRead
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.settings import SettingError, Settings
 
 _OWN = sa.select(members.c.workspace).where(members.c.user == users.c.name)
 _WORKSPACES = sa.func.array(_OWN.order_by(members.c.workspace).scalar_subquery())
 _PUBLIC = sa.select(users, _WORKSPACES.label("workspaces"))
-_BY_NAME = PreparedRead(_PUBLIC.where(users.c.name == sa.bindparam("name")))
+_BY_NAME = Prepared(_PUBLIC.where(users.c.name == sa.bindparam("name")))
 
 
 def principal_of(user: User) -> Principal:
@@ -54,8 +54,8 @@ class Users:
         """Also one who has been removed."""
         if self._is_built_in(name):
             return self.built_in
-        rows = await _BY_NAME.rows(db, name=name)
-        return User.model_validate(rows[0]) if rows else None
+        row = await _BY_NAME.first(db, {"name": name})
+        return User.model_validate(row._asdict()) if row else None
 
     async def get(self, db: AsyncConnection, name: str, *, removed: bool = False) -> User:
         user = await self.find(db, name)

@@ -24,18 +24,19 @@ from skybus_shared.contracts.managed import (
     ManagedJobEvent,
     ManagedStatus,
 )
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 TURNS_AT_ONCE = 500  # Of the tasks that are cancelled before they have begun.
 MARKS_KEPT = 500  # Of each task, which may look for capacity for weeks.
-_BLUEPRINTS_KEPT = 500
+_BLUEPRINTS_KEPT = 2000
 _TASK_FIELDS = [field.name for field in fields(TaskRecord)]
 _TASK_CHANGES = _TASK_FIELDS[_TASK_FIELDS.index("version") :]
 _FINAL = [status for status in ManagedStatus if status.is_final]
 JOBS = sa.select(*managed_jobs.c[tuple(field.name for field in fields(JobRecord))])
-_LOCK = JOBS.filter_by(uid=sa.bindparam("uid")).with_for_update(key_share=True)
-_CHANGE_JOB = sa.update(managed_jobs).where(managed_jobs.c.uid == sa.bindparam("job"))
-_CHANGE_TASK = sa.update(tasks).where(tasks.c.uid == sa.bindparam("task"))
+_LOCK = Prepared(JOBS.filter_by(uid=sa.bindparam("uid")).with_for_update(key_share=True))
+_CHANGE_JOB = Prepared(sa.update(managed_jobs).where(managed_jobs.c.uid == sa.bindparam("job")))
+_CHANGE_TASK = Prepared(sa.update(tasks).where(tasks.c.uid == sa.bindparam("task")))
 _of_job = tasks.c.job_uid == sa.bindparam("job")
 _is_answered = (seats.c.job_uid == sa.bindparam("job")) & seats.c.answered_at.is_not(None)
 _with_seats = sa.select(seats.c.task_uid).where(_is_answered)
@@ -63,10 +64,10 @@ def _turns_of(due: sa.Subquery) -> sa.Select[*tuple[Any, ...]]:
     )
 
 
-_TURNS = _turns_of(sa.union(_active, _with_seats, _called_off).subquery())
-_JUST_SEATED = _turns_of(_with_seats.subquery()).where(tasks.c.stage == Stage.QUEUED)
+_TURNS = Prepared(_turns_of(sa.union(_active, _with_seats, _called_off).subquery()))
+_JUST_SEATED = Prepared(_turns_of(_with_seats.subquery()).where(tasks.c.stage == Stage.QUEUED))
 _alike = *tasks.c["step", "stage", "status"], tasks.c.cancelled.is_not(None)
-_TALLY = (
+_TALLY = Prepared(
     sa.select(
         *_alike,
         sa.func.count(),
@@ -110,7 +111,7 @@ def no_job(job_id: int | None) -> Refusal:
 
 
 async def lock(db: AsyncConnection, uid: str) -> JobRecord:
-    return JobRecord(**(await db.execute(_LOCK, {"uid": uid})).one()._mapping)
+    return JobRecord(**(await _LOCK.one(db, {"uid": uid}))._asdict())
 
 
 async def lock_where(db: AsyncConnection, *conditions: sa.ColumnElement[bool]) -> list[JobRecord]:
@@ -148,7 +149,7 @@ def listed(job: ManagedJob) -> dict[str, Any]:
 async def change(tx: Transaction, job: JobRecord, **values: Any) -> None:
     for name, value in values.items():
         setattr(job, name, value)
-    await tx.db.execute(_CHANGE_JOB, {"job": job.published.uid, **values})
+    await _CHANGE_JOB.run(tx.db, {"job": job.published.uid, **values})
 
 
 async def publish(tx: Transaction, job: JobRecord, **values: Any) -> bool:
@@ -158,7 +159,7 @@ async def publish(tx: Transaction, job: JobRecord, **values: Any) -> bool:
     if not changes:
         return False
     after = job.published = before.model_copy(update=changes | {"version": before.version + 1})
-    await tx.db.execute(_CHANGE_JOB, {"job": after.uid, **listed(after)})
+    await _CHANGE_JOB.run(tx.db, {"job": after.uid, **listed(after)})
     verb = "deadline_at_risk" if changes.get("deadline_risk") else "changed"
     verb = after.status.lower() if "status" in changes else verb
     tx.send(ManagedJobEvent.of(verb, after), traceparent=job.traceparent)
@@ -170,7 +171,7 @@ async def turns(
     db: AsyncConnection, job_uid: str, blueprint: Blueprint, *, just_seated: bool
 ) -> list[Turn]:
     found = []
-    for row in await db.execute(_JUST_SEATED if just_seated else _TURNS, {"job": job_uid}):
+    for row in await (_JUST_SEATED if just_seated else _TURNS).rows(db, {"job": job_uid}):
         task = TaskRecord(*row[: len(_TASK_FIELDS)])
         seat = Seat(row.share, row.refusal, row.evict_at) if row.task_uid else None
         memory = task.memory or Memory()
@@ -180,8 +181,7 @@ async def turns(
 
 async def save_tasks(db: AsyncConnection, changed: Sequence[TaskRecord]) -> None:
     rows = [{"task": t.uid, **{name: getattr(t, name) for name in _TASK_CHANGES}} for t in changed]
-    if rows:
-        await db.execute(_CHANGE_TASK, rows)
+    await _CHANGE_TASK.run(db, *rows)
 
 
 async def save_marks(db: AsyncConnection, marks: Sequence[tuple[str, Mark]]) -> None:
@@ -191,7 +191,7 @@ async def save_marks(db: AsyncConnection, marks: Sequence[tuple[str, Mark]]) -> 
 
 
 async def tally(db: AsyncConnection, job_uid: str) -> list[Tally]:
-    return [Tally._make(row) for row in await db.execute(_TALLY, {"job": job_uid})]
+    return [Tally._make(row) for row in await _TALLY.rows(db, {"job": job_uid})]
 
 
 async def admit(

@@ -17,15 +17,16 @@ from skybus_provisioner.tables import budgets, clusters, usage
 from skybus_shared.contracts.base import Ownership, now
 from skybus_shared.contracts.budgets import Budget, BudgetEvent, BudgetTerms, BudgetUse
 from skybus_shared.money import rounded
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 BINDS = ((budgets.c.scope == "user") & (budgets.c.target == sa.bindparam("owner"))) | (
     (budgets.c.scope == "workspace") & (budgets.c.target == sa.bindparam("workspace"))
 )
 _LOCK = sa.select(budgets.c.published).order_by(budgets.c.id).with_for_update()
-_LOCK_BINDING = _LOCK.add_columns(budgets.c.ceiling).where(BINDS)
-_BINDING = sa.select(*budgets.c["published", "ceiling"]).where(BINDS)
-_CHANGE = sa.update(budgets).where(budgets.c.id == sa.bindparam("budget"))
+_LOCK_BINDING = Prepared(_LOCK.add_columns(budgets.c.ceiling).where(BINDS))
+_BINDING = Prepared(sa.select(*budgets.c["published", "ceiling"]).where(BINDS))
+_CHANGE = Prepared(sa.update(budgets).where(budgets.c.id == sa.bindparam("budget")))
 _IS_LISTED = sa.text("status <> 'TERMINATED'")  # For its index.
 _Sums = defaultdict[tuple[str, str], tuple[Decimal, Decimal]]  # By scope and target.
 
@@ -44,12 +45,11 @@ class Reading:
 async def lock_binding(
     db: AsyncConnection, ownership: Ownership
 ) -> list[tuple[Budget, Ceiling | None]]:
-    return [(budget, ceiling) for budget, ceiling in await db.execute(_LOCK_BINDING, ownership)]
+    return [(budget, ceiling) for budget, ceiling in await _LOCK_BINDING.rows(db, ownership)]
 
 
 async def save_ceilings(db: AsyncConnection, by_budget: Mapping[str, Ceiling | None]) -> None:
-    if by_budget:
-        await db.execute(_CHANGE, [{"budget": key, "ceiling": by_budget[key]} for key in by_budget])
+    await _CHANGE.run(db, *({"budget": key, "ceiling": by_budget[key]} for key in by_budget))
 
 
 async def lock(db: AsyncConnection, **key: str) -> Budget | None:
@@ -58,7 +58,7 @@ async def lock(db: AsyncConnection, **key: str) -> Budget | None:
 
 
 async def wake_binding(tx: Transaction, ownership: Ownership) -> None:
-    for budget, ceiling in await tx.db.execute(_BINDING, ownership):
+    for budget, ceiling in await _BINDING.rows(tx.db, ownership):
         can_wait = ceilings.is_ample(budget, ceiling, now())
         tx.wake(BUDGET, budget.id, delay=ceilings.SECONDS / 2 * can_wait)
 
@@ -137,7 +137,7 @@ def as_it_stands(budget: Budget, reading: Reading) -> Budget:
 async def publish(tx: Transaction, verb: str, budget: Budget) -> Budget:
     budget = budget.model_copy(update={"version": budget.version + 1})
     row = {"scope": budget.scope, "target": budget.target, "published": budget, "ceiling": None}
-    await tx.db.execute(_CHANGE, {"budget": budget.id, **row})
+    await _CHANGE.run(tx.db, {"budget": budget.id, **row})
     tx.send(BudgetEvent.of(verb, budget))
     return budget
 

@@ -20,11 +20,12 @@ from skybus_shared.link import bootstrap, bundle
 from skybus_shared.link.mux import LinkError
 from skybus_shared.runtime.leases import Lease, Retry
 from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.service import Service
 
 _LINK_ERRORS = (LinkError, ProviderError, OSError)
 _STEADY_SECONDS = 5  # A link that breaks sooner than this, time after time, counts as failing.
-_NODE = (
+_NODE = Prepared(
     sa.select(nodes, *clusters.c["machine", "workspace", "owner", "account"])
     .join(clusters)
     .where(nodes.c.id == sa.bindparam("node"))
@@ -49,7 +50,7 @@ class LinkReconciler:
     async def __call__(self, lease: Lease) -> float | None:
         """Holds the lease for as long as the link lasts."""
         async with self._service.connection() as db:
-            row = (await db.execute(_NODE, {"node": lease.key})).one()._asdict()
+            row = (await _NODE.one(db, {"node": lease.key}))._asdict()
         tenant, account = Tenant(row.pop("workspace"), row.pop("owner")), row.pop("account")
         machine, node = row.pop("machine"), NodeRecord(**row)
         if node.state is not NodeState.RUNNING:
@@ -83,7 +84,7 @@ class LinkReconciler:
         except _LINK_ERRORS as error:
             cause = str(error) or type(error).__name__
         async with self._service.connection() as db:
-            if (await db.execute(_NODE, {"node": node.id})).one().state is not NodeState.RUNNING:
+            if (await _NODE.one(db, {"node": node.id})).state is not NodeState.RUNNING:
                 return None
         if opened_at and time.monotonic() - opened_at > _STEADY_SECONDS:
             lease.failures = 0

@@ -29,6 +29,7 @@ from skybus_shared.runtime.config import Config
 from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.leases import Lease
 from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.sealing import fetch_secrets
 from skybus_shared.runtime.service import Service
 from skybus_shared.runtime.waiting import Pace, through_outages, woken
@@ -52,7 +53,7 @@ _FIELDS = [*(column.name for column in _assignments.c if column.name != "script"
 _IS_FIRST = sa.func.row_number().over() == 1
 _IS_NEW = _assignments.c.attempt_id != sa.all_(sa.bindparam("known", type_=sa.ARRAY(sa.Text)))
 # One statement, so that the version is that of the assignments it comes with.
-_WANTED = (
+_WANTED = Prepared(
     sa.select(
         *_clusters.c["wanted", "desired_version", "idle_since", "managed_by"],
         _clusters.c.workspace.label("cluster_workspace"),
@@ -73,7 +74,7 @@ _WANTED = (
     )
     .where(_nodes.c.id == sa.bindparam("node"))
 )
-_LOCK_CLUSTER = (
+_LOCK_CLUSTER = Prepared(
     sa.select(_clusters.c.wanted).filter_by(id=sa.bindparam("id")).with_for_update(read=True)
 )
 
@@ -161,9 +162,7 @@ class Session:
     async def _load(self) -> sa.Row[*tuple[object, ...]]:
         scripts = {key: assignment.script for key, assignment in self._open.items()}
         async with self._service.connection() as db:
-            rows = (
-                await db.execute(_WANTED, {"node": self._node.id, "known": list(scripts)})
-            ).all()
+            rows = await _WANTED.rows(db, {"node": self._node.id, "known": list(scripts)})
         first = next(row for row in rows if row.is_first)
         if first.state is not NodeState.RUNNING:
             raise _NodeStopped
@@ -338,7 +337,7 @@ class Session:
                 await self._note(progress.reason or "its hooks failed")
         changed = {}
         async with self._lease.transaction() as tx:
-            wanted = await tx.db.scalar(_LOCK_CLUSTER, {"id": self._node.cluster_id})
+            (wanted,) = await _LOCK_CLUSTER.one(tx.db, {"id": self._node.cluster_id})
             for report, assignment, progress in news:
                 if progress.is_news_to(assignment.progress):
                     changed[report.id] = replace(assignment, progress=progress)
