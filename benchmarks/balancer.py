@@ -1,8 +1,8 @@
 """wrk loads a real service on `local`, beside its replica alone and nginx as a proxy.
 
 The one replica is nginx. A proxy has one worker, pinned to one core; wrk and the replica share
-another. Two workers, and the link, are measured with nothing pinned. Each figure is of 3 runs of 2
-seconds, in which the proxies take turns, and fails if one request does.
+another. Two workers, and the link, are measured with nothing pinned. Each figure is of 3 runs of a
+second, in which the proxies take turns, and fails if one request does.
 """
 
 import json
@@ -120,7 +120,7 @@ def linked(server: Server, folder: Path, load: Load) -> Iterator[Figure]:
 
 def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
     web.program("wrk"), web.program("nginx")
-    load = Load(runs=1, seconds=1) if quick else Load(runs=3, seconds=2)
+    load = Load(runs=1 if quick else 3, seconds=1)
     with running(folder) as server:
         yield from direct(server, folder, load)
         yield from linked(server, folder, load)

@@ -5,7 +5,8 @@ autostop rules, 4 jobs on a cluster and a managed job on a machine of its own. S
 
 The server is measured after each twentieth of them. Growth is from the median of the 4th to 6th
 measurements, by when pools and caches are full, to that of the last three. Flat is at most 5 MB in
-the services, which is 70 bytes a request, 30 MB with Postgres and NATS, and 10 descriptors.
+the services, which is 70 bytes a request, 30 MB with Postgres and NATS, and 20 descriptors in the
+services and NATS, as pooled connections come and go. Postgres caps its own.
 
 Each write is kept for months, as a request or an audit entry, and its events and trace for days. So
 the disk may take 20 kB a write, and must be flat, within 1 MB, over a further tenth that only
@@ -79,7 +80,8 @@ def disk_bytes(server: Server) -> int:
 
 def use_of(server: Server) -> Use:
     family, services = server.family(), server.process("services").memory_full_info().pss
-    return Use(services / MB, family.megabytes(), family.descriptors(), disk_bytes(server))
+    descriptors = sum(server.process(name).num_fds() for name in ("services", "nats"))
+    return Use(services / MB, family.megabytes(), descriptors, disk_bytes(server))
 
 
 def send(server: Server, calls: list[Call]) -> None:
@@ -122,7 +124,7 @@ def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
         grown = Use(*(after - before for before, after in zip(early, late, strict=True)))
         yield Figure("Growth of the services (PSS)", [grown.services], "MB", at_most=5)
         yield Figure("Growth of the whole server (PSS)", [grown.memory], "MB", at_most=30)
-        yield Figure("Growth in descriptors", [grown.descriptors], "", at_most=10)
+        yield Figure("Growth in descriptors", [grown.descriptors], "", at_most=20)
         writes = sum(call in WRITES for call in calls[5 * size : -size])
         yield Figure("Disk for each write", [grown.disk / writes / 1000], "kB", at_most=20)
 

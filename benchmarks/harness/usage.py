@@ -21,9 +21,6 @@ class Family:
         """PSS, in which a page that several processes share counts once."""
         return self._sum(lambda process: process.memory_full_info().pss) / MB
 
-    def descriptors(self) -> float:
-        return self._sum(psutil.Process.num_fds)
-
     def cpu_seconds(self) -> float:
         """With those of children that have ended, such as autovacuum's."""
         return self._sum(lambda process: sum(process.cpu_times()[:4]))

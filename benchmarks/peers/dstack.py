@@ -2,8 +2,7 @@
 
 Its `status` is `dstack ps`, and a status call is `POST /api/runs/list`. A restart lasts from the
 start of `dstack server` until `ps` has ended. A command is run 5 times, and it idles for 20
-seconds. Its plans need the clouds' lists from the internet, its proxy needs a running job, and
-its Slurm needs containers from a registry, so those are left out.
+seconds. Its plans, its proxy and its Slurm are not measured.
 """
 
 import json
