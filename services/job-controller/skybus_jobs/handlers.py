@@ -3,7 +3,8 @@
 import sqlalchemy as sa
 
 from skybus_jobs import store
-from skybus_jobs.records import QUEUE, Needs
+from skybus_jobs.managed.placing import is_ending
+from skybus_jobs.records import MANAGED, QUEUE, Needs
 from skybus_jobs.tables import cancels, jobs, queues
 from skybus_shared import fit, pinning
 from skybus_shared.contracts.attempts import WORKDIR
@@ -27,6 +28,8 @@ _NEXT_ID = (
     .values(last_job_id=queues.c.last_job_id + 1)
     .returning(queues.c.last_job_id, queues.c.cluster)
 )
+
+_STEPS_SECONDS = 0.5
 
 
 async def submit_job(tx: Transaction, command: SubmitJob) -> None:
@@ -145,4 +148,7 @@ async def _mark_cancelled(tx: Transaction, cluster_id: str, uids: list[str], why
 
 async def note_cluster(tx: Transaction, event: ClusterEvent) -> None:
     if concerned := await store.know_cluster(tx.db, event.data):
-        tx.wake(*concerned)
+        is_on_its_way = event.data.status is ClusterStatus.INIT and not is_ending(event.data)
+        # A launch's steps only change the reason that a job shows, so quick ones share a pass.
+        can_wait = concerned[0] == MANAGED and is_on_its_way
+        tx.wake(*concerned, delay=_STEPS_SECONDS * can_wait)

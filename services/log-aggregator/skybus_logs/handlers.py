@@ -12,11 +12,12 @@ from skybus_logs.policy import Policy
 from skybus_logs.store import PACK
 from skybus_logs.tables import logs, pieces
 from skybus_shared.contracts.logs import LOG_SIGNAL, CloseLog, LogChunk
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 PACK_AFTER_SECONDS = 30
 # Finds or creates the log, and locks it.
-_OPEN = (
+_OPEN = Prepared(
     insert(logs)
     .on_conflict_do_update(
         index_elements=["job_uid", "attempt", "rank"],
@@ -27,7 +28,7 @@ _OPEN = (
     )
     .returning(*logs.c["id", "size", "packed"])
 )
-_CLOSE = (
+_CLOSE = Prepared(
     insert(logs)
     .on_conflict_do_update(
         index_elements=["job_uid", "attempt", "rank"],
@@ -36,13 +37,13 @@ _CLOSE = (
     .returning(*logs.c["id", "size"])
 )
 _ADDRESS = {"owner", "workspace", "job_uid", "attempt", "rank"}
-_ADD = insert(pieces).on_conflict_do_nothing()
-_CHANGE = sa.update(logs).where(logs.c.id == sa.bindparam("log"))
+_ADD = Prepared(insert(pieces).on_conflict_do_nothing())
+_CHANGE = Prepared(sa.update(logs).where(logs.c.id == sa.bindparam("log")))
 
 
 async def store_chunk(policy: Policy, tx: Transaction, chunk: LogChunk) -> None:
     news = {"tags": chunk.tags, "written_at": chunk.time}
-    log = (await tx.db.execute(_OPEN, chunk.model_dump(include=_ADDRESS) | news)).one()
+    log = await _OPEN.one(tx.db, chunk.model_dump(include=_ADDRESS) | news)
     stop = chunk.offset + len(chunk.data)
     if stop <= log.size:
         return
@@ -55,12 +56,12 @@ async def store_chunk(policy: Policy, tx: Transaction, chunk: LogChunk) -> None:
         "data": chunk.data,
         "written_at": chunk.time,
     }
-    await tx.db.execute(_ADD, row)
+    await _ADD.run(tx.db, row)
     if chunk.offset > log.size:  # It is early, and counts once the gap before it is filled.
         tx.wake(GAP, str(log.id), delay=GAP_AFTER_SECONDS)
         return
     size = await store.reach(tx.db, log.id, stop)
-    await tx.db.execute(_CHANGE, {"log": log.id, "size": size})
+    await _CHANGE.run(tx.db, {"log": log.id, "size": size})
     tx.signal(LOG_SIGNAL, chunk.job_uid)
     tx.after_commit.append(partial(metrics.STORED.inc, size - log.size))
     await cursors.owe(tx, policy, log.id, size)
@@ -72,7 +73,7 @@ async def store_chunk(policy: Policy, tx: Transaction, chunk: LogChunk) -> None:
 
 async def close_log(policy: Policy, tx: Transaction, command: CloseLog) -> None:
     ending = {"closed": command.size is not None, "final_size": command.size}
-    log = (await tx.db.execute(_CLOSE, command.model_dump(include=_ADDRESS) | ending)).one()
+    log = await _CLOSE.one(tx.db, command.model_dump(include=_ADDRESS) | ending)
     tx.signal(LOG_SIGNAL, command.job_uid)
     if command.size is None:
         tx.wake(CUT_SHORT, str(log.id))

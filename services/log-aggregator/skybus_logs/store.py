@@ -11,6 +11,7 @@ from skybus_logs.ordering import Gap, Piece, Run
 from skybus_logs.tables import logs, pieces
 from skybus_shared.contracts.logs import MAX_CHUNK_BYTES
 from skybus_shared.runtime.objects import ObjectStore
+from skybus_shared.runtime.prepared import Prepared
 
 Log = sa.Row[*tuple[Any, ...]]  # Of `logs`.
 
@@ -29,16 +30,19 @@ _BETWEEN = (
     .order_by(pieces.c.stop)
     .limit(MAX_PIECES)
 )
-_BEYOND = sa.select(pieces.c.start, pieces.c.stop).where(
-    pieces.c.log_id == sa.bindparam("log"), pieces.c.stop > sa.bindparam("size")
+_BEYOND = Prepared(
+    sa.select(pieces.c.start, pieces.c.stop).where(
+        pieces.c.log_id == sa.bindparam("log"), pieces.c.stop > sa.bindparam("size")
+    )
 )
 _STILL_THERE = sa.select(pieces.c.stop).filter_by(log_id=sa.bindparam("log"), stop=_stop)
-_LOG = sa.select(logs).filter_by(id=sa.bindparam("log"))
-_LOCK = _LOG.with_for_update()
+_by_id = sa.select(logs).filter_by(id=sa.bindparam("log"))
+_LOG = Prepared(_by_id)
+_LOCK = Prepared(_by_id.with_for_update())
 
 
 async def load(db: AsyncConnection, log_id: int, *, lock: bool = False) -> Log:
-    return (await db.execute(_LOCK if lock else _LOG, {"log": log_id})).one()
+    return await (_LOCK if lock else _LOG).one(db, {"log": log_id})
 
 
 def is_whole(log: Log) -> bool:
@@ -48,7 +52,7 @@ def is_whole(log: Log) -> bool:
 
 async def reach(db: AsyncConnection, log_id: int, size: int) -> int:
     """How far the pieces that came early take a log of this size."""
-    early = await db.execute(_BEYOND, {"log": log_id, "size": size})
+    early = await _BEYOND.rows(db, {"log": log_id, "size": size})
     return ordering.reach(size, [(piece.start, piece.stop) for piece in early])
 
 

@@ -46,11 +46,15 @@ _OF_ATTEMPT = Prepared(
     )
     .where(nodes.c.cluster_id == sa.bindparam("cluster"))
 )
-_ADD = sa.insert(assignments)
-_CHANGE = sa.update(assignments).where(
-    assignments.c.attempt_id == sa.bindparam("attempt"),
-    assignments.c.node_id == sa.bindparam("node"),
-    ~assignments.c.done,
+_ADD = Prepared(sa.insert(assignments))
+_CHANGE = Prepared(
+    sa.update(assignments)
+    .where(
+        assignments.c.attempt_id == sa.bindparam("attempt"),
+        assignments.c.node_id == sa.bindparam("node"),
+        ~assignments.c.done,
+    )
+    .returning(assignments.c.done)
 )
 _OPEN = sa.select(assignments).where(
     assignments.c.cluster_id == sa.bindparam("cluster"), ~assignments.c.done
@@ -82,7 +86,7 @@ async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
                 shared_host=is_shared,
                 era=eras.era_of(version),
             )
-            await tx.db.execute(_ADD, vars(assignment))
+            await _ADD.run(tx.db, vars(assignment) | {"changed_at": now()})
             if wanted is not ClusterStatus.UP:
                 await finish(tx, assignment, _ended("cancelled", "its cluster was shut down"), 0)
             elif row.state is NodeState.GONE or row.role is Role.RETIRED:
@@ -94,7 +98,7 @@ async def assign_attempt(tx: Transaction, attempt: AssignAttempt) -> None:
                 tx.wake(LINK, share.node_id)
         elif attempt.version > row.version:
             news = {name: getattr(attempt, name) for name in _MAY_CHANGE}
-            await tx.db.execute(_CHANGE, {"attempt": attempt.id, "node": share.node_id, **news})
+            await _change(tx, from_row(row), **news)
             tx.wake(LINK, share.node_id)
         else:  # The job-controller is making sure that it has missed nothing.
             _report(tx, from_row(row), row.progress)
@@ -160,7 +164,7 @@ def from_row(row: sa.Row[*tuple[object, ...]]) -> Assignment:
 
 async def _change(tx: Transaction, assignment: Assignment, **values: object) -> bool:
     key = {"attempt": assignment.attempt_id, "node": assignment.node_id}
-    return bool((await tx.db.execute(_CHANGE, key | values)).rowcount)
+    return bool(await _CHANGE.rows(tx.db, key | values | {"changed_at": now()}))
 
 
 def _report(tx: Transaction, assignment: Assignment, progress: Progress) -> None:

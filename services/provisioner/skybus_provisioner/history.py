@@ -10,19 +10,22 @@ from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Cluster
 from skybus_shared.contracts.inventory import EndedBy, History, Try, Usage, UsageEvent
 from skybus_shared.contracts.job_views import Launches, ListLaunches, TaskTry
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 _TRIES_SHOWN = 500
 _INTERVALS_SHOWN = 1000
+_BEGIN_TRY = Prepared(sa.insert(tries).inline())
+_END_TRY = Prepared(sa.update(tries).filter_by(cluster_id=sa.bindparam("cluster"), ended_at=None))
 
 
 async def begin_try(tx: Transaction, cluster_id: str, begun: Try) -> None:
-    await tx.db.execute(sa.insert(tries), {"cluster_id": cluster_id, **dict(begun)})
+    await _BEGIN_TRY.run(tx.db, {"cluster_id": cluster_id, **dict(begun)})
 
 
 async def end_try(tx: Transaction, cluster_id: str, outcome: str, reason: str | None) -> None:
-    still_open = sa.update(tries).filter_by(cluster_id=cluster_id, ended_at=None)
-    await tx.db.execute(still_open.values(ended_at=now(), outcome=outcome, reason=reason))
+    ending = {"ended_at": now(), "outcome": outcome, "reason": reason}
+    await _END_TRY.run(tx.db, {"cluster": cluster_id, **ending})
 
 
 async def begin_usage(tx: Transaction, interval: Usage) -> None:

@@ -8,6 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Note
 from skybus_shared.contracts.managed import Journal
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.tables import TIME
 
 _NOTES_AT_ONCE = 200
@@ -25,10 +26,11 @@ class Notebook:
             sa.Column("text", sa.Text, nullable=False),
             sa.Index("ix_notes_subject", "subject", "id"),
         )
+        self._add = Prepared(sa.insert(self.table).inline())
 
     async def write(self, db: AsyncConnection, subject: str, texts: Sequence[str]) -> None:
         rows = [{"subject": subject, "time": now(), "text": text[:_LONGEST_NOTE]} for text in texts]
-        await db.execute(sa.insert(self.table), rows)
+        await self._add.run(db, *rows)
 
     async def read(
         self, db: AsyncConnection, subject: str, after: int, *, settled: bool

@@ -24,6 +24,7 @@ from skybus_gateway.vault.keys import Key, Keys
 from skybus_shared.contracts.base import Owned, Refusal
 from skybus_shared.contracts.requests import RevealSecrets, SealedSecrets
 from skybus_shared.runtime import sealing
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.settings import SettingError, Settings
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,9 @@ LOST = "lost"  # In place of a key's id.
 _FORGET = sa.delete(secrets).filter_by(id=sa.bindparam("secrets_id"))
 # A rotation waits for those who hold this lock, so it misses nothing that they write.
 _IN_USE = sa.select(keyring.c.key_id).with_for_update(read=True)
+_IN_WORKSPACE = Prepared(
+    sa.select(secrets).filter_by(id=sa.bindparam("id"), workspace=sa.bindparam("workspace"))
+)
 
 
 class Encrypted(TypedDict):
@@ -116,8 +120,8 @@ class Vault:
 
     async def reveal(self, db: AsyncConnection, query: RevealSecrets) -> SealedSecrets:
         # Not by owner: an admin may have updated another's pool or service.
-        chosen = sa.select(secrets).filter_by(id=query.secrets_id, workspace=query.workspace)
-        if (row := (await db.execute(chosen)).first()) is None:
+        which = {"id": query.secrets_id, "workspace": query.workspace}
+        if (row := await _IN_WORKSPACE.first(db, which)) is None:
             raise Refusal("not-found", "its secrets are no longer stored")
         if (plain := self.decrypt(row)) is None:
             raise Refusal("conflict", "its secrets were stored under a secret key that is lost")

@@ -13,11 +13,14 @@ from skybus_jobs.records import MANAGED, Attempt
 from skybus_shared.contracts.base import now
 from skybus_shared.contracts.clusters import Cluster
 from skybus_shared.contracts.managed import MANAGED_SIGNAL, Blueprint, TaskEvent
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
-_END_ATTEMPT = sa.update(tables.attempts).where(
-    tables.attempts.c.job_uid == sa.bindparam("task"),
-    tables.attempts.c.epoch == sa.bindparam("number"),
+_END_ATTEMPT = Prepared(
+    sa.update(tables.attempts).where(
+        tables.attempts.c.job_uid == sa.bindparam("task"),
+        tables.attempts.c.epoch == sa.bindparam("number"),
+    )
 )
 
 
@@ -113,8 +116,7 @@ class Pass:
             for turn in turns
             if turn.ended
         ]
-        if ended:
-            await self.tx.db.execute(_END_ATTEMPT, ended)
+        await _END_ATTEMPT.run(self.tx.db, *ended)
         await attempts.add(self.tx.db, (MANAGED, self.job.published.uid), new)
         await attempts.save_orders(self.tx.db, changed)
 

@@ -83,7 +83,9 @@ _is_its_mark = task_marks.c.task_uid == sa.bindparam("task")
 _its_marks = sa.select(task_marks.c.id).where(_is_its_mark).order_by(task_marks.c.id.desc())
 _newest_to_go = _its_marks.offset(MARKS_KEPT - 1).limit(1).correlate(None).scalar_subquery()
 _make_room = sa.delete(task_marks).where(_is_its_mark, task_marks.c.id <= _newest_to_go)
-_ADD_MARK = sa.insert(task_marks).values(task_uid=sa.bindparam("task")).add_cte(_make_room.cte())
+_ADD_MARK = Prepared(
+    sa.insert(task_marks).values(task_uid=sa.bindparam("task")).add_cte(_make_room.cte())
+)
 
 
 class Blueprints:
@@ -186,8 +188,7 @@ async def save_tasks(db: AsyncConnection, changed: Sequence[TaskRecord]) -> None
 
 async def save_marks(db: AsyncConnection, marks: Sequence[tuple[str, Mark]]) -> None:
     """Each comes with its task's uid."""
-    if marks:
-        await db.execute(_ADD_MARK, [{"task": uid, **mark._asdict()} for uid, mark in marks])
+    await _ADD_MARK.run(db, *({"task": uid, **mark._asdict()} for uid, mark in marks))
 
 
 async def tally(db: AsyncConnection, job_uid: str) -> list[Tally]:

@@ -13,18 +13,19 @@ from skybus_jobs.tables import pools, seats
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.contracts.managed import MANAGED_SIGNAL, ManagedJob
 from skybus_shared.contracts.pools import PoolEvent, PoolStatus
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 Asking = tuple[str, int, int]  # A task's uid, its step and its index.
 HEAD_OF_LINE = 256  # The most tasks of one line that a pass seats.
 _POOLS = sa.select(*pools.c[tuple(field.name for field in fields(PoolRecord))])
 _BY_UID = pools.c.uid == sa.bindparam("pool")
-_LOCK = _POOLS.where(_BY_UID).with_for_update(key_share=True)
-_CHANGE = sa.update(pools).where(_BY_UID)
+_LOCK = Prepared(_POOLS.where(_BY_UID).with_for_update(key_share=True))
+_CHANGE = Prepared(sa.update(pools).where(_BY_UID))
 _in_pool = seats.c.pool_uid == sa.bindparam("pool")
 _alike = seats.c["job_uid", "job_id", "step", "owner", "priority"]
 _in_order = sa.func.array_agg(seats.c.task_uid).aggregate_order_by(seats.c.index)
-_LINES = (
+_LINES = Prepared(
     sa.select(
         *_alike,
         sa.func.count().label("count"),
@@ -33,12 +34,16 @@ _LINES = (
     .where(_in_pool, seats.c.answered_at.is_(None))
     .group_by(*_alike)
 )
-_SITTERS = sa.select(*seats.c[tuple(field.name for field in fields(Sitter))]).where(
-    _in_pool, seats.c.answered_at.is_not(None), seats.c.refusal.is_(None)
+_SITTERS = Prepared(
+    sa.select(*seats.c[tuple(field.name for field in fields(Sitter))]).where(
+        _in_pool, seats.c.answered_at.is_not(None), seats.c.refusal.is_(None)
+    )
 )
-_ANSWER = sa.update(seats).where(seats.c.task_uid == sa.bindparam("task"))
-_LEAVE = sa.delete(seats).where(
-    seats.c.task_uid == sa.any_(sa.bindparam("tasks", type_=sa.ARRAY(sa.Text)))
+_ANSWER = Prepared(sa.update(seats).where(seats.c.task_uid == sa.bindparam("task")))
+_LEAVE = Prepared(
+    sa.delete(seats).where(
+        seats.c.task_uid == sa.any_(sa.bindparam("tasks", type_=sa.ARRAY(sa.Text)))
+    )
 )
 
 
@@ -48,7 +53,7 @@ def no_pool(name: str) -> Refusal:
 
 
 async def lock(db: AsyncConnection, uid: str) -> PoolRecord:
-    return PoolRecord(**(await db.execute(_LOCK, {"pool": uid})).one()._mapping)
+    return PoolRecord(**(await _LOCK.one(db, {"pool": uid}))._asdict())
 
 
 async def named(db: AsyncConnection, workspace: str, name: str) -> PoolRecord | None:
@@ -73,7 +78,7 @@ async def save(tx: Transaction, pool: PoolRecord, **shown: Any) -> None:
         pool.published = before.model_copy(update=changes | {"version": before.version + 1})
     after = pool.published
     ended = after.status is PoolStatus.TERMINATED
-    await tx.db.execute(_CHANGE, {"pool": after.uid, **vars(pool), "ended": ended})
+    await _CHANGE.run(tx.db, {"pool": after.uid, **vars(pool), "ended": ended})
     if changes.keys() - {"running", "queued"}:
         tx.send(PoolEvent.of(after.status.lower() if "status" in changes else "changed", after))
         tx.signal(MANAGED_SIGNAL, after.uid)
@@ -87,7 +92,7 @@ async def change_seats(
     asking: Sequence[Asking],
 ) -> None:
     if leaving:
-        await db.execute(_LEAVE, {"tasks": list(leaving)})
+        await _LEAVE.run(db, {"tasks": list(leaving)})
     alike = {"pool_uid": pool_uid, "job_uid": job.uid, "job_id": job.id}
     alike |= {"owner": job.owner, "priority": job.priority}
     rows = [alike | {"task_uid": uid, "step": step, "index": index} for uid, step, index in asking]
@@ -97,22 +102,20 @@ async def change_seats(
 
 async def waiting(db: AsyncConnection, uid: str) -> list[sa.Row[*tuple[Any, ...]]]:
     """The fields of each `Line`, but for its demand."""
-    return list(await db.execute(_LINES, {"pool": uid}))
+    return await _LINES.rows(db, {"pool": uid})
 
 
 async def sitters(db: AsyncConnection, uid: str) -> list[Sitter]:
-    return [Sitter(*row) for row in await db.execute(_SITTERS, {"pool": uid})]
+    return [Sitter(*row) for row in await _SITTERS.rows(db, {"pool": uid})]
 
 
 async def grant(db: AsyncConnection, shares: dict[str, Share], moment: datetime) -> None:
     rows = [{"task": uid, "share": share, "answered_at": moment} for uid, share in shares.items()]
-    if rows:
-        await db.execute(_ANSWER, rows)
+    await _ANSWER.run(db, *rows)
 
 
 async def evict(db: AsyncConnection, evicted: Sequence[Sitter], moment: datetime) -> None:
-    if evicted:
-        await db.execute(_ANSWER, [{"task": each.task_uid, "evict_at": moment} for each in evicted])
+    await _ANSWER.run(db, *({"task": each.task_uid, "evict_at": moment} for each in evicted))
 
 
 async def refuse(db: AsyncConnection, line: Line, why: str, moment: datetime) -> None:

@@ -7,21 +7,24 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from skybus_logs.policy import Policy
 from skybus_logs.tables import cursors
 from skybus_shared.runtime.log_config import StoreName
+from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.transaction import Transaction
 
 FORWARD = "forward"  # The kind of reconciler, keyed by a store's name.
 GATHER_SECONDS = 1  # Lines that come within this long share a request.
 
 is_behind = cursors.c.sent < cursors.c.owed
-_OWE = insert(cursors).on_conflict_do_update(
-    index_elements=["log_id", "store"], set_={"owed": insert(cursors).excluded.owed}
+_OWE = Prepared(
+    insert(cursors).on_conflict_do_update(
+        index_elements=["log_id", "store"], set_={"owed": insert(cursors).excluded.owed}
+    )
 )
 
 
 async def owe(tx: Transaction, policy: Policy, log_id: int, size: int) -> None:
     """With forwarding off, this costs no statement."""
     for name in policy.possible_stores():
-        await tx.db.execute(_OWE, {"log_id": log_id, "store": name, "owed": size})
+        await _OWE.run(tx.db, {"log_id": log_id, "store": name, "owed": size})
         tx.wake(FORWARD, name, delay=GATHER_SECONDS)
 
 
