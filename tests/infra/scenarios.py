@@ -100,6 +100,7 @@ def start_counting(bus, bed, pause="0.05"):
     job = bus.launch("steady", task(bed, COUNTING.replace("0.05", pause), num_nodes=2))
     for rank in range(2):
         until(lambda rank=rank: b"".join(bus.client.logs("steady", 1, rank=rank, follow=False)))
+    until(lambda: bus.status(job) == "RUNNING")  # Its output may come before its report.
     return job
 
 

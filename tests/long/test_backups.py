@@ -166,7 +166,7 @@ def test_a_restore_harms_nothing_that_has_happened_since(team, tmp_path):
 
     bus.kill("provisioner")
     team.start()
-    until(client.strays)
+    until(client.strays.list)
     wait_for_a_sweep(bus)
     (stray,) = client.strays.list()
     assert (stray.cluster_name, stray.remove_at) == ("newer", None)

@@ -57,7 +57,7 @@ def names(bus):
 def test_an_admins_word_holds_though_a_sweep_has_put_the_grace_back(bus, plant):
     sweep(bus, grace=3600)
     plant("overtaken", bus.sql("SELECT id FROM provisioner.installation")[0]["id"])
-    until(bus.client.strays)
+    until(bus.client.strays.list)
     bus.sql("UPDATE provisioner.strays SET remove_now = true WHERE key = 'overtaken'")
     until(lambda: not bus.client.strays.list())
     assert not names(bus)
@@ -69,7 +69,7 @@ def test_a_stray_is_reported_and_only_then_removed_and_no_other_is_touched(bus, 
     plant("stray", bus.machines()[0].tags[INSTALLATION_TAG])
     plant("of-another-installation", "someone else")
     plant("untagged", None)
-    [stray] = until(bus.client.strays)
+    [stray] = until(bus.client.strays.list)
     assert len(bus.user("vic", role="viewer").client.strays.list()) == 1
     assert not bus.user("olga", workspaces=["other"]).client.strays.list()
     assert (stray.key, stray.cluster_name, stray.removed_at) == ("stray", "stray", None)

@@ -5,14 +5,13 @@ import threading
 from functools import partial
 
 from tests.system.alert_receivers import SlackReceiver, WebhookReceiver
-from tests.system.test_events import shell
 from tests.waiting import LIMIT_SECONDS, until
 
 
 def test_every_alert_reaches_a_receiver_that_was_down_though_the_service_is_killed(
     bus, jobs, tmp_path
 ):
-    skybus = shell(bus, tmp_path)
+    skybus = bus.shell(tmp_path)
     with WebhookReceiver() as hook, SlackReceiver() as slack:
         bus.start("alerts")
         backlog = partial(bus.consumer, "alerts", "SKYBUS_EVENTS")

@@ -59,6 +59,7 @@ run: |
 
 def test_reading_without_following_ends_though_the_job_floods_and_cancel_still_works(bus):
     job = bus.launch("flood", "run: while :; do seq 20000; sleep 0.01; done")
+    until(lambda: bus.status(job) == "RUNNING")
     until(lambda: bus.output(job))
     assert bus.status(job) == "RUNNING"
     assert bus.client.cancel("flood").jobs[0].status == "CANCELLED"
