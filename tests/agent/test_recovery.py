@@ -1,6 +1,7 @@
 """Links drop and processes die; attempts still run once and keep their output."""
 
 import asyncio
+import itertools
 import os
 import random
 import shutil
@@ -156,12 +157,18 @@ async def test_a_job_that_fills_the_disk_still_gets_its_outcome(node):
     await node.connect()
     # Its records are on the small disk, which only the agent's namespace can see.
     home, node.home = node.home, Path(f"/proc/{node.hello['pid']}/root{node.home}")
-    result = await node.run("cat /dev/zero >big")
-    assert (result.outcome, result.reason) == (
+    report = await node.reported(await node.start("cat /dev/zero >big"), "drained")
+    assert (report["outcome"], report["reason"]) == (
         "failed",
         "exit status 1; the disk is full: the log is cut short",
     )
+    assert report["log_size"] is None  # So that readers are told.
     assert "No space left" in (await node.run("true")).reason
+    # With each block more it gets a step further, and it always names the cause.
+    big, blocks = node.home / "sky_workdir/big", itertools.count(1)
+    while (result := await node.run("true")).outcome != "succeeded":
+        assert "No space left" in result.reason
+        os.truncate(big, big.stat().st_size - 4096 * next(blocks))
     assert not os.listdir(home)
 
 

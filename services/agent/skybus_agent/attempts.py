@@ -66,7 +66,7 @@ class Attempt:
             timed_out=state.timed_out,
             ports=list(state.ports),
             proof_port=state.proof_port,
-            log_size=self.size if ended and not self.erased else None,
+            log_size=self.size if ended and not (self.erased or state.is_log_cut) else None,
             drained=self.drained,
         )
 
@@ -185,6 +185,7 @@ class Attempt:
             if self._resume(family):
                 return await self.watch(changed)
             cause = "the machine restarted" if family.rebooted else "its runner process died"
+            cause = ": ".join(filter(None, [cause, self.state.reason]))
             self.erased = self.erased or self.journal.identity() is None
             self.conclude("lost", _ERASED if self.erased else cause)
             family.forget()

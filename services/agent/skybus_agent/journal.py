@@ -44,6 +44,7 @@ class State(NamedTuple):
     ports: Sequence[int] = ()
     proof_port: int | None = None
     marks: Sequence[tuple[str, float]] = ()  # What it began, and when.
+    is_log_cut: bool = False  # Its last output found no room.
 
     @property
     def is_working(self) -> bool:
@@ -60,6 +61,7 @@ class Journal:
     def create(self, identity: Identity) -> None:
         self.folder.mkdir(parents=True)
         _write_slot(self.folder / "acknowledged", 0)
+        _write_slot(self.folder / "state", None)
         write_json(self.folder / "identity", identity)
 
     def remove(self) -> None:
@@ -100,6 +102,12 @@ class Journal:
     def save(self, state: State) -> None:
         reason = state.reason and state.reason[:MAX_REASON]
         _write_slot(self.folder / "state", state._replace(reason=reason))
+
+    def leave_last_words(self, reason: str) -> None:
+        """For a runner that cannot go on. The agent gives the outcome, once all of it is gone."""
+        state = self.state() or State(begun=False)
+        if state.outcome is None:
+            self.save(state._replace(reason=reason))
 
     def reopen(self) -> None:
         """For a runner that goes on where another has stopped."""

@@ -119,6 +119,7 @@ class Runner:
         self._output.store(past_limit=True)
         if self._output.unstored:
             reason = "; ".join(filter(None, [reason, "the disk is full: the log is cut short"]))
+            self._state = self._state._replace(is_log_cut=True)
         self._journal.close()
         reason = reason and self._output.hide(reason)
         self._update(

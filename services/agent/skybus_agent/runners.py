@@ -15,7 +15,7 @@ import socket
 from contextlib import suppress
 
 from skybus_agent import forks, handing, shell
-from skybus_agent.journal import Identity
+from skybus_agent.journal import Identity, Journal
 from skybus_agent.runner import Ending, Runner
 from skybus_agent.saver import Finish
 from skybus_agent.steps import Work
@@ -73,7 +73,7 @@ def _serve(line: socket.socket, work: Work, allowed_steps: int, listener: socket
     line, listener = _moved_clear(line), _moved_clear(listener)
     shell.reserve_descriptors()
     when_free = {*shell.DESCRIPTORS, line.fileno()}
-    while Runner(work, listener).run(allowed_steps) and {*forks.open_descriptors()} == when_free:
+    while _run(work, allowed_steps, listener) and {*forks.open_descriptors()} == when_free:
         order, handed = _next_order(line)
         if handed is None:
             break
@@ -81,6 +81,15 @@ def _serve(line: socket.socket, work: Work, allowed_steps: int, listener: socket
         folder, listener = work.journal_folder.with_name(name), handed
         work = Work(work.node, Identity(*identity), spec, folder, shared_host)
     return 0
+
+
+def _run(work: Work, allowed_steps: int, listener: socket.socket) -> bool:
+    try:
+        return Runner(work, listener).run(allowed_steps)
+    except OSError as error:
+        with suppress(OSError):
+            Journal(work.journal_folder).leave_last_words(error.strerror or type(error).__name__)
+        raise
 
 
 def _next_order(line: socket.socket) -> tuple[bytes, socket.socket | None]:
