@@ -12,7 +12,7 @@ from dataclasses import asdict
 
 import psutil
 
-from skybus import Client
+from skybus import Client, SkybusError
 from skybus_shared.runtime import topology
 from tests.chaos.evidence import Evidence, Machine, Run, Strike
 from tests.chaos.faults import Faults
@@ -36,7 +36,9 @@ class Campaign:
         self._bus, self._blows, self._dice = bus, blows, random.Random(seed)
         self._records = bus.folder / "records"
         self._records.mkdir()
-        self._client = Client(bus.url("gateway"), TOKEN, retry_for=STALL_SECONDS, on_progress=id)
+        self._client = Client(
+            bus.url("gateway"), TOKEN, retry_for=STALL_SECONDS, on_progress=lambda _: None
+        )
         self._user = User(self._client, self._records)
         self._work = Work(self._user, seed)
         self._faults = Faults(bus, self._records)
@@ -48,10 +50,13 @@ class Campaign:
                 phase()
             except Stalled as stall:
                 self._user.troubles.append(f"for {STALL_SECONDS} s, nothing came of {stall}")
+            except SkybusError as error:
+                self._user.troubles.append(repr(error))
         return self._evidence()
 
     def _begin(self):
-        self._work.prepare()
+        self._user.in_background("the start of the pool", self._work.prepare)
+        self._await_threads()
         self._work.start()
         self._await(lambda: [] if self._work.answers else ["the service"])
 
@@ -67,9 +72,14 @@ class Campaign:
                 if not strike.victim and tries < _TRIES:
                     queue.appendleft((blow, tries + 1))
             if len(history) == _WAVES_BEHIND:
-                self._await(lambda: [n for n, s in self._work.steps.items() if s == history[0][n]])
+                self._await(lambda: self._idle_since(history[0]))
             history.append(dict(self._work.steps))
             tell(sum(bool(each.victim) for each in self._strikes), self._user.jobs)
+
+    def _idle_since(self, earlier):
+        """After trouble, an activity may have ended."""
+        idle = [name for name, steps in self._work.steps.items() if steps == earlier[name]]
+        return [] if self._user.troubles else idle
 
     def _strike(self, blow, delay):
         time.sleep(delay)
@@ -88,8 +98,6 @@ class Campaign:
         self._await(lambda: [f"cluster {each.name}" for each in self._client.status()])
 
     def _look_back(self):
-        """The ledger is asked for last, when all that it could be waiting for is over."""
-
         def read():
             with ThreadPoolExecutor(4) as threads:
                 list(threads.map(self._user.look_back, self._user.tickets))
@@ -98,8 +106,12 @@ class Campaign:
             for line in csv.DictReader(io.StringIO(lines)):
                 self._ledger[line["ResourceId"]] += float(line["BilledCost"])
 
-        self._user.in_background("the reading of logs and costs", read)
-        self._await(lambda: [] if not self._user.threads[-1].is_alive() else ["the last reading"])
+        def unread():
+            count = sum(not ticket.job.stored.ended for ticket in self._user.tickets)
+            return [f"the reading of the ledger and {count} logs"] if reader.is_alive() else []
+
+        reader = self._user.in_background("the last reading", read)
+        self._await(unread)
 
     def _await_threads(self):
         self._await(lambda: [thread.name for thread in self._user.threads if thread.is_alive()])

@@ -74,7 +74,7 @@ def damaged_logs(evidence):
             stored = _NODES_OWN_LINE.sub("", stored)
             if not (run.output if run else "").startswith(stored):
                 yield f"{job.name}, {log}: what is stored is not what it wrote"
-            elif run and run.machine not in wrecked:
+            elif run and run.machine not in wrecked and not _was_cut_short(job, run, evidence):
                 unstored = run.output.removeprefix(stored)
                 # It may be ended between noting a line and printing it.
                 if unstored.count("\n") > (job.status != "SUCCEEDED" or not run.finished):
@@ -159,6 +159,15 @@ def _was_held_up(run, evidence):
     return any(
         (strike.action, strike.target) == ("pause", "provisioner")
         and strike.began - 1 <= run.last_seen <= strike.ended
+        for strike in evidence.strikes
+    )
+
+
+def _was_cut_short(job, run, evidence):
+    """Last lines that find their node's disk full may be lost, if its readers are told."""
+    return job.stored.is_cut_short and any(
+        (strike.action, strike.target) == ("fill", "nodes")
+        and strike.began <= run.last_seen <= strike.ended
         for strike in evidence.strikes
     )
 

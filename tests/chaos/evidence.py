@@ -41,6 +41,7 @@ class Logs:
 
     texts: dict[str, str] = field(default_factory=dict)  # By `log_name`.
     missing_bytes: int = 0  # As it was told.
+    is_cut_short: bool = False  # It was told that some of the end may be missing.
     ended: bool = False
 
 

@@ -51,9 +51,6 @@ class Installation(Deployment):
         self._cloud_faults = set()
         self._nats_log_start = 0  # Of its present run.
         self._configuring = threading.Lock()
-        self._forking = (
-            threading.RLock()
-        )  # multiprocessing polls all of its children at each start.
         self._closing = threading.Event()
 
     def __enter__(self):
@@ -86,8 +83,7 @@ class Installation(Deployment):
     def spawn(self, name):
         is_patched = self._without and safeguards.SAFEGUARDS[self._without][0] == kind_of(name)
         program = ["-P", safeguards.__file__, self._without] if is_patched else None
-        with self._forking:
-            super().spawn(name, [kind_of(name)], program)
+        super().spawn(name, [kind_of(name)], program)
 
     def family(self, name):
         """The processes that stand or fall as one, if it lives."""
@@ -104,8 +100,7 @@ class Installation(Deployment):
             self._child(name).kill()
         elif name in self.processes:
             workers = self.family(name)[1:]
-            with self._forking:
-                self.kill(name)
+            self.kill(name)
             for worker in workers:
                 with suppress(psutil.NoSuchProcess):
                     worker.kill()

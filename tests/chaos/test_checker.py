@@ -91,6 +91,12 @@ def follower_falls_short(case, job, paused_until):
     case.strike("pause", "provisioner", 12, paused_until, "provisioner.a")
 
 
+def cut_short(case, full_until, *, is_told):
+    case.give("pool", "one\n")
+    case.jobs["pool"].stored.is_cut_short = is_told
+    case.strike("fill", "nodes", 12, full_until, "nodes")
+
+
 def sold_elsewhere(case):
     case.change(ledger={"kept": 0.25, "taken": 0.5})
 
@@ -102,6 +108,7 @@ SOUND = {
     "output that went with a preempted machine": lambda c: c.give("managed", "on"),
     "output that went with its runner": runner_killed,
     "last lines that a frozen provisioner held": lambda c: follower_falls_short(c, "managed", 21),
+    "last lines that found no room": lambda c: cut_short(c, 21, is_told=True),
     "a last line that a cancel came before": lambda c: c.give("cancel", "one\ntwo\n"),
     "a node's own line": lambda c: c.give("pool", "one\nskybus: a notice\ntwo\nthree\n"),
     "a fault that bit at its second try": lambda c: c.strike("preempt", "warned", 1, 2, None),
@@ -141,6 +148,8 @@ UNSOUND = {
     "a lost last line": (LOG, lambda c: c.give("pool", "one\ntwo\n")),
     "two lost lines at a cancel": (LOG, lambda c: c.give("cancel", "one\n")),
     "output that nobody wrote": (LOG, lambda c: c.give("pool", OUTPUT, SECOND)),
+    "a full disk that nobody is told of": (LOG, lambda c: cut_short(c, 21, is_told=False)),
+    "a disk that had room again": (LOG, lambda c: cut_short(c, 14, is_told=True)),
     "a gap": (LOG, lambda c: vars(c.jobs["pool"].stored).update(missing_bytes=4)),
     "a follower that misses a line": (LOG, lambda c: c.jobs["pool"].followed.texts.clear()),
     "one that a preemption leaves behind": (LOG, lambda c: follower_falls_short(c, "managed", 14)),

@@ -32,6 +32,7 @@ def read_logs(stream, into):
         name = log_name(attempt, chunk.rank)
         into.texts[name] = into.texts.get(name, "") + chunk.data.decode()
     into.missing_bytes = sum(gap.size or 0 for gap in stream.gaps)
+    into.is_cut_short = any(gap.size is None for gap in stream.gaps)
     into.ended = True
 
 
@@ -51,6 +52,7 @@ class User:
         thread = threading.Thread(target=run, name=name, daemon=True)
         thread.start()
         self.threads.append(thread)
+        return thread
 
     def variables(self, name, beats=None, finish=""):
         """For job.sh."""

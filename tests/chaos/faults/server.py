@@ -72,9 +72,7 @@ class ServerFaults:
             while time.monotonic() < ends_at + HUNT_SECONDS * (not held):
                 with suppress(TimeoutError):
                     [message] = await pull.fetch(timeout=1)
-                    await message.nak(
-                        delay=dice.uniform(1, 5) * (message.metadata.num_delivered < 3)
-                    )
+                    await message.nak(delay=dice.uniform(2, 5))
                     held.append(message)
 
         async def on_each_stream(jetstream):
