@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.infra.clouds.gpu.azure.test_volumes import delete, mount_of, placed
+from tests.infra.clouds.gpu.azure.test_volumes import delete, placed, settled_mount_of
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def doubles(hosted):
 
 
 async def test_a_spot_node_has_its_volume_hears_its_notice_and_deletes_itself(cloud, driver):
-    mount = await mount_of(driver, await placed(driver))
+    mount = await settled_mount_of(driver, await placed(driver))
     [node] = await driver.launch(machine={"use_spot": True}, volumes=[mount])
     cloud.settle()
     found = await driver.provider.find(node)
