@@ -14,7 +14,8 @@ from tests import scratch
 from tests.ports import held_port
 
 pytest.register_assert_rewrite(
-    "tests.infra.beds", "tests.infra.scenarios", "tests.system.deployment", "tests.system.serving"
+    *("tests.infra.beds", "tests.infra.scenarios"),
+    *("tests.system.deployment", "tests.system.problems", "tests.system.serving"),
 )
 # The slowest, so that no worker is left to finish one alone. Those in `infra` mostly wait.
 _FIRST = (

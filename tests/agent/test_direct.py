@@ -20,8 +20,8 @@ from skybus_shared.home import Home
 from skybus_shared.runtime.objects import open_store, upload_key
 from skybus_shared.runtime.objects.multipart import Multipart
 from skybus_shared.runtime.settings import Settings
+from tests.agent.pythons import pythons
 from tests.agent.stand_in import keeping
-from tests.agent.test_bootstrap import pythons
 from tests.buckets import bucket_server
 from tests.waiting import LIMIT_SECONDS, eventually
 

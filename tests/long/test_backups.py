@@ -13,7 +13,7 @@ from skybus_shared.runtime import schemas
 from skybus_standalone.backups import dumping, loading
 from tests.buckets import bucket_server
 from tests.client.shell import Shell, clean_environment
-from tests.long.test_sweeps import wait_for_a_sweep
+from tests.long.sweeping import wait_for_a_sweep
 from tests.releases import Release
 from tests.system.deployment import SERVICES, Deployment, wait_for_file
 from tests.system.forks import run_forked

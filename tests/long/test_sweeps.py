@@ -1,8 +1,5 @@
 """Sweeps: machines with no record, and records with no machine."""
 
-import re
-
-import httpx
 import pytest
 
 from skybus import Task
@@ -13,6 +10,7 @@ from skybus_provisioner.providers.protocol import (
     NodeRequest,
 )
 from skybus_shared.contracts.placement import Machine
+from tests.long.sweeping import wait_for_a_sweep
 from tests.waiting import until
 
 MACHINE = Machine(
@@ -22,18 +20,6 @@ MACHINE = Machine(
 
 def sweep(bus, grace, **settings):
     bus.configure(sim={"enabled": True, **settings}, sweep_seconds=1, stray_grace_seconds=grace)
-
-
-def wait_for_a_sweep(bus, result="done"):
-    """A whole one, that begins after this call."""
-
-    def count():
-        text = httpx.get(f"{bus.url('provisioner')}/metrics", trust_env=False).text
-        found = re.search(rf'skybus_sweeps_total{{cloud="sim",result="{result}"}} (\S+)', text)
-        return float(found[1]) if found else 0
-
-    before = count()
-    until(lambda: count() >= before + 2)
 
 
 @pytest.fixture

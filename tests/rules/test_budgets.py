@@ -13,7 +13,7 @@ from skybus_provisioner.budgets import ceilings, rules
 from skybus_provisioner.budgets.rules import Holder
 from skybus_provisioner.records import Ceiling, Effort, Role, Ticket
 from skybus_shared.contracts.budgets import BudgetTerms, BudgetUse
-from tests.rules.test_lifecycle import AGO, GONE, NOW, SOON, STOPPED, cluster, node
+from tests.rules.records import AGO, GONE, NOW, SOON, STOPPED, cluster, node
 
 quick = settings(derandomize=True, max_examples=200, deadline=None)
 

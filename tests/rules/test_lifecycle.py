@@ -15,40 +15,14 @@ from skybus_provisioner.providers.protocol import (
     Rejected,
     Unfinished,
 )
-from skybus_provisioner.records import ClusterRecord, Effort, NodeRecord, NodeState, Role, Waiter
+from skybus_provisioner.records import Effort, Role, Waiter
 from skybus_shared.contracts.clusters import AutostopRule, ClusterStatus
-from skybus_shared.contracts.placement import Demand, Machine
+from tests.rules.records import AGO, GONE, NOW, SOON, STOPPED, UP, cluster, node
 
-NOW = datetime(2030, 1, 1, tzinfo=UTC)
-SOON, AGO = NOW + timedelta(minutes=1), NOW - timedelta(minutes=1)
-UP, STOPPED, GONE = ClusterStatus.UP, ClusterStatus.STOPPED, ClusterStatus.TERMINATED
 ON = Instance(id="i", running=True, address=None, shared_host=False, halt_command=None)
 OFF = ON.model_copy(update={"running": False})
 ENDED = OFF.model_copy(update={"fault": Fault(reason="it crashed")})
 SPENT = OFF.model_copy(update={"fault": Fault(reason="it was outbid", discard=True)})
-
-
-def cluster(wanted=UP, **facts):
-    machine = Machine(cloud="any", cpus=1, memory=1)
-    return ClusterRecord(
-        "c",
-        "tester",
-        "default",
-        "name",
-        NOW,
-        Demand(resources=[]),
-        NOW,
-        machine=machine,
-        wanted=wanted,
-        **facts,
-    )
-
-
-def node(state="RUNNING", **facts):
-    was_called = state not in ("NEW", "GONE") or "settles_at" in facts
-    return NodeRecord(
-        "n", "c", 0, NodeState(state), **{"called_at": AGO if was_called else None} | facts
-    )
 
 
 STEPS = {

@@ -6,7 +6,7 @@ import uvloop
 from nats.js import JetStreamContext
 
 from skybus_shared.runtime.bus import Bus
-from tests.runtime.test_messages import has_done, send, wire_up
+from tests.runtime.small_service import has_done, send, wire_up
 from tests.waiting import eventually
 
 

@@ -9,7 +9,7 @@ from skybus_shared.contracts.base import SERVER, Owned, Refusal
 from skybus_shared.contracts.dead_letters import DeadLetterEvent
 from skybus_shared.runtime import reading, replaying, wire
 from skybus_shared.runtime.dead_letters import Shelf
-from tests.runtime.test_messages import WHO, Say, column, done, send, settled, write
+from tests.runtime.small_service import WHO, Say, column, done, send, settled, write
 from tests.waiting import eventually
 
 

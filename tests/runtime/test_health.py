@@ -11,7 +11,7 @@ from starlette.applications import Starlette
 
 from skybus_shared.runtime import health, probes, topology, wire
 from skybus_shared.runtime.health import Front, Stalls
-from tests.runtime.test_messages import WHO, Say, send, wire_up, write
+from tests.runtime.small_service import WHO, Say, send, wire_up, write
 from tests.waiting import eventually
 
 # What is first in line at 0, 20, 40 and 60 seconds, and at which of those looks it is stuck.

@@ -5,7 +5,7 @@ import asyncio
 import sqlalchemy as sa
 
 from skybus_shared.runtime.inbox import _Delivery
-from tests.runtime.test_messages import WHO, Say, column
+from tests.runtime.small_service import WHO, Say, column
 from tests.waiting import eventually
 
 

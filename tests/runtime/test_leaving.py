@@ -9,7 +9,7 @@ import pytest
 from skybus_shared.contracts.base import Refusal
 from skybus_shared.runtime.service import Service
 from tests.runtime.conftest import MIGRATIONS
-from tests.runtime.test_messages import WHO, Ask, Echo
+from tests.runtime.small_service import WHO, Ask, Echo
 from tests.runtime.test_slow_queries import Ponder
 from tests.waiting import eventually
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from skybus_shared.contracts.base import Query, Refusal
-from tests.runtime.test_messages import WHO, Echo
+from tests.runtime.small_service import WHO, Echo
 from tests.waiting import eventually
 
 

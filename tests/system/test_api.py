@@ -9,20 +9,10 @@ import pytest
 
 from skybus_shared import manifest
 from tests.system.deployment import TOKEN
+from tests.system.problems import assert_problem
 from tests.waiting import until
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}  # What curl --data-binary sends.
-
-
-def assert_problem(response, status, code):
-    assert response.headers["content-type"] == "application/problem+json"
-    problem = response.json()
-    assert (response.status_code, problem["status"], problem["code"]) == (status, status, code), (
-        problem
-    )
-    assert problem["type"].endswith(code)
-    assert problem["title"]
-    return problem
 
 
 def test_the_task_file_itself_can_be_posted(bus):

@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from skybus import Client, RateLimitedError
 from tests.system.deployment import TOKEN
-from tests.system.test_api import assert_problem
+from tests.system.problems import assert_problem
 from tests.waiting import LIMIT_SECONDS, until
 
 SIGNED = f"Authorization: Bearer {TOKEN}\r\n"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.infra.clouds.gpu.azure.test_volumes import delete, placed, settled_mount_of
+from tests.infra.clouds.gpu.azure.volume_steps import delete, placed, settled_mount_of
 
 
 @pytest.fixture

@@ -3,26 +3,8 @@
 import pytest
 
 from skybus_provisioner.providers.protocol import Rejected, Unfinished
-from tests.infra.clouds.calling import finished, mount_of, placed_volume
+from tests.infra.clouds.gpu.azure.volume_steps import delete, placed, settled_mount_of
 from tests.infra.clouds.gpu.double import LOST
-
-
-async def placed(driver, name="My.Data", region="eastus", **terms):
-    return await placed_volume(driver.provider, name, region, **{"size": 10} | terms)
-
-
-async def settled_mount_of(driver, request):
-    if not request.terms.use_existing:
-        await driver.provider.create_volume(request)
-    driver.cloud.settle()
-    return await mount_of(driver.provider, request)
-
-
-async def delete(driver, mount):
-    await driver.remove_all()
-    await finished(lambda: driver.provider.delete_volume(mount.volume))
-    driver.cloud.settle()
-    assert await driver.provider.find_volume(mount.volume) is None
 
 
 async def test_a_lost_answer_makes_one_disk_which_outlasts_its_machine(cloud, driver):

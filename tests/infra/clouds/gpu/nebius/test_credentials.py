@@ -1,7 +1,6 @@
 """Signing in to Nebius, from files as its CLI, SkyPilot and people save them."""
 
 import asyncio
-import json
 import time
 
 import pytest
@@ -12,17 +11,12 @@ from skybus_provisioner.providers.nebius.settings import NebiusSettings
 from skybus_provisioner.providers.protocol import ProviderContext
 from skybus_provisioner.providers.vm.provider import NotSignedIn
 from tests.infra.clouds.calling import INSTALLATION
+from tests.infra.clouds.gpu.nebius.key_files import SECRET, key_file, save
 from tests.infra.clouds.gpu.nebius.tenant import ACCOUNT, KEY_ID, TENANT, pem
 
-SECRET = "hunter2"
 KEY = Key(ACCOUNT, KEY_ID, SECRET)
 ROBOT = {"auth-type": "service account", "service-account-id": ACCOUNT, "public-key-id": KEY_ID}
 PERSON = {"auth-type": "federation", "federation-endpoint": "auth.nebius.com"}
-
-
-def key_file(private=SECRET):
-    about = {"alg": "RS256", "private-key": private, "kid": KEY_ID, "iss": ACCOUNT, "sub": ACCOUNT}
-    return json.dumps({"subject-credentials": about}, indent=2)
 
 
 def profiles(default=None, **entries):
@@ -33,12 +27,6 @@ def browser(seconds_left):
     entry = {"token": "browsers", "expires_at": int(time.time()) + seconds_left}
     cache = yaml.safe_dump({"tokens": {"federation/auth.nebius.com//me": entry}})
     return profiles(me=PERSON) | {"credentials.yaml": cache}
-
-
-def save(home, files):
-    (home / ".nebius").mkdir(exist_ok=True)
-    for name, text in files.items():
-        (home / ".nebius" / name).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
 
 
 def find(home, files, environ=(), **settings):

@@ -10,8 +10,8 @@ import pytest
 from skybus_provisioner.providers.nebius.wire import Wire
 from skybus_provisioner.providers.protocol import ProviderError
 from tests.certificates import Authority
+from tests.infra.clouds.gpu.nebius.key_files import key_file, save
 from tests.infra.clouds.gpu.nebius.tenant import pem
-from tests.infra.clouds.gpu.nebius.test_credentials import key_file, save
 
 DOMAIN = "nebius.test"
 # As Nebius's `api` repository lists them.
