@@ -58,14 +58,14 @@ class Campaign:
         self._user.in_background("the start of the pool", self._work.prepare)
         self._await_threads()
         self._work.start()
-        self._await(lambda: [] if self._work.answers else ["the service"])
+        self._await(self._work.yet_to_begin)
 
     def _storm(self, tell):
         queue = deque((blow, 1) for blow in self._blows)
         history = deque([dict.fromkeys(self._work.steps, 0)], _WAVES_BEHIND)
         while queue and not self._user.troubles:
             wave = [queue.popleft() for _ in range(min(WAVE, len(queue)))]
-            delays = [self._dice.uniform(0, _WAVE_SECONDS) for _ in wave]
+            delays = [self._dice.uniform(0, _WAVE_SECONDS * len(wave) / WAVE) for _ in wave]
             with ThreadPoolExecutor(WAVE) as threads:
                 strikes = list(threads.map(self._strike, (blow for blow, _ in wave), delays))
             for (blow, tries), strike in zip(wave, strikes, strict=True):

@@ -11,11 +11,13 @@ _SHOWN = 8  # Findings, for each check.
 
 def summary(evidence, findings, deaths):
     bitten = Counter((each.action, each.target) for each in evidence.strikes if each.victim)
-    missed = len(evidence.strikes) - bitten.total()
-    yield f"\nFaults: {bitten.total()} bit, and {missed} more found nothing to bite"
+    missed = Counter(f"{each.action} {each.target}" for each in evidence.strikes if not each.victim)
+    yield f"\nFaults: {bitten.total()} bit"
     for action in sorted({action for action, _ in bitten}):
         counts = {target: count for (each, target), count in bitten.items() if each == action}
         yield f"  {action:<8} {sum(counts.values()):>4}   {_listed(counts)}"
+    if missed:
+        yield f"  Found nothing to bite, and are not counted: {_listed(missed)}"
     if deaths:
         yield f"  Exited under other faults, and started again: {_listed(deaths)}"
     yield "\nWork"

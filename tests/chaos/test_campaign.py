@@ -32,7 +32,7 @@ def test_a_short_campaign_passes(tmp_path):
         options += "--skip", "fill"
         warnings.warn(f"No disk is filled, as there is no mount namespace: {error}", stacklevel=1)
     code, report = campaign(tmp_path, *options)
-    assert (code, "FAILED" in report) == (0, False)
+    assert (code, "\nPASSED" in report) == (0, True)
     assert "Faults: 24 bit" in report
     assert not list(tmp_path.glob("chaos-*"))
 

@@ -13,7 +13,7 @@ from skybus import ConflictError, Task
 from tests.chaos.user import POLL_SECONDS, SCRIPT
 from tests.system import serving
 
-LONG_MANAGED_JOB = "long-managed"
+_LONG_JOBS = LONG_MANAGED_JOB, _LONG_CLUSTER_JOB = "long-managed", "long-cluster"
 _ON_DEMAND = {"infra": "sim", "cpus": "32"}  # Dear enough for a millisecond to show in the bill.
 _SPOT = _ON_DEMAND | {"use_spot": True}
 _POOL = "resources: {infra: sim, cpus: 32, use_spot: true}\nsetup: echo warm\npool: {workers: 2}"
@@ -30,6 +30,9 @@ class Work:
         self._calm = threading.Event()
         self._finish = user.records.with_name("finish")
 
+    def prepare(self):
+        self._client.pools.apply(Task.from_yaml(_POOL), "pool")
+
     def start(self):
         managed, pooled = [self._managed_jobs] * 3, [self._pool_jobs] * 2
         for number, activity in enumerate(
@@ -40,6 +43,10 @@ class Work:
             self._user.in_background(name, partial(self._run, name, activity))
         self._user.in_background("the long managed job", self._long_managed_job)
 
+    def yet_to_begin(self):
+        idle = [job for job in _LONG_JOBS if not any(self._user.records.glob(f"{job}*"))]
+        return idle + ["the service"] * (not self.answers)
+
     def wind_down(self):
         """Each activity ends its round, and removes what it has made."""
         self._calm.set()
@@ -47,9 +54,6 @@ class Work:
 
     def clear(self):
         self._client.pools.down("pool")
-
-    def prepare(self):
-        self._client.pools.apply(Task.from_yaml(_POOL), "pool")
 
     def _run(self, name, activity):
         for _ in activity(random.Random(f"{self._seed} {name}")):
@@ -61,7 +65,7 @@ class Work:
 
     def _standing_cluster(self, dice):
         """One job runs on both its nodes from first to last, and others come and go beside it."""
-        long = self._launch("standing", num_nodes=2, name="long-cluster", finish=self._finish)
+        long = self._launch("standing", num_nodes=2, name=_LONG_CLUSTER_JOB, finish=self._finish)
         for number in self._rounds():
             yield
             size = dice.choice([1, 2])
@@ -113,10 +117,13 @@ class Work:
             )
 
     def _long_managed_job(self):
-        options = _SPOT | {"name": LONG_MANAGED_JOB, "finish": self._finish, "num_nodes": 2}
-        ticket = self._user.submit("managed", self._client.jobs.launch, **options)
-        self._calm.wait()
-        self._user.await_end(ticket)
+        """Another takes its place if a full disk fails it."""
+        for number in self._rounds():
+            options = _SPOT | {"name": f"{LONG_MANAGED_JOB}-{number}", "num_nodes": 2}
+            launch = self._client.jobs.launch
+            self._user.await_end(
+                self._user.submit("managed", launch, finish=self._finish, **options)
+            )
 
     def _service(self, _):
         """It grows and shrinks. Each round waits for an answer from every replica."""

@@ -39,8 +39,8 @@ class CloudFaults:
         """The notice runs out only once the next machine is up, so that both could be at work."""
 
         def warn():
-            runs = filter(None, map(Run.read, self._records.glob(f"{LONG_MANAGED_JOB}.*")))
-            latest = max(runs, key=lambda run: run.attempt, default=None)
+            runs = filter(None, map(Run.read, self._records.glob(f"{LONG_MANAGED_JOB}*")))
+            latest = max(runs, key=lambda run: run.began, default=None)
             return latest and latest.last_seen > time.time() - 1 and self._take(latest.machine, 60)
 
         def is_replaced():
