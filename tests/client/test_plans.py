@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from skybus._words import dollars
+
 LIST = """InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,SpotPrice,Region
 big,H100,8,96,900,20,9,north
 broken,H100,8,96,900,free,,north
@@ -72,3 +74,15 @@ def test_a_launch_that_costs_money_shows_the_price_and_asks(skybus, client, with
     history = skybus("history", "paid").out
     assert all(words in history for words in ("east-a has no capacity", "preemption", "0.1280"))
     assert skybus("strays").out == "No strays.\n"
+
+
+def test_a_start_that_costs_money_shows_the_price_and_asks(skybus, client, with_sim):
+    skybus("launch", "-y", "-c", "resting", "--infra", "sim/west", "--num-nodes", 2, "true")
+    price = client.cluster("resting").hourly_price
+    skybus("start", "resting")  # It is running, so there is nothing to ask.
+    client.stop("resting")
+    refused = skybus("start", "resting", "missing", code=1).err
+    assert f"Switch on 2 nodes of resting for {dollars(price)} an hour?\nAdd -y" in refused
+    assert skybus.on_terminal("start", "resting", typed="n\n")[0] == 1
+    assert client.cluster("resting").wanted == "STOPPED"
+    assert skybus("start", "-y", "resting").out == "Cluster resting is up.\n"

@@ -1,6 +1,7 @@
 """`stop`, `start`, `down` and `autostop`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -8,10 +9,11 @@ import click
 from skybus._cli import session
 from skybus._cli.console import console
 from skybus._client import Client
+from skybus._errors import NotFoundError
 from skybus._requests import Request
 from skybus._resources import Autostop, WaitFor
 from skybus._ssh_config import SshFiles
-from skybus._words import duration
+from skybus._words import count, dollars, duration
 
 DEFAULT_IDLE_MINUTES = 5
 
@@ -35,6 +37,7 @@ def _change(
     outcome: str,
     *,
     ask: str | None = None,
+    agree: Callable[[Client, list[str]], None] | None = None,
     names: tuple[str, ...],
     everything: bool,
     all_users: bool,
@@ -54,6 +57,8 @@ def _change(
     if ask and chosen:
         named = bool(names) and not any(map(session.is_glob, names))
         session.confirm(ask.format(", ".join(chosen)), yes=yes, named=named)
+    if agree and not yes:
+        agree(client, chosen)
     click.get_current_context().call_on_close(SshFiles(client.workspace).keep_current)
     session.write_to_each(
         client,
@@ -105,7 +110,7 @@ def start_command(
     retry_until_up: bool,
     **flags: Any,
 ) -> None:
-    """Start stopped clusters."""
+    """Start stopped clusters. If that costs money, it shows the price and asks."""
     if idle_minutes is None and (down or wait_for):
         raise click.UsageError("--down and --wait-for need -i MINUTES.")
     rule = None if idle_minutes is None else _rule(idle_minutes, down, wait_for)
@@ -113,7 +118,22 @@ def start_command(
     def start(client: Client, name: str) -> Request:
         return client.start(name, autostop=rule, retry_until_up=retry_until_up, wait=False)
 
-    _change(start, "is up", **flags)
+    _change(start, "is up", agree=_agree_to_price, **flags)
+
+
+def _agree_to_price(client: Client, names: list[str]) -> None:
+    """Of those that would begin to cost money again."""
+    paid, nodes, price = [], 0, 0.0
+    for name in names:
+        with suppress(NotFoundError):  # Its own start will say so.
+            cluster = client.cluster(name)
+            if cluster.wanted == "STOPPED" and cluster.machine and cluster.machine.rented:
+                paid.append(name)
+                nodes += cluster.num_nodes
+                price += cluster.machine.hourly_price * cluster.num_nodes
+    if paid:
+        what = f"{count(nodes, 'node')} of {', '.join(paid)}"
+        session.confirm(f"Switch on {what} for {dollars(price)} an hour", yes=False, named=False)
 
 
 @click.command("autostop")
