@@ -14,7 +14,7 @@ from skybus._folders import inner_folder
 from skybus._managed import SavedFile
 from skybus._patience import ServerAway
 from skybus._resources import Progress, Report, parse
-from skybus._transport import Transport, segment
+from skybus._transport import LARGEST_PAGE, Transport, segment
 from skybus._words import count, size
 from skybus_shared.manifest import stays_inside
 
@@ -32,7 +32,7 @@ class Source:
         self._query = {"kind": "checkpoint" if checkpoint else "artifacts"}
 
     def files(self) -> list[SavedFile]:
-        items = self._transport.call("GET", self._path, self._query)["items"]
+        items = self._transport.pages(self._path, self._query, size=LARGEST_PAGE)
         return [parse(SavedFile, item) for item in items]
 
     def fetch(self, file: SavedFile, to: Path) -> None:

@@ -41,6 +41,6 @@ class Strays(Caller):
         self._transport.call("POST", "/strays/resume")
 
     def list(self, *, removed: bool = False) -> list[Stray]:
-        """The newest 1,000. An admin gets those of every workspace."""
-        answer = self._transport.call("GET", "/strays", {"removed": removed})
-        return [parse(Stray, item) for item in answer["items"]]
+        """The newest first. An admin gets those of every workspace."""
+        items = self._transport.pages("/strays", {"removed": removed})
+        return [parse(Stray, item) for item in items]

@@ -28,6 +28,7 @@ from skybus_shared import versions
 Query = Mapping[str, object]
 Result = TypeVar("Result")
 PAGE_SIZE = 100
+LARGEST_PAGE = 1000
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)  # OpenSSL's codes.
 
 
@@ -116,11 +117,13 @@ class Transport:
 
         return self.retry(attempt)
 
-    def pages(self, path: str, query: Query, limit: int | None = None) -> Iterator[Json]:
+    def pages(
+        self, path: str, query: Query, limit: int | None = None, *, size: int = PAGE_SIZE
+    ) -> Iterator[Json]:
         """Asks for no more than `limit` items."""
         after, left = None, sys.maxsize if limit is None else limit
         while left > 0:
-            page = self.call("GET", path, {**query, "after": after, "limit": min(left, PAGE_SIZE)})
+            page = self.call("GET", path, {**query, "after": after, "limit": min(left, size)})
             yield from page["items"]
             left -= len(page["items"])
             if (after := page.get("next")) is None:

@@ -126,6 +126,13 @@ def test_a_download_makes_no_link_that_leads_out(client, tmp_path):
     assert os.listdir(tmp_path / "out") == ["top"]
 
 
+def test_more_saved_files_than_a_page_holds_are_all_listed(client):
+    task = Task.from_yaml("artifacts: out\nrun: mkdir out; cd out; touch {1000..2100}")
+    job = client.jobs.wait(client.jobs.launch(task).managed_job.id)
+    paths = [file.path for file in client.jobs.files(job.id)]
+    assert paths == ["out", *(f"out/{number}" for number in range(1000, 2101))]
+
+
 def test_a_name_that_is_not_utf8_is_downloaded_as_it_was(skybus):
     skybus("jobs", "launch", "-", stdin="artifacts: out\nrun: mkdir out; echo 1 >out/$'caf\\xe9'")
     folder = skybus.cwd / skybus("jobs", "download").out.strip()

@@ -47,4 +47,29 @@ def test_every_list_that_grows_with_use_is_paged_within_a_limit(bus):
             options = {each["name"]: each["schema"] for each in read.get("parameters", [])}
             if "after" not in options or options["limit"].get("maximum", inf) > 1000:
                 unpaged.add(path.rpartition("/")[2])
-    assert unpaged == {"endpoints", "files", "gpus", "catalog", "strays", "providers"}
+    assert unpaged == {"endpoints", "gpus", "catalog", "providers"}
+
+
+def test_strays_come_in_pages_that_hold_only_what_the_caller_may_see(bus):
+    bus.sql("""
+        INSERT INTO provisioner.strays
+            (cloud, key, owner, workspace, region, instance_id, account,
+            found_at, removed_at, remove_now)
+        SELECT 'sim', 'k:' || n, 'ann', CASE WHEN n % 50 = 0 THEN 'default' ELSE 'unknown' END,
+            CASE WHEN n <= 3 THEN 'west' ELSE 'east' END, n::text, '',
+            now() - n / 7 * interval '1.000001 s', now(), false
+        FROM generate_series(1, 250) AS n
+    """)
+    every = bus.client.strays.list(removed=True)
+    assert sorted(int(stray.instance_id) for stray in every) == list(range(1, 251))
+    assert [each.found_at for each in every] == sorted((s.found_at for s in every), reverse=True)
+
+    def page(http, **query):
+        found = http.get("/v1/strays", params={"removed": True, **query}).raise_for_status().json()
+        return [int(stray["instance_id"]) for stray in found["items"]], found["next"]
+
+    viewer = bus.user("vera", role="viewer").http
+    first, after = page(viewer, limit=3)
+    assert (first, page(viewer, limit=2, after=after)) == ([50, 100, 150], ([200, 250], None))
+    assert page(bus.http, infra="sim/west") == ([3, 2, 1], None)
+    assert bus.http.get("/v1/strays", params={"after": "soon"}).json()["code"] == "invalid"

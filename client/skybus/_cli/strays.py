@@ -7,6 +7,8 @@ from skybus._cli.console import console
 from skybus._strays import Stray
 from skybus._words import count
 
+_REMOVED_AT_ONCE = 1000  # The most that one call may name.
+
 
 @click.group("strays", invoke_without_command=True)
 @click.option("-a", "--all", "removed", is_flag=True, help="Also those that have been removed.")
@@ -64,7 +66,11 @@ def remove_command(instances: tuple[str, ...], everything: bool, yes: bool) -> N
         console.result("No strays.")
         return
     session.confirm(f"Terminate {', '.join(chosen)}", yes=yes, named=not everything)
-    removing = client.strays.remove(chosen)
+    removing = [
+        stray
+        for start in range(0, len(chosen), _REMOVED_AT_ONCE)
+        for stray in client.strays.remove(chosen[start : start + _REMOVED_AT_ONCE])
+    ]
     console.result(f"Removing {count(len(removing), 'machine')}. `skybus strays -a` shows the end.")
 
 

@@ -1,5 +1,6 @@
 """The questions that the provisioner answers."""
 
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 import sqlalchemy as sa
@@ -39,11 +40,14 @@ from skybus_shared.runtime.prepared import Prepared
 _NOTES_AT_ONCE = 500
 _HOOK_RUNS_SHOWN = 1000
 _IS_RUNNING = sa.text("state = 'RUNNING'")  # As text, so that the index of live nodes is used.
-_STRAYS_SHOWN = 1000
+_EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _PLACE_PARTS = [
     selecting.published(clusters, "machine", key) for key in ("cloud", "region", "zone")
 ]
 _PLACE = sa.func.lower(sa.func.concat_ws("/", *_PLACE_PARTS), type_=sa.Text)
+_STRAY_PLACE = sa.func.lower(
+    sa.func.concat_ws("/", *strays.c["cloud", "region", "zone"]), type_=sa.Text
+)
 
 
 async def get_cluster(db: AsyncConnection, query: GetCluster) -> Cluster:
@@ -136,10 +140,23 @@ async def get_history(db: AsyncConnection, query: GetHistory) -> History:
 
 
 async def list_strays(db: AsyncConnection, query: ListStrays) -> Page[Stray]:
-    """Of every workspace: the one that a stray's tags name may be as unknown as the machine."""
-    listing = sa.select(strays).order_by(strays.c.found_at.desc()).limit(_STRAYS_SHOWN)
-    rows = await db.execute(listing if query.removed else listing.filter_by(removed_at=None))
-    return Page[Stray](items=[Stray.model_validate(row._mapping) for row in rows])
+    order = strays.c["found_at", "cloud", "key"]
+    listing = sa.select(strays).order_by(*map(sa.desc, order)).limit(query.limit + 1)
+    if not query.removed:
+        listing = listing.filter_by(removed_at=None)
+    if not query.all_workspaces:
+        listing = listing.filter_by(workspace=query.workspace)
+    if query.infra:
+        listing = listing.where(selecting.is_within(_STRAY_PLACE, query.infra))
+    if query.after:
+        moment, cloud, key = query.after.split(":", 2)
+        listing = listing.where(sa.tuple_(*order) < (_EPOCH + int(moment) * _TICK, cloud, key))
+    found = [Stray.model_validate(row._mapping) for row in await db.execute(listing)]
+    return Page[Stray].cut(found, query.limit, _cursor_of)
+
+
+def _cursor_of(stray: Stray) -> str:
+    return f"{(stray.found_at - _EPOCH) // _TICK}:{stray.cloud}:{stray.key}"
 
 
 async def count_agents(db: AsyncConnection, _: CountAgents) -> Agents:

@@ -151,6 +151,10 @@ class StrayEvent(Event, noun="stray", verbs=("found", "removed")):
 
 class ListStrays(Query[Page[Stray]], to="provisioner", name="list_strays"):
     removed: bool  # Also those that are gone.
+    all_workspaces: bool  # The one that a stray's tags name may be as unknown as the machine.
+    infra: str | None = None
+    after: str | None
+    limit: int
 
 
 class SettleStrays(Query[Page[Stray]], to="provisioner", name="settle_strays"):

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
 from skybus_gateway.api.context import Administering, Limit, Reading
+from skybus_gateway.api.selecting import Infra
 from skybus_gateway.api.tasks import Body
 from skybus_shared.contracts import inventory
 from skybus_shared.contracts.base import Page
@@ -14,6 +15,7 @@ from skybus_shared.contracts.inventory import SimInstance, Stray
 
 router = APIRouter(prefix="/v1", tags=["inventory"])
 InstanceId = Annotated[str, Field(max_length=500, pattern=r"^[ -~]+$")]
+_STRAY_CURSOR = r"^[0-9]{1,17}:[^:\x00]+:[^\x00]*$"
 
 
 class RemoveStraysBody(Body):
@@ -45,15 +47,23 @@ async def get_capacity(call: Reading) -> Capacity:
 async def list_strays(
     call: Reading,
     removed: Annotated[bool, Query(description="Also those that are gone.")] = False,
+    infra: Infra = None,
+    after: Annotated[str | None, Query(max_length=2000, pattern=_STRAY_CURSOR)] = None,
+    limit: Limit = 200,
 ) -> Page[Stray]:
-    """Machines with this installation's tag that no record knows: the newest 1,000.
+    """Machines with this installation's tag that no record knows, the newest first.
 
     An admin gets those of every workspace.
     """
-    found = await call.ask(inventory.ListStrays(**call.caller.ownership(), removed=removed))
-    if call.principal.may("administer"):
-        return found
-    return Page[Stray](items=[s for s in found.items if s.workspace == call.caller.workspace])
+    question = inventory.ListStrays(
+        **call.caller.ownership(),
+        removed=removed,
+        all_workspaces=call.principal.may("administer"),
+        infra=infra,
+        after=after,
+        limit=limit,
+    )
+    return await call.ask(question)
 
 
 @router.post("/strays/remove")

@@ -1,6 +1,5 @@
 """Routes that hand out a managed task's artifacts and its checkpoint."""
 
-import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator
@@ -8,11 +7,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
-from skybus_gateway.api.context import Call, Reading
+from skybus_gateway import saved_files
+from skybus_gateway.api.context import Call, Limit, Reading
 from skybus_gateway.api.streams import Stream
 from skybus_gateway.routes.managed import JobChoice, TaskChoice, get_task
 from skybus_shared import manifest
-from skybus_shared.contracts.base import Model, Page, Refusal
+from skybus_shared.contracts.base import Model, Page
 from skybus_shared.contracts.saves import ListSaves, SaveKind, save_key
 from skybus_shared.runtime.objects import ObjectStore, open_store
 
@@ -32,32 +32,34 @@ class SavedFile(Model):
     target: str
 
 
-def _replaced() -> Refusal:
-    hint = "A running task replaces its checkpoint. List its files again."
-    return Refusal("not-found", "That file is no longer stored.", hint)
-
-
 def _objects(call: Call) -> ObjectStore:
     return open_store(call.gateway.service.settings)
 
 
 @router.get("", response_model=Page[SavedFile])
 async def list_saved_files(
-    call: Reading, job_id: JobChoice, task: TaskChoice, kind: SaveKind = "artifacts"
+    call: Reading,
+    job_id: JobChoice,
+    task: TaskChoice,
+    kind: SaveKind = "artifacts",
+    after: Annotated[str | None, Query(pattern=saved_files.CURSOR_PATTERN)] = None,
+    limit: Limit = 200,
 ) -> Response:
-    """In a name that is not UTF-8, each odd byte is the code point U+DC00 plus that byte."""
-    uid, files = (await get_task(call, job_id, task)).task.uid, []
+    """By rank and path. If the task saves again between two pages, the second is `not-found`.
+
+    In a name that is not UTF-8, each odd byte is the code point U+DC00 plus that byte.
+    """
+    uid = (await get_task(call, job_id, task)).task.uid
     saves = (await call.ask(ListSaves(**call.caller.ownership(), job_uid=uid))).items
-    for save in sorted((save for save in saves if save.kind == kind), key=lambda save: save.rank):
-        key = save_key(call.caller.workspace, uid, kind, save.rank, save.manifest)
-        try:
-            content = await _objects(call).read(key)
-        except FileNotFoundError:
-            raise _replaced() from None
-        entries = await asyncio.to_thread(sorted, manifest.decode(content.splitlines()))
-        files += [{"rank": save.rank, **entry._asdict()} for entry in entries]
-    page = Page[SavedFile](items=[]).model_dump() | {"items": files}
-    return Response(await asyncio.to_thread(json.dumps, page), media_type="application/json")
+    manifests = {
+        save.rank: save_key(call.caller.workspace, uid, kind, save.rank, save.manifest)
+        for save in saves
+        if save.kind == kind
+    }
+    found, following = await saved_files.read_page(_objects(call), manifests, after, limit)
+    files = [{"rank": rank, **entry._asdict()} for rank, entry in found]
+    # Pydantic refuses those code points.
+    return Response(json.dumps({"items": files, "next": following}), media_type="application/json")
 
 
 @router.get(
@@ -77,7 +79,7 @@ async def read_saved_file(
     try:
         first = b"" if digest == _EMPTY else await anext(pieces, b"")
     except FileNotFoundError:
-        raise _replaced() from None
+        raise saved_files.replaced() from None
 
     async def content() -> AsyncIterator[bytes]:
         if first:

@@ -3,7 +3,7 @@ import { useLive } from "~/api/live";
 import type { Schema } from "~/api/types";
 import { Action } from "~/components/action";
 import { Card } from "~/components/page";
-import { Pager, pageOf, useCursor } from "~/components/paging";
+import { PAGE_SIZE, Pager, useCursor } from "~/components/paging";
 import { Empty, Loaded } from "~/components/states";
 import { type Column, Detail, Table } from "~/components/table";
 import { When } from "~/components/time";
@@ -52,39 +52,32 @@ const COLUMNS: Column<Stray>[] = [
 /** For admins. A site shows the card only if it has some. */
 export function Strays({ site }: { site?: Site }) {
   const cursor = useCursor("strays_after");
+  const query = { infra: site?.name, after: cursor.after, limit: PAGE_SIZE };
   const live = useLive(
-    async (signal) => {
-      const { items } = await answer(api.GET("/v1/strays", { signal }));
-      const isHere = ({ cloud, region }: Stray) =>
-        cloud === site?.provider.name && (site.region ?? region) === region;
-      return site ? items.filter(isHere) : items;
-    },
-    [],
-    { on: ["stray"], every: 30 }, // Another workspace's have no event here.
+    (signal) => answer(api.GET("/v1/strays", { params: { query }, signal })),
+    [query],
+    { on: ["stray"], every: 30, keepPrevious: true }, // Another workspace's have no event here.
   );
-  if (site && !live.data?.length) return null;
+  if (site && !(live.data?.items.length || cursor.after)) return null;
   return (
     <Card title="Strays" flush>
       <Loaded live={live}>
-        {(strays) => {
-          const page = pageOf(strays, cursor);
-          return (
-            <>
-              <Table
-                label="Strays"
-                columns={COLUMNS}
-                rows={page.items}
-                keyOf={(stray) => `${stray.cloud}/${stray.key}`}
-                empty={
-                  <Empty title="No machine has leaked">
-                    One that has this server's tag and no record would show here.
-                  </Empty>
-                }
-              />
-              <Pager cursor={cursor} page={page} />
-            </>
-          );
-        }}
+        {(page) => (
+          <>
+            <Table
+              label="Strays"
+              columns={COLUMNS}
+              rows={page.items}
+              keyOf={(stray) => `${stray.cloud}/${stray.key}`}
+              empty={
+                <Empty title={cursor.after ? "There are no more" : "No machine has leaked"}>
+                  One that has this server's tag and no record would show here.
+                </Empty>
+              }
+            />
+            <Pager cursor={cursor} page={page} />
+          </>
+        )}
       </Loaded>
     </Card>
   );

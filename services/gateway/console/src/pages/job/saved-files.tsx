@@ -5,20 +5,20 @@ import { useState } from "preact/hooks";
 import { answer, api, saveFile } from "~/api/client";
 import { ApiError } from "~/api/errors";
 import { useLive } from "~/api/live";
-import type { Schema } from "~/api/types";
+import type { Paged, Schema } from "~/api/types";
 import { Segments } from "~/components/inputs";
 import { Card } from "~/components/page";
+import { PAGE_SIZE, Pager, useCursor } from "~/components/paging";
 import { Empty, Loaded } from "~/components/states";
 import { type Column, Table } from "~/components/table";
 import { toast } from "~/components/toasts";
-import { bytes, plural } from "~/format";
+import { bytes } from "~/format";
 import { taskPath } from "./reading";
 import type { Task } from "./standing";
 
 type Kind = "artifacts" | "checkpoint";
 type SavedFile = Schema<"SavedFile">;
 
-const MOST_SHOWN = 50;
 const LARGEST_DOWNLOAD = 512 * 2 ** 20; // The browser holds it in memory.
 const KINDS = [
   ["artifacts", "Artifacts"],
@@ -28,7 +28,7 @@ const KINDS = [
 export function SavedFiles({ task }: { task: Task }) {
   const [chosen, choose] = useState<Kind>();
   const artifacts = useFiles(task, "artifacts", task.ended_at);
-  const hasArtifacts = Boolean(artifacts.data?.length || artifacts.error);
+  const hasArtifacts = artifacts.hasAny || Boolean(artifacts.live.error);
   const kind = (task.checkpoint_at && (hasArtifacts ? chosen : "checkpoint")) || "artifacts";
   const checkpoint = useFiles(
     task,
@@ -36,27 +36,26 @@ export function SavedFiles({ task }: { task: Task }) {
     kind === "checkpoint" ? task.checkpoint_at : null,
   );
   if (!(hasArtifacts || task.checkpoint_at)) return null;
-  const live = kind === "artifacts" ? artifacts : checkpoint;
+  const { live, cursor, hasAny } = kind === "artifacts" ? artifacts : checkpoint;
   const choice = hasArtifacts && task.checkpoint_at && (
     <Segments label="Kind of files" value={kind} options={KINDS} onChoose={choose} />
   );
   return (
     <Card title={kind === "artifacts" ? "Artifacts" : "Last checkpoint"} actions={choice} flush>
       <Loaded live={live}>
-        {(files) => (
+        {(page) => (
           <>
             <Table
               label="Saved files"
               columns={columnsOf(task, kind)}
-              rows={files.slice(0, MOST_SHOWN)}
+              rows={page.items}
               keyOf={(file) => `${file.rank}/${file.path}`}
-              empty={<Empty title="It holds no files" />}
+              empty={<Empty title={hasAny ? "This page has no files" : "It holds no files"} />}
             />
-            {files.length > 0 && (
+            <Pager cursor={cursor} page={page} />
+            {hasAny && (
               <p class="pager muted">
-                {plural(files.length, "file")}
-                {files.length > MOST_SHOWN && `, of which these are the first ${MOST_SHOWN}`}. To
-                fetch all:{" "}
+                To fetch all:{" "}
                 <code>
                   skybus jobs download {task.job_id} {task.index}
                   {kind === "checkpoint" && " --checkpoint"}
@@ -72,13 +71,24 @@ export function SavedFiles({ task }: { task: Task }) {
 
 /** `savedAt` is null while there can be none. */
 function useFiles(task: Task, kind: Kind, savedAt: string | null) {
-  const params = { path: taskPath(task.job_id, task.index), query: { kind } };
-  async function load(signal: AbortSignal) {
-    if (!savedAt) return [];
-    const call = api.GET("/v1/jobs/{job_id}/tasks/{task}/files", { params, signal });
-    return (await answer(call)).items.filter((entry) => entry.kind === "file");
+  const cursor = useCursor(`${kind}_after`);
+  const query = { kind, after: cursor.after, limit: PAGE_SIZE };
+  const path = taskPath(task.job_id, task.index);
+  async function load(signal: AbortSignal): Promise<Paged<SavedFile>> {
+    if (!savedAt) return { items: [], next: null };
+    const read = (after?: string) => {
+      const params = { path, query: { ...query, after } };
+      return answer(api.GET("/v1/jobs/{job_id}/tasks/{task}/files", { params, signal }));
+    };
+    const { items, next } = await read(query.after).catch((error) => {
+      if (!query.after || ApiError.from(error).status !== 404) throw error;
+      return read(); // A newer save has replaced the one that was being paged.
+    });
+    return { items: items.filter((entry) => entry.kind === "file"), next };
   }
-  return useLive(load, [params, savedAt], { keepPrevious: true });
+  const live = useLive(load, [path, query, savedAt], { keepPrevious: true });
+  const hasAny = Boolean(savedAt && (live.data?.items.length || live.data?.next || cursor.after));
+  return { live, cursor, hasAny };
 }
 
 function columnsOf(task: Task, kind: Kind): Column<SavedFile>[] {

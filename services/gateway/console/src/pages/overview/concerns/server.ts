@@ -26,9 +26,10 @@ export const strays: Check = {
   subject: "stray machines",
   on: ["stray"],
   async find(signal) {
-    const { items } = await answer(api.GET("/v1/strays", { signal }));
+    const params = { query: { limit: LIMIT } };
+    const { items, next } = await answer(api.GET("/v1/strays", { params, signal }));
     if (!items.length) return { concerns: [] };
-    const title = plural(items.length, "stray machine");
+    const title = `${next ? "Over " : ""}${plural(items.length, "stray machine")}`;
     const why = "They bear this server's tag, and no cluster has them. They may be costing money.";
     return { concerns: [{ tone: "bad", title, state: "Leaked", why, link: href("/infra") }] };
   },
