@@ -1,5 +1,6 @@
 """Billing on a real Postgres and NATS, with a script in the provisioner's place."""
 
+import asyncio
 import csv
 import io
 import random
@@ -10,8 +11,9 @@ from fractions import Fraction
 
 import pytest
 import sqlalchemy as sa
+from prometheus_client import REGISTRY
 
-from skybus_billing import queries, store
+from skybus_billing import metrics, queries, store, totals
 from skybus_billing.app import build_app
 from skybus_gateway import focus
 from skybus_shared.contracts.costs import GetCostReport, ListCharges, Selection
@@ -56,7 +58,7 @@ class Ledger:
 
     async def hold(self, *intervals, stints=()):
         async with self.service.connection() as db:
-            await db.execute(sa.text("TRUNCATE spans, stints"))
+            await db.execute(sa.text("TRUNCATE spans, stints, totals"))
             await store.add_usage(db, intervals)
             await store.add_stints(db, stints)
 
@@ -211,3 +213,54 @@ async def test_a_csv_keeps_users_text_as_text(ledger):
         ["2020-01-31T23:00:00Z", "2020-02-01T00:00:00Z", "2020-02-01T00:00:00Z", "0.01", "0.01"],
         ["2020-02-01T00:00:00Z", "2020-02-01T01:00:00Z", "2020-03-01T00:00:00Z", "0.1", "0.3"],
     ]
+
+
+async def gauges(service):
+    await metrics.set_gauges(service)
+    labels = {"cloud": "aws", "workspace": "default", "pricing": "spot"}
+    return (
+        REGISTRY.get_sample_value("skybus_spend_dollars", labels),
+        REGISTRY.get_sample_value("skybus_spend_dollars_per_hour", labels),
+        REGISTRY.get_sample_value("skybus_spot_savings_dollars", {"cloud": "aws"}),
+    )
+
+
+async def test_the_gauges_count_each_span_once_through_totals_repeats_and_corrections(ledger):
+    service = ledger.service
+    await ledger.hold(usage("first", 0, 2), usage("open", 0, None))
+    await totals.add_ended_spans(service)
+    assert (await gauges(service))[1] == pytest.approx(0.11)
+    for news, hours in [
+        (usage("open", 0, 3), 5),
+        (usage("first", 0, 2), 5),
+        (usage("first", 0, None), 5),
+        (usage("first", 0, 1), 4),
+    ]:
+        async with service.connection() as db:
+            await store.add_interval(db, news)
+        expected = pytest.approx((0.11 * hours, 0, 0.2 * hours))
+        assert await gauges(service) == expected
+        await asyncio.gather(totals.add_ended_spans(service), totals.add_ended_spans(service))
+        assert await gauges(service) == expected
+
+
+async def test_a_scrape_reads_no_span_that_is_in_the_totals(ledger):
+    def rows_read(plan):
+        own = plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)
+        below = sum(map(rows_read, plan.get("Plans", ())))
+        return own * (plan.get("Relation Name") == "spans") + below
+
+    await ledger.hold(usage("old", 0, 1), usage("open", 0, None))
+    copies = """
+        INSERT INTO spans SELECT copy.* FROM spans, generate_series(1, 2500) AS n,
+            jsonb_populate_record(spans, jsonb_build_object('id', n)) AS copy
+        WHERE spans.id = 'old'
+    """
+    async with ledger.service.connection() as db:
+        await db.execute(sa.text(copies))
+    await totals.add_ended_spans(ledger.service)
+    async with ledger.service.connection() as db:
+        await db.execute(sa.text("ANALYZE spans"))
+        [found] = await db.scalar(sa.text(f"EXPLAIN (ANALYZE, FORMAT JSON) {totals.UP_TO_NOW}"))
+        assert float(await db.scalar(sa.text("SELECT spent FROM totals"))) == pytest.approx(275.11)
+    assert rows_read(found["Plan"]) == 1

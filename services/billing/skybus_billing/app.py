@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from skybus_billing import handlers, metrics, queries
+from skybus_billing import handlers, metrics, queries, totals
 from skybus_billing.reconciler import EVERY_SECONDS, Reconciler
 from skybus_shared.contracts.costs import GetCostReport, ListCharges
 from skybus_shared.contracts.inventory import UsageEvent
@@ -21,5 +21,6 @@ def build_app(settings: Settings) -> Service:
     service.answer(ListCharges, partial(queries.list_charges, service, reconciler))
 
     service.every(EVERY_SECONDS, "reconciliation", reconciler.step)
+    service.every(EVERY_SECONDS, "totals", partial(totals.add_ended_spans, service))
     service.before_scrape(partial(metrics.set_gauges, service))
     return service

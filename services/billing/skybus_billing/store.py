@@ -1,6 +1,7 @@
 """Writes the ledger. Rows are stored whole, so a repeat changes nothing, nor does old news."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import Insert, insert
@@ -11,17 +12,27 @@ from skybus_billing.tables import marks, spans, stints
 from skybus_shared.contracts.inventory import Mark, Stint, Usage
 
 
-def _keeping_the_newer(table: sa.Table) -> Insert:
+def _facts(table: sa.Table) -> list[sa.Column[Any]]:
+    """What the provisioner has told us. The other columns are our own notes."""
+    return [column for column in table.c if column.server_default is None]
+
+
+def _keeping_the_newer(table: sa.Table, **on_change: object) -> Insert:
     """An interval changes only once, when it ends."""
     new = insert(table)
     is_stale = table.c.ended_at.is_not(None) & new.excluded.ended_at.is_(None)
-    differs = sa.tuple_(*table.c).is_distinct_from(sa.tuple_(*new.excluded))
-    values = {column.name: column for column in new.excluded}
-    return new.on_conflict_do_update(table.primary_key, set_=values, where=differs & ~is_stale)
+    values = {column.name: new.excluded[column.name] for column in _facts(table)}
+    differs = sa.tuple_(*_facts(table)).is_distinct_from(sa.tuple_(*values.values()))
+    return new.on_conflict_do_update(
+        table.primary_key, set_={**values, **on_change}, where=differs & ~is_stale
+    )
 
 
-_ADD_SPAN, _ADD_STINT = _keeping_the_newer(spans), _keeping_the_newer(stints)
-_SPANS = sa.select(spans).where(spans.c.id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text))))
+_ADD_SPAN = _keeping_the_newer(spans, is_totalled=sa.false())
+_ADD_STINT = _keeping_the_newer(stints)
+_SPANS = sa.select(*_facts(spans)).where(
+    spans.c.id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.Text)))
+)
 
 
 async def add_interval(db: AsyncConnection, interval: Usage) -> None:

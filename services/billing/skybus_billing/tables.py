@@ -34,6 +34,22 @@ spans = sa.Table(
     sa.Column("disk_price", sa.Numeric, nullable=False),
     sa.Column("started_at", TIME, nullable=False),
     sa.Column("ended_at", TIME, index=True),
+    # Whether `totals` has it as it is now, and what it has of it.
+    sa.Column("is_totalled", sa.Boolean, nullable=False, server_default="false"),
+    sa.Column("totalled_spent", sa.Numeric, nullable=False, server_default="0"),
+    sa.Column("totalled_saved", sa.Numeric, nullable=False, server_default="0"),
+    sa.Index("ix_spans_untotalled", "id", postgresql_where=sa.text("NOT is_totalled")),
+)
+
+# The sums of the spans that have ended, so that a scrape need not read those.
+totals = sa.Table(
+    "totals",
+    metadata,
+    sa.Column("cloud", sa.Text, primary_key=True),
+    sa.Column("workspace", sa.Text, primary_key=True),
+    sa.Column("pricing", sa.Text, primary_key=True),
+    sa.Column("spent", sa.Numeric, nullable=False),
+    sa.Column("saved", sa.Numeric, nullable=False),
 )
 
 stints = sa.Table(
