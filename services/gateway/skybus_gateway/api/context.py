@@ -14,6 +14,7 @@ from skybus_gateway.api.visits import Visit
 from skybus_gateway.identity import rights
 from skybus_gateway.identity.gate import Identity
 from skybus_gateway.identity.rights import DEFAULT_WORKSPACE, Action, Principal
+from skybus_gateway.identity.verdicts import Verdicts
 from skybus_gateway.limits.admission import caller_of
 from skybus_gateway.policy.reviewer import Reviewer
 from skybus_gateway.reaching import ReachedNode
@@ -94,15 +95,17 @@ _Credentials = Annotated[str, Security(_Bearer(scheme_name="token"))]
 async def _admit(connection: HTTPConnection, action: Action, workspace: str | None) -> Session:
     gateway, visit = gateway_of(connection), Visit.of(connection)
 
-    async def check(known: Principal | None = None) -> Principal:
-        visit.principal = principal = known or await gateway.identity.authenticate(connection)
-        await gateway.identity.admit(principal, action, workspace)
+    async def recheck(verdicts: Verdicts) -> Principal:
+        admitted = await verdicts.admitted(gateway.identity, connection, action, workspace)
+        visit.principal = admitted
         for needed, owner in visit.further_needs:
-            rights.authorise(principal, needed, workspace, owner=owner)
-        return principal
+            rights.authorise(admitted, needed, workspace, owner=owner)
+        return admitted
 
     visit.workspace = workspace
-    principal, visit.recheck = await check(await caller_of(connection)), check
+    visit.principal = principal = await caller_of(connection)
+    await gateway.identity.admit(principal, action, workspace)
+    visit.recheck = recheck
     options.refuse_unknown(connection)
     return Session(gateway, principal, visit)
 

@@ -17,6 +17,7 @@ from skybus_gateway.api import problems
 from skybus_gateway.identity import audit
 from skybus_gateway.identity.records import Facts
 from skybus_gateway.identity.rights import Action, Principal
+from skybus_gateway.identity.verdicts import Verdicts
 from skybus_shared.contracts.base import Problem, Refusal
 from skybus_shared.runtime.service import Service
 
@@ -35,7 +36,7 @@ class Visit:
     principal: Principal | None = None
     workspace: str | None = None
     # Raises a refusal once the caller may no longer make this call.
-    recheck: Callable[[], Awaitable[Principal]] | None = None
+    recheck: Callable[[Verdicts], Awaitable[Principal]] | None = None
     # What the route required besides, each with its owner if any. These are checked again too.
     further_needs: list[tuple[Action, str | None]] = field(default_factory=list)
     details: Facts = field(default_factory=dict)  # For the audit log. Never a secret.
@@ -53,7 +54,7 @@ class Visit:
         """For a stream that asks before each thing that it sends, and can say why it ends."""
         assert self.recheck is not None
         recheck, self.recheck = self.recheck, None
-        return recheck
+        return lambda: recheck(Verdicts())
 
     async def audit(self, service: Service) -> None:
         """Call it before acting: then nothing is done that the log lacks, even in a crash."""
@@ -108,11 +109,11 @@ class Visits:
 
     async def recheck(self) -> None:
         """A stream, a tunnel or an upload can outlast the rights that it began with."""
-        before = time.monotonic() - RECHECK_SECONDS
+        before, verdicts = time.monotonic() - RECHECK_SECONDS, Verdicts()
         for visit in [each for each in self._open if each.began_at < before]:
             try:
                 if visit.recheck:
-                    await visit.recheck()
+                    await visit.recheck(verdicts)
             except Refusal as refusal:
                 if refusal.problem.code in ("unauthorized", "forbidden") and visit in self._open:
                     visit.recheck, visit.ended_by = None, refusal

@@ -1,6 +1,7 @@
 """Turns a call's credentials into a caller. Nothing else reads them."""
 
 import hmac
+from collections.abc import Hashable
 from dataclasses import replace
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -23,6 +24,7 @@ from skybus_shared.runtime.service import Service
 FROM_JOB = "skybus.job"  # In the state of a connection that came up a link: its token's subject.
 _SIGN_IN = "Run `skybus api login`, set SKYBUS_TOKEN, or send `Authorization: Bearer TOKEN`."
 _REOPEN = "Run `skybus dashboard`, or sign in again."
+_NEW_IN_EACH_CALL = b"sec-websocket-key", b"traceparent", b"idempotency-key", b"content-length"
 
 
 class Identity:
@@ -186,6 +188,16 @@ class Identity:
         if not self._service.settings.is_shared:
             detail = "This server was started as a personal one, which admits only its owner."
             raise Refusal("forbidden", detail, "Its admin can start it with `--shared`.")
+
+
+def credentials_of(connection: HTTPConnection) -> Hashable:
+    """All that `authenticate` goes by: where these are equal, so is its answer."""
+    scope = connection.scope
+    job, token = scope.get("state", {}).get(FROM_JOB), _bearer_token(connection)
+    if job or token:
+        return job, token
+    headers = tuple(each for each in connection.headers.raw if each[0] not in _NEW_IN_EACH_CALL)
+    return scope.get(ambient.PEER), scope.get("method"), headers
 
 
 def _bearer_token(connection: HTTPConnection) -> str:
