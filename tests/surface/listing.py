@@ -27,6 +27,8 @@ from skybus_provisioner.buckets.settings import StorageSettings
 from skybus_shared import spec
 from skybus_shared.runtime.config import Config
 from skybus_shared.spec.loader import FirstDocument
+from tests.surface.job_variables import job_variables
+from tests.surface.metrics import metrics
 
 PROMISED = Path(__file__).with_name("promised.txt")
 MADE_BY_CALLERS = skybus.Client, skybus.Autostop, skybus.SkybusError
@@ -35,6 +37,7 @@ PROTOCOLS = "__iter__", "__enter__"
 
 def offered():
     parts = {"sdk": sdk(), "cli": cli(), "api": routes(), "event": events(), "setting": settings()}
+    parts |= {"metric": metrics(), "job variable": job_variables()}
     return {f"{part} {line}" for part, lines in parts.items() for line in lines}
 
 
@@ -107,24 +110,28 @@ def cli():
 
 def of_command(path, command):
     needed = [each for each in command.params if each.required]
-    words = (each.opts[-1] if isinstance(each, click.Option) else "ARGUMENT" for each in needed)
-    yield " ".join([path, *words])
+    yield " ".join([path, *(each.param_type_name.upper() for each in needed)])
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
     for position, each in enumerate(arguments, 1):
         yield f"{path}: argument {position}" + "..." * (each.nargs < 0)
         yield from (f"{path}: argument {position} may be {c}" for c in choices_of(each))
     for each in (each for each in command.params if isinstance(each, click.Option)):
-        flag = max(each.opts, key=len)
-        value = " VALUE" * (not each.is_flag) + "..." * each.multiple
-        default = each.default if type(each.default) in (bool, int, str) else None
-        yield f"{path}: {flag}{value}" + f" = {default}" * bool(default)
-        others = {*each.opts, *each.secondary_opts} - {flag}
-        yield from (f"{path}: {flag} has {other}" for other in others)
-        yield from (f"{path}: {flag} may be {choice}" for choice in choices_of(each))
+        yield from (f"{path}: {line}" for line in of_option(each))
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
             yield from of_command(f"{path} {name}", command.get_command(context, name))
+
+
+def of_option(option):
+    """Each name stands alone, so that one more changes no line."""
+    value = " VALUE" * (not option.is_flag) + "..." * option.multiple
+    default = option.default if type(option.default) in (bool, int, str) else None
+    for flag in option.opts:
+        yield f"{flag}{value}" + f" = {default}" * bool(default) + ", needed" * option.required
+        yield from (f"{flag} is {other}" for other in option.opts if flag > other)
+        yield from (f"{other} undoes {flag}" for other in option.secondary_opts)
+        yield from (f"{flag} may be {choice}" for choice in choices_of(option))
 
 
 def choices_of(parameter):

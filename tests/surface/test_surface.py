@@ -1,6 +1,8 @@
+import click
 import pytest
 
-from tests.surface.listing import PROMISED, of_function, offered
+from skybus_gateway.translation.support import RESERVED_VARIABLES
+from tests.surface.listing import PROMISED, of_function, of_option, offered
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +39,21 @@ def test_all_that_is_offered_is_written_down(now):
 def test_only_a_change_that_breaks_a_caller_loses_a_line(later, is_kept):
     first = set(of_function("launch", lambda task, name=None, *, wait=True: None))
     assert (first <= set(of_function("launch", later))) == is_kept
+
+
+@pytest.mark.parametrize(
+    ("later", "is_kept"),
+    [
+        (["-w", "--wait", "--wait-for-it"], True),
+        (["-W", "-w", "--wait"], True),
+        (["--wait"], False),
+        (["-w", "--wait-for-it"], False),
+    ],
+)
+def test_an_option_may_gain_a_name_and_lose_none(later, is_kept):
+    first = set(of_option(click.Option(["-w", "--wait"])))
+    assert (first <= set(of_option(click.Option(later)))) == is_kept
+
+
+def test_the_variables_that_a_task_may_not_set_are_found_where_they_are_set(now):
+    assert {f"job variable {name}" for name in RESERVED_VARIABLES} - now == set()

@@ -8,6 +8,7 @@ import pytest
 
 from skybus import Autostop, ConflictError, JobNotFoundError, Task
 from skybus_shared.link.leftovers import end_processes
+from tests.surface.job_variables import job_variables
 from tests.system.deployment import CONFIG, wait_for_file
 from tests.waiting import alive, until
 
@@ -34,6 +35,8 @@ run: python -c 'import json, os; print(json.dumps(dict(os.environ)))'
     setup, run = map(json.loads, bus.finish(job, rank=1)[1].splitlines())
     cluster = bus.client.cluster("vars")
     addresses = "\n".join(node.address for node in cluster.nodes)
+    twinned = {name for name in setup | run if name.startswith("SKYPILOT_")}
+    assert twinned <= set(job_variables())
     assert (
         setup.items()
         >= {
