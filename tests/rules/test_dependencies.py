@@ -11,9 +11,22 @@ from packaging.version import Version
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("name", ["asyncssh", "faststream"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "asyncssh",
+        "fastapi",
+        "faststream",
+        "google-cloud-storage",
+        "nats-py",
+        "pathspec",
+        "python-dotenv",
+        "uvicorn",
+    ],
+)
 def test_a_library_whose_insides_we_use_stays_at_the_tested_minor_version(name):
-    written = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    written = project["dependencies"] + project["optional-dependencies"]["gcs"]
     [allowed] = (each.specifier for each in map(Requirement, written) if each.name == name)
     pinned = Version(
         re.search(rf"^{name}==(\S+)", (ROOT / "requirements.txt").read_text(), re.M)[1]

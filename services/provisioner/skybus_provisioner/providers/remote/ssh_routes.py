@@ -1,6 +1,7 @@
 """Reads the OpenSSH config for the way to one host."""
 
 import getpass
+import inspect
 import os
 import re
 import tempfile
@@ -41,6 +42,12 @@ _HEEDED = [
 _SETTING = re.compile(r"\s*(\w+)[\s=]+(.*)")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\S#|[^#])*""")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+# Only newer releases of asyncssh take these. `()` leaves each to the config.
+_LEFT_TO_THE_CONFIG = [
+    ()
+    for name in inspect.signature(SSHClientConfig).parameters
+    if name in ("host_key_alias", "tunnel")
+]
 
 
 class _Config(SSHClientConfig):
@@ -50,6 +57,8 @@ class _Config(SSHClientConfig):
         **SSHClientConfig._handlers,
         "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
         "connecttimeout": ("ConnectTimeout", SSHClientConfig._set_string),
+        # It stays one text, for a shell as in OpenSSH. asyncssh would split it into words.
+        "proxycommand": ("ProxyCommand", SSHClientConfig._set_string),
     }
 
     def parse(self, path: Path) -> None:
@@ -110,7 +119,7 @@ def route_to(target: Target, jumps_left: int = MAX_JUMPS) -> Route:
     """Reads files, and may run a `Match exec` command."""
     usual = [path for path in map(os.path.expanduser, _USUAL_CONFIGS) if os.access(path, os.R_OK)]
     paths = [target.config] if target.config else usual
-    who = getpass.getuser(), target.user or (), target.host, target.port or ()
+    who = getpass.getuser(), target.user or (), target.host, target.port or (), *_LEFT_TO_THE_CONFIG
     try:
         config = _Config.load(None, paths, False, False, False, *who)
         if config.has_match_final():
