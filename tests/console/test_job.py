@@ -82,7 +82,7 @@ run: '[ "$PART" = a -o -e {tmp_path}/mended ]'
 name: join
 depends_on: shard
 artifacts: out
-run: mkdir out; echo joined >'out/{HOSTILE}'
+run: mkdir out; echo joined >'out/{HOSTILE}'; touch out/z{{10..69}}
 """)
     page = visit(f"/jobs/{job}")
     graph = page.get_by_role("region", name="Graph")
@@ -102,6 +102,9 @@ run: mkdir out; echo joined >'out/{HOSTILE}'
         page.get_by_role("button", name=f"Download out/{HOSTILE}").click()
     assert Path(saving.value.path()).read_text() == "joined\n"
     expect(page.locator("main img")).to_have_count(0)
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_role("button", name="Download out/z69")).to_be_visible()
+    expect(page.get_by_role("button", name="Download out/z10")).to_have_count(0)
 
 
 def test_one_task_of_a_sweep_is_cancelled_and_a_schedule_says_when_it_runs(jobs, visit):
