@@ -179,32 +179,35 @@ class Session:
     async def _send_wanted_state(self, control: Channel) -> None:
         sent = None
         while True:
-            cluster = await through_outages(self._load)
-            machine, instance, config = cluster.machine, cluster.instance, self._config.last_good()
-            why, is_up = f"the node {instance.notice_means}", cluster.wanted is ClusterStatus.UP
-            notice = cluster.reclaim_at and Notice(why=why, at=cluster.reclaim_at)
-            attempts, owed = await self._attempts(notice, config, shutting_down=not is_up)
-            idle_for = (now() - cluster.idle_since).total_seconds()
-            autostop = translation.autostop_of(
-                cluster.autostop, cluster.managed_by, machine, config
-            )
-            desired: protocol.Desired = {
-                "version": cluster.desired_version,
-                "restored": eras.era_of(cluster.desired_version) > 0,
-                "shared_host": instance.shared_host,
-                "attempts": attempts,
-                "idle_rule": translation.idle_rule(
-                    autostop, idle_for, machine, instance, config, cluster.demand.num_nodes
-                ),
-                "notice_probe": instance.notice_probe,
-                "container": translation.container_of(
-                    self._node.id, machine, instance, cluster.demand.config
-                ),
-                "volumes": for_agent(cluster.volumes),
-            }
+            desired, owed = await self._wanted_state()
             if desired != sent:
                 await control.send_json(sent := desired)
             await woken(self._lease.woken, 0.5 if owed else None)
+
+    async def _wanted_state(self) -> tuple[protocol.Desired, bool]:
+        """Apart from the loop, so that thousands of links do not each keep the rows."""
+        cluster = await through_outages(self._load)
+        machine, instance, config = cluster.machine, cluster.instance, self._config.last_good()
+        why, is_up = f"the node {instance.notice_means}", cluster.wanted is ClusterStatus.UP
+        notice = cluster.reclaim_at and Notice(why=why, at=cluster.reclaim_at)
+        attempts, owed = await self._attempts(notice, config, shutting_down=not is_up)
+        idle_for = (now() - cluster.idle_since).total_seconds()
+        autostop = translation.autostop_of(cluster.autostop, cluster.managed_by, machine, config)
+        desired: protocol.Desired = {
+            "version": cluster.desired_version,
+            "restored": eras.era_of(cluster.desired_version) > 0,
+            "shared_host": instance.shared_host,
+            "attempts": attempts,
+            "idle_rule": translation.idle_rule(
+                autostop, idle_for, machine, instance, config, cluster.demand.num_nodes
+            ),
+            "notice_probe": instance.notice_probe,
+            "container": translation.container_of(
+                self._node.id, machine, instance, cluster.demand.config
+            ),
+            "volumes": for_agent(cluster.volumes),
+        }
+        return desired, owed
 
     async def _attempts(
         self, notice: Notice | None, config: Config, *, shutting_down: bool
