@@ -74,7 +74,7 @@ def changes(edit):
 
 
 def instrument():
-    save, transaction = Edit.save, Service._transaction_at_once
+    save, transaction = Edit.save, Service.transaction
 
     async def noted_save(edit):
         vars(edit.tx).setdefault("changes", set()).update(changes(edit))
@@ -90,7 +90,7 @@ def instrument():
         for change in made:
             step(f"after commit: {change}")
 
-    Edit.save, Service._transaction_at_once = noted_save, mortal_transaction
+    Edit.save, Service.transaction = noted_save, mortal_transaction
     for name in "launch", "find", "terminate":
         setattr(SimProvider, name, mortal_call(name))
     for name in "create_volume", "delete_volume":

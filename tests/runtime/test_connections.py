@@ -6,7 +6,6 @@ from decimal import Decimal
 import pytest
 import sqlalchemy as sa
 
-from skybus_shared.contracts.attempts import ListStandings, Standing, Standings
 from skybus_shared.contracts.base import Problem, new_id, now
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.runtime import database
@@ -117,25 +116,25 @@ async def test_a_transaction_that_does_not_finish_leaves_nothing(engine, things,
         assert (await db.execute(sa.select(*things.c["id", "price"]))).all() == [(1, 1)]
 
 
-async def test_a_query_gets_a_connection_however_much_work_waits_for_one(start):
-    async def answer(db, query):
-        return Standings(items=[Standing("", await db.scalar(PID), 0, 0)])
+async def test_a_query_gets_a_connection_however_many_passes_wait_for_one(start):
+    begun, inside, go_on = [], [], asyncio.Event()
 
-    service = await start(lambda service: service.answer_from_database(ListStandings, answer))
-    inside, go_on = [], asyncio.Event()
-
-    async def work():
-        async with service.transaction():
-            inside.append(None)
+    async def hold(lease):
+        begun.append(lease.key)
+        async with lease.transaction():
+            inside.append(lease.key)
             await go_on.wait()
 
-    async with asyncio.TaskGroup() as group:
-        for _ in range(3 * database.CONNECTIONS):
-            group.create_task(work())
-        await eventually(lambda: len(inside) >= database.CONNECTIONS - 1)
-        _, answerer = service.queries.answerers[ListStandings.route]
-        assert (await answerer(None)).items
-        go_on.set()
+    service = await start(lambda service: service.reconcile("thing", hold))
+    async with service.transaction() as tx:
+        for number in range(20):
+            tx.wake("thing", str(number))
+    await eventually(lambda: len(begun) == 20 and len(inside) >= database.CONNECTIONS - 1)
+    async with service.connection() as db:
+        assert await db.scalar(PID)
+    assert len(inside) == database.CONNECTIONS - 1
+    go_on.set()
+    await eventually(lambda: len(inside) == 20)
 
 
 async def test_idle_connections_are_closed_and_one_in_use_is_not(engine):

@@ -35,7 +35,7 @@ SCHEMAS: dict[ServiceName, str] = {
 UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('skybus.{}'))"
 CONNECTIONS = 6
-WAIT_SECONDS = 30  # For one of them.
+_WAIT_SECONDS = 30  # For one of them.
 # SQLSTATE classes: connection, insufficient resources, operator intervention.
 _OUTAGE_STATES = ("08", "53", "57")
 
@@ -67,7 +67,7 @@ def create_engine(url: str, schema: str) -> AsyncEngine:
         isolation_level="AUTOCOMMIT",  # `transaction` begins and commits.
         skip_autocommit_rollback=True,
         pool_size=CONNECTIONS,
-        pool_timeout=WAIT_SECONDS,
+        pool_timeout=_WAIT_SECONDS,
         max_overflow=0,  # Those would be closed after each use, and cost a new process each time.
         pool_use_lifo=True,
         hide_parameters=True,
@@ -82,6 +82,17 @@ def create_engine(url: str, schema: str) -> AsyncEngine:
             raise exc.DisconnectionError
 
     return engine
+
+
+class AllButOne(asyncio.Semaphore):
+    """For those who must leave a connection to others. It gives up when the pool would."""
+
+    def __init__(self) -> None:
+        super().__init__(CONNECTIONS - 1)
+
+    async def __aenter__(self) -> None:
+        async with asyncio.timeout(_WAIT_SECONDS if self.locked() else None):
+            await self.acquire()
 
 
 def to_json(value: object) -> str:

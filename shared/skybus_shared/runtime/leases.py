@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -19,6 +20,7 @@ from skybus_shared.runtime.waiting import backoff, woken
 log = logging.getLogger(__name__)
 OpenTransaction = Callable[[], AbstractAsyncContextManager[Transaction]]
 
+IN_A_PASS = ContextVar("in_a_pass", default=False)
 LEASE_SECONDS = 6.0
 _SWEEP_SECONDS = 5  # Finds work that was made due by a replica that then died.
 _CLAIMS_AT_ONCE = 100
@@ -167,6 +169,7 @@ class Reconciler:
             self._claim_at = min(self._claim_at, time.monotonic() + due_in)
 
     async def _work(self, lease: Lease) -> None:
+        IN_A_PASS.set(True)
         result = "done"
         try:
             try:

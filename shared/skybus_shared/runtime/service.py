@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from skybus_shared.runtime.dead_letters import MARK
 from skybus_shared.runtime.health import CONSUMER_MISSING, Health
 from skybus_shared.runtime.idle_connections import close_when_idle
 from skybus_shared.runtime.inbox import Inbox
-from skybus_shared.runtime.leases import Reconcile, Reconciler
+from skybus_shared.runtime.leases import IN_A_PASS, Reconcile, Reconciler
 from skybus_shared.runtime.outbox import Relay
 from skybus_shared.runtime.queries import Queries
 from skybus_shared.runtime.replaying import Settler
@@ -46,14 +46,13 @@ class Service:
         self.settings = settings
         self.tracing = Tracing(name)
         self.bus = Bus(settings.nats(name), name)
-        self.inbox = Inbox(name, self.bus, self.tracing, self._transaction_at_once)
+        self.inbox = Inbox(name, self.bus, self.tracing, self.transaction)
         self.queries = Queries(name, self.bus, self.tracing)
         self.api: Starlette | None = None  # Its HTTP routes, besides health and metrics.
         self._migrations = migrations
         self._engine = database.create_engine(settings.database_url(name), database.SCHEMAS[name])
         close_when_idle(self._engine)
-        # However much work waits for the rest, a query or a lease soon gets a connection.
-        self._for_work = asyncio.Semaphore(database.CONNECTIONS - 1)
+        self._passes = database.AllButOne()
         self._relay = Relay(name, self._engine, self.bus)
         self.health = Health(name, self.bus, self.inbox, self._engine)
         self.gauges: list[Callable[[], Awaitable[None]]] = []
@@ -92,7 +91,7 @@ class Service:
         self, model: type[Q], answerer: Callable[[AsyncConnection, Q], Awaitable[Model]]
     ) -> None:
         async def with_connection(query: Q) -> Model:
-            async with database.connection(self._engine) as db:
+            async with self.connection() as db:
                 return await answerer(db, query)
 
         self.answer(model, with_connection)
@@ -134,29 +133,16 @@ class Service:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[AsyncConnection]:
         """For reading, outside any transaction."""
-        await self._wait_in_line()
-        try:
-            async with database.connection(self._engine) as db:
-                yield db
-        finally:
-            self._for_work.release()
+        async with self._turn(), database.connection(self._engine) as db:
+            yield db
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        """However many passes wait for a connection, a query or a message soon gets one."""
+        return self._passes if IN_A_PASS.get() else nullcontext()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        await self._wait_in_line()
-        try:
-            async with self._transaction_at_once() as tx:
-                yield tx
-        finally:
-            self._for_work.release()
-
-    async def _wait_in_line(self) -> None:
-        async with asyncio.timeout(database.WAIT_SECONDS if self._for_work.locked() else None):
-            await self._for_work.acquire()
-
-    @asynccontextmanager
-    async def _transaction_at_once(self) -> AsyncIterator[Transaction]:
-        async with database.transaction(self._engine) as db:
+        async with self._turn(), database.transaction(self._engine) as db:
             tx = Transaction(db)
             yield tx
             woken = await tx.finish()
