@@ -26,7 +26,7 @@ async def test_a_node_whose_disk_is_full_lets_its_user_in_to_make_room_and_then_
     node.wrapper = ["unshare", "-Urm", "sh", "-c", small_disk, "sh"]
     await node.connect()
     node.home = Path(f"/proc/{node.hello['pid']}/root{node.home}")
-    await node.run("cat /dev/zero >big")
+    await node.reported(await node.start("cat /dev/zero >big"), "drained")
     assert "No space left" in (await node.run("true")).reason
     assert await read_all(await node.open(kind="exec", command="ls")) == b"big\n"
     session = await Session.shell(node, "rm ~/sky_workdir/big")

@@ -83,7 +83,7 @@ def test_no_route_lets_in_a_user_of_another_workspace(bus, every_route):
         assert http.get("/v1/info").json()["workspaces"] == ["other"]
         for path, option in (
             ("costs", "all_workspaces"),
-            ("budgets", "all"),
+            ("budgets", "all_users"),
             ("tokens", "all_users"),
         ):
             assert http.get(f"/v1/{path}?workspace=other&{option}=true").status_code == 403

@@ -6,7 +6,6 @@ cannot reach only once.
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +32,8 @@ class Findings(NamedTuple):
 
 
 class Route:
+    attempt = ""  # Its runner sets this, and the steps and savers that it forks inherit it.
+
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say, self._found = say, Findings()
 
@@ -87,10 +88,10 @@ class Route:
         _keep(_FINDINGS, self._found)
 
     def _tell(self, why: str) -> None:
-        """Once for each attempt, whose steps and savers are all children of its runner."""
+        """Once for each attempt."""
         told = read_json(_TOLD) or []
-        if os.getppid() not in told:
-            _keep(_TOLD, [*told[-_MOST_TOLD:], os.getppid()])
+        if self.attempt not in told:
+            _keep(_TOLD, [*told[-_MOST_TOLD:], self.attempt])
             self._say(f"files go through the server, which is slower. {why}")
 
 

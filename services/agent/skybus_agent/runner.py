@@ -29,6 +29,7 @@ from skybus_agent import (
     steps,
     task_folder,
 )
+from skybus_agent.direct_route import Route
 from skybus_agent.journal import Journal, State
 from skybus_agent.keeper import Keeper
 from skybus_agent.node import StepFailed
@@ -57,6 +58,7 @@ class Runner:
     def __init__(self, work: Work, listener: socket.socket) -> None:
         self._work, self._node, self._spec, self._listener = work, work.node, work.spec, listener
         journal = self._journal = Journal(work.journal_folder)
+        Route.attempt = work.journal_folder.name
         self._family = Family(self._node.home, journal.folder.name)
         self._keeper = Keeper(self._family, "skybus-runner")
         self._agent: socket.socket | None = None
