@@ -94,7 +94,7 @@ async def history(folder: Path, backends: Backends, rounds: int = 10) -> Figure:
         "SKYBUS_DATABASE_URL": backends.admin_database_url,
     }
     service = Service("provisioner", Settings(Home(folder), "", environ), migrations=migrations)
-    await schemas.migrate(service._engine, "provisioner", migrations)
+    await schemas.migrate(service._pool, "provisioner", migrations)
     recorder, pause = Recorder(service, Metrics), timedelta(seconds=50)
     machine, sizes = Machine(cloud="sim", cpus=1, memory=1), {"cpus": 1, "memory_bytes": 1}
     began, moment = 0.0, now()
@@ -109,7 +109,7 @@ async def history(folder: Path, backends: Backends, rounds: int = 10) -> Figure:
                 )
                 recorder.note(Reading(node, node, "default", machine, use, 0), moment - pause)
         await recorder.step()
-    await service._engine.dispose()
+    await service._pool.close()
     share = (time.process_time() - began) / (rounds * 5)
     return Figure("The history of 10,000 nodes, for the provisioner", [100 * share], "% of a core")
 

@@ -17,7 +17,7 @@ from skybus_alerts import channels, store
 from skybus_alerts.app import build_app
 from skybus_shared.contracts import alerts
 from skybus_shared.contracts.base import SERVER, Refusal, now
-from skybus_shared.runtime import database
+from skybus_shared.runtime.pool import Pool
 from tests.rules.events import sample
 from tests.system.alert_receivers import MailReceiver, SlackReceiver, WebhookReceiver
 from tests.waiting import eventually
@@ -66,10 +66,10 @@ class Alerting:
 @pytest.fixture
 async def alerting(settings, jetstream, monkeypatch):
     monkeypatch.setattr("skybus_alerts.handlers._LOOK_SECONDS", 0.05)
-    engine = database.create_engine(settings().database_url("alerts"), "alerts")
-    async with engine.begin() as db:
+    pool = Pool(settings().database_url("alerts"), "alerts")
+    async with pool.transaction() as db:
         await db.execute(sa.text("DROP SCHEMA IF EXISTS alerts CASCADE"))
-    await engine.dispose()
+    await pool.close()
     return Alerting(settings(), jetstream)
 
 

@@ -25,7 +25,7 @@ async def test_a_replica_with_an_empty_home_has_the_seed_and_the_host_keys(setti
         (first / name).parent.mkdir(parents=True, exist_ok=True)
         (first / name).write_text(text)
     try:
-        await schemas.migrate(services[0]._engine, "provisioner", MIGRATIONS)
+        await schemas.migrate(services[0]._pool, "provisioner", MIGRATIONS)
         memories = [Memory(service) for service in services]
         for memory in memories:
             await memory.recall()
@@ -38,4 +38,4 @@ async def test_a_replica_with_an_empty_home_has_the_seed_and_the_host_keys(setti
         assert (first / "ssh/known_hosts").read_text() == "b key\nc key\n"
     finally:
         for service in services:
-            await service._engine.dispose()
+            await service._pool.close()

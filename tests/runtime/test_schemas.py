@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from skybus_shared.runtime import database, schemas, tables
+from skybus_shared.runtime import schemas, tables
+from skybus_shared.runtime.pool import Pool
 from skybus_standalone.packages import PACKAGES
 
 
@@ -21,15 +22,15 @@ async def test_migrations_match_the_tables_also_when_replicas_race(backends, pac
     if find_spec(f"{package}.tables"):
         import_module(f"{package}.app")  # A part of a service may have tables of its own.
         metadata.append(import_module(f"{package}.tables").metadata)
-    engine = database.create_engine(backends.admin_database_url, package)
+    pool = Pool(backends.admin_database_url, package)
     try:
-        await asyncio.gather(*(schemas.migrate(engine, package, migrations) for _ in range(3)))
-        async with engine.connect() as db:
+        await asyncio.gather(*(schemas.migrate(pool, package, migrations) for _ in range(3)))
+        async with pool.connection() as db:
             differences = await db.run_sync(
                 lambda sync: compare_metadata(MigrationContext.configure(sync), metadata)
             )
             revision = await db.scalar(sa.text("SELECT version_num FROM alembic_version"))
     finally:
-        await engine.dispose()
+        await pool.close()
     assert differences == []
     assert max(path.name for path in migrations.glob("*.py")).startswith(f"{revision}_")

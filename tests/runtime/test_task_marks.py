@@ -20,9 +20,9 @@ MIGRATIONS = Path(skybus_jobs.__file__).with_name("migrations")
 @pytest.fixture
 async def service(settings):
     service = Service("job-controller", settings(), migrations=MIGRATIONS)
-    await schemas.migrate(service._engine, database.SCHEMAS[service.name], MIGRATIONS)
+    await schemas.migrate(service._pool, database.SCHEMAS[service.name], MIGRATIONS)
     yield service
-    await service._engine.dispose()
+    await service._pool.close()
 
 
 async def test_a_task_that_waits_for_weeks_keeps_only_its_latest_waits(service):

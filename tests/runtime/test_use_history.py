@@ -24,9 +24,9 @@ MIGRATIONS = Path(skybus_provisioner.__file__).with_name("migrations")
 @pytest.fixture
 async def service(settings):
     service = Service("provisioner", settings(), migrations=MIGRATIONS)
-    await schemas.migrate(service._engine, "provisioner", MIGRATIONS)
+    await schemas.migrate(service._pool, "provisioner", MIGRATIONS)
     yield service
-    await service._engine.dispose()
+    await service._pool.close()
 
 
 async def test_samples_outlast_a_failed_write_and_go_when_they_are_old(service):

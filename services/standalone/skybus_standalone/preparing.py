@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from skybus_shared.contracts.base import ServiceName
 from skybus_shared.runtime import database, nats_rights, schemas, topology
 from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.pool import Pool
 from skybus_shared.runtime.settings import Settings
 from skybus_standalone.packages import migrations_in
 
@@ -25,11 +26,11 @@ async def migrate(settings: Settings, packages: Mapping[ServiceName, str]) -> No
     """As each service's own role, which then owns its tables."""
     for service, package in packages.items():
         schema = database.SCHEMAS[service]
-        engine = database.create_engine(settings.database_url(service), schema)
+        pool = Pool(settings.database_url(service), schema)
         try:
-            await schemas.migrate(engine, schema, migrations_in(package))
+            await schemas.migrate(pool, schema, migrations_in(package))
         finally:
-            await engine.dispose()
+            await pool.close()
     log.info("The database is ready")
 
 

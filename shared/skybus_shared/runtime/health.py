@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from nats.js.api import ConsumerInfo
 from nats.js.errors import NotFoundError
-from sqlalchemy.ext.asyncio import AsyncEngine
 
 from skybus_shared.runtime import metrics
 from skybus_shared.runtime.bus import BUS_ERRORS, Bus
 from skybus_shared.runtime.inbox import Inbox
+from skybus_shared.runtime.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +63,14 @@ def lag_of(consumer: ConsumerInfo) -> int:
 
 
 class Health:
-    def __init__(self, service: str, bus: Bus, inbox: Inbox, engine: AsyncEngine) -> None:
+    def __init__(self, service: str, bus: Bus, inbox: Inbox, pool: Pool) -> None:
         self.stuck_seconds: float = STUCK_SECONDS
         self.streams: list[str] = []
         self.lease_kinds: list[str] = []
         self._service = service
         self._bus = bus
         self._inbox = inbox
-        self._engine = engine
+        self._pool = pool
         self._stalls = Stalls()
         self._reading: asyncio.Task[dict[str, Front] | str] | None = None
         self._late_at = 0.0
@@ -107,7 +107,7 @@ class Health:
 
     async def _read_stored_fronts(self) -> dict[str, Front] | str:
         try:
-            async with asyncio.timeout(STUCK_SECONDS), self._engine.connect() as db:
+            async with asyncio.timeout(STUCK_SECONDS), self._pool.connection() as db:
                 unsent = (await db.execute(_OLDEST_UNSENT)).first()
                 kinds = {"kinds": self.lease_kinds}
                 due = (await db.execute(_LONGEST_DUE, kinds)).all() if self.lease_kinds else []

@@ -9,10 +9,8 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import NamedTuple
 
-from sqlalchemy.ext.asyncio import AsyncEngine
-
-from skybus_shared.runtime import database
 from skybus_shared.runtime.database import UNSYNCED
+from skybus_shared.runtime.pool import Pool
 from skybus_shared.runtime.prepared import Prepared, Row
 
 _ALIVE = """
@@ -111,8 +109,8 @@ class Release(NamedTuple):
 
 
 class LeaseTable:
-    def __init__(self, engine: AsyncEngine, kind: str, holder: str) -> None:
-        self._engine = engine
+    def __init__(self, pool: Pool, kind: str, holder: str) -> None:
+        self._pool = pool
         self._kind = kind
         self._holder = holder
 
@@ -148,5 +146,5 @@ class LeaseTable:
         return self._holder if is_holding else ""
 
     async def _rows(self, statement: Prepared, **values: object) -> list[Row]:
-        async with database.connection(self._engine) as db:
+        async with self._pool.connection() as db:
             return await statement.rows(db, {"kind": self._kind, "holder": self._holder, **values})

@@ -6,21 +6,18 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-
-from sqlalchemy.ext.asyncio import AsyncEngine
 
 from skybus_shared.runtime import metrics, telemetry
 from skybus_shared.runtime.database import is_outage
 from skybus_shared.runtime.lease_table import LeaseTable, Release
+from skybus_shared.runtime.pool import IN_THE_BACKGROUND, Pool
 from skybus_shared.runtime.transaction import LeaseLost, Transaction
 from skybus_shared.runtime.waiting import backoff, woken
 
 log = logging.getLogger(__name__)
 OpenTransaction = Callable[[], AbstractAsyncContextManager[Transaction]]
 
-IN_A_PASS = ContextVar("in_a_pass", default=False)
 LEASE_SECONDS = 6.0
 _SWEEP_SECONDS = 5  # Finds work that was made due by a replica that then died.
 _CLAIMS_AT_ONCE = 100
@@ -66,7 +63,7 @@ class Reconciler:
         *,
         holder: str,
         limit: int,
-        engine: AsyncEngine,
+        pool: Pool,
         open_transaction: OpenTransaction,
     ) -> None:
         self.duration = LEASE_SECONDS
@@ -74,7 +71,7 @@ class Reconciler:
         self._kind = kind
         self._reconcile = reconcile
         self._limit = limit
-        self._table = LeaseTable(engine, kind, holder)
+        self._table = LeaseTable(pool, kind, holder)
         self._open_transaction = open_transaction
         self._held: dict[str, tuple[Lease, asyncio.Task[None]]] = {}
         self._releases: dict[str, Release] = {}  # By token.
@@ -169,7 +166,7 @@ class Reconciler:
             self._claim_at = min(self._claim_at, time.monotonic() + due_in)
 
     async def _work(self, lease: Lease) -> None:
-        IN_A_PASS.set(True)
+        IN_THE_BACKGROUND.set(True)
         result = "done"
         try:
             try:

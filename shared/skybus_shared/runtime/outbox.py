@@ -3,10 +3,10 @@
 import asyncio
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncEngine
 
 from skybus_shared.runtime import database, metrics
 from skybus_shared.runtime.bus import Bus
+from skybus_shared.runtime.pool import Pool
 from skybus_shared.runtime.prepared import Prepared
 from skybus_shared.runtime.tables import outbox
 from skybus_shared.runtime.waiting import woken
@@ -28,8 +28,8 @@ _TAKE = Prepared(
 
 
 class Relay:
-    def __init__(self, service: str, engine: AsyncEngine, bus: Bus) -> None:
-        self._engine = engine
+    def __init__(self, service: str, pool: Pool, bus: Bus) -> None:
+        self._pool = pool
         self._bus = bus
         self._published = metrics.PUBLISHED.labels(service)
         self._wanted = asyncio.Event()
@@ -39,7 +39,7 @@ class Relay:
 
     async def step(self) -> None:
         # The rows come back if anything fails, and are then sent again under the same ids.
-        async with database.transaction(self._engine) as db:
+        async with self._pool.transaction() as db:
             rows = sorted(await _TAKE.rows(db), key=lambda row: row.sequence)
             sending = [
                 self._bus.publish(

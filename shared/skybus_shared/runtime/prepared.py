@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql.asyncpg import dialect
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from skybus_shared.runtime.database import driver_of, outage_if_closed, to_json
+from skybus_shared.runtime.pool import driver_of, outage_if_closed, to_json
 
 Row = sa.Row[*tuple[Any, ...]]
 Convert = Callable[[Any], Any]

@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 from sqlalchemy import Connection, text
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from skybus_shared import versions
-from skybus_shared.runtime import database
+from skybus_shared.runtime.pool import Pool
 from skybus_shared.runtime.settings import SettingError
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,10 @@ _ALEMBIC = Path(__file__).parent / "migrating"
 _one_upgrade_at_a_time = asyncio.Lock()  # Alembic keeps the running migration in a global.
 
 
-async def migrate(engine: AsyncEngine, schema: str, migrations: Path) -> None:
+async def migrate(pool: Pool, schema: str, migrations: Path) -> None:
     """Brings the schema to the newest revision. Replicas that start together take turns."""
     ours = revisions(migrations)[-1]
-    async with database.transaction(engine) as connection:
+    async with pool.transaction() as connection:
         await lock(connection, schema)
         # From the catalog's tables: its cached view may predate the replica that we waited for.
         if await connection.scalar(text(IS_RESTORING)):

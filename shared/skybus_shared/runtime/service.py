@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -20,10 +20,10 @@ from skybus_shared.runtime import database, roll_call, schemas, tables, topology
 from skybus_shared.runtime.bus import Bus
 from skybus_shared.runtime.dead_letters import MARK
 from skybus_shared.runtime.health import CONSUMER_MISSING, Health
-from skybus_shared.runtime.idle_connections import close_when_idle
 from skybus_shared.runtime.inbox import Inbox
-from skybus_shared.runtime.leases import IN_A_PASS, Reconcile, Reconciler
+from skybus_shared.runtime.leases import Reconcile, Reconciler
 from skybus_shared.runtime.outbox import Relay
+from skybus_shared.runtime.pool import Pool
 from skybus_shared.runtime.queries import Queries
 from skybus_shared.runtime.replaying import Settler
 from skybus_shared.runtime.settings import Settings
@@ -50,11 +50,9 @@ class Service:
         self.queries = Queries(name, self.bus, self.tracing)
         self.api: Starlette | None = None  # Its HTTP routes, besides health and metrics.
         self._migrations = migrations
-        self._engine = database.create_engine(settings.database_url(name), database.SCHEMAS[name])
-        close_when_idle(self._engine)
-        self._passes = database.AllButOne()
-        self._relay = Relay(name, self._engine, self.bus)
-        self.health = Health(name, self.bus, self.inbox, self._engine)
+        self._pool = Pool(settings.database_url(name), database.SCHEMAS[name])
+        self._relay = Relay(name, self._pool, self.bus)
+        self.health = Health(name, self.bus, self.inbox, self._pool)
         self.gauges: list[Callable[[], Awaitable[None]]] = []
         self._reconcilers: dict[str, Reconciler] = {}
         self._loops: dict[str, Callable[[], Awaitable[None]]] = {
@@ -104,7 +102,7 @@ class Service:
             reconcile,
             holder=self.settings.instance,
             limit=limit,
-            engine=self._engine,
+            pool=self._pool,
             open_transaction=self.transaction,
         )
         self._loops[kind] = reconciler.step
@@ -130,19 +128,13 @@ class Service:
         """For gauges that are read from a database, which then cost nothing unless scraped."""
         self.gauges.append(set_gauges)
 
-    @asynccontextmanager
-    async def connection(self) -> AsyncIterator[AsyncConnection]:
+    def connection(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """For reading, outside any transaction."""
-        async with self._turn(), database.connection(self._engine) as db:
-            yield db
-
-    def _turn(self) -> AbstractAsyncContextManager[None]:
-        """However many passes wait for a connection, a query or a message soon gets one."""
-        return self._passes if IN_A_PASS.get() else nullcontext()
+        return self._pool.connection()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._turn(), database.transaction(self._engine) as db:
+        async with self._pool.transaction() as db:
             tx = Transaction(db)
             yield tx
             woken = await tx.finish()
@@ -199,7 +191,7 @@ class Service:
         return await self.health.trouble()
 
     async def _start(self) -> None:
-        await schemas.migrate(self._engine, database.SCHEMAS[self.name], self._migrations)
+        await schemas.migrate(self._pool, database.SCHEMAS[self.name], self._migrations)
         for reconciler in self._reconcilers.values():
             await reconciler.give_up_all()
         await self.bus.connect()
@@ -224,7 +216,7 @@ class Service:
             async with asyncio.timeout(1):
                 await self.tracing.keeper.flush(self.bus)
         await self.bus.close()
-        await self._engine.dispose()
+        await self._pool.close()
 
     async def _wake_holder(self, raw: Msg) -> None:
         kind, key = raw.subject.split(".")[-2:]

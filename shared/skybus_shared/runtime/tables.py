@@ -1,12 +1,16 @@
 """The tables that the runtime keeps in each service's schema, and column types for the rest."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 from sqlalchemy.dialects.postgresql import JSONB
 
+from skybus_shared.contracts.base import Model
+
+_KEPT, _SHORT = 32, 4096  # How many of a column's values stay parsed, and up to what length.
 TIME = sa.DateTime(timezone=True)
 metadata = sa.MetaData()
 
@@ -21,12 +25,20 @@ class Json(sa.TypeDecorator[Any]):
         super().__init__()
         self.holds = holds
         self._adapter = TypeAdapter(holds)
+        is_frozen = isinstance(holds, type) and issubclass(holds, Model)
+        self._parse_short = lru_cache(_KEPT * is_frozen)(self._adapter.validate_json)
+
+    def column_expression(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """It is read as text, since the passes over a row meet the same values again and again."""
+        return sa.type_coerce(sa.cast(column, sa.Text), self)
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
         return None if value is None else self._adapter.dump_python(value, mode="json")
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
-        return None if value is None else self._adapter.validate_python(value)
+        if not isinstance(value, str):  # It was selected by hand.
+            return None if value is None else self._adapter.validate_python(value)
+        return (self._parse_short if len(value) < _SHORT else self._adapter.validate_json)(value)
 
 
 def named(enum: type[StrEnum]) -> sa.Enum:

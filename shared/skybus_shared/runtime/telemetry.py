@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -97,6 +98,7 @@ def within(parent: str | None) -> AbstractContextManager[trace.Span]:
     return trace.use_span(trace.get_current_span(_context_of(parent or "")))
 
 
+@lru_cache(maxsize=256)  # The steps of one piece of work come close together.
 def _context_of(parent: str) -> Context:
     return _PROPAGATOR.extract({"traceparent": parent}, Context())
 
@@ -108,9 +110,10 @@ def current_service() -> str | None:
 
 def traceparent() -> str | None:
     """The current span, in the form that is saved in rows and sent in headers."""
-    carrier: dict[str, str] = {}
-    _PROPAGATOR.inject(carrier)
-    return carrier.get("traceparent")
+    context = trace.get_current_span().get_span_context()
+    if not context.is_valid:
+        return None
+    return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
 
 
 def trace_id() -> str | None:

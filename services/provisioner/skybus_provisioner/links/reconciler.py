@@ -13,7 +13,7 @@ from skybus_provisioner.links.session import DOWNGRADE, Session
 from skybus_provisioner.providers.owners import Tenant
 from skybus_provisioner.providers.protocol import ON_OWN_HOST, ProviderError
 from skybus_provisioner.providers.registry import Providers
-from skybus_provisioner.records import NodeRecord, NodeState
+from skybus_provisioner.records import CLUSTER, NodeRecord, NodeState
 from skybus_provisioner.tables import clusters, nodes
 from skybus_shared.contracts.clusters import ClusterStatus
 from skybus_shared.link import bootstrap, bundle
@@ -84,12 +84,16 @@ class LinkReconciler:
         except _LINK_ERRORS as error:
             cause = str(error) or type(error).__name__
         async with self._service.connection() as db:
-            if (await _NODE.one(db, {"node": node.id})).state is not NodeState.RUNNING:
-                return None
+            latest = await _NODE.one(db, {"node": node.id})
+        if latest.state is not NodeState.RUNNING:
+            return None
         if opened_at and time.monotonic() - opened_at > _STEADY_SECONDS:
             lease.failures = 0
+        if latest.link_error == cause:  # It is on record, but the machine may have gone since.
+            async with lease.transaction() as tx:
+                tx.wake(CLUSTER, node.cluster_id)
         # A link that drops is opened again before anyone is told.
-        if opened_at is None or lease.failures >= 2:
+        elif opened_at is None or lease.failures >= 2:
             await self._record_failure(lease, node, cause)
         raise Retry(cause)
 
