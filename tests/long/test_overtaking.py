@@ -123,8 +123,9 @@ def test_autostop_waits_for_a_job_that_was_accepted_while_a_service_is_away(bus,
     rule = bus.client.autostop("kept", Autostop(idle_minutes=0, down=True), wait=False)
     bus.start("provisioner")
     bus.client.wait(rule)
-    until(lambda: bus.sql("SELECT 1 FROM provisioner.leases WHERE due_at > now() + '30 s'"))
-    bus.start("job-controller")
+    if absent == "job-controller":  # Otherwise the job, and with it this wait, may be over already.
+        until(lambda: bus.sql("SELECT 1 FROM provisioner.leases WHERE due_at > now() + '30 s'"))
+        bus.start("job-controller")
 
     ended, output = bus.finish(bus.client.wait(submit).job)
     assert (ended.status, output) == ("SUCCEEDED", b"ran\n")
