@@ -257,8 +257,10 @@ async def test_a_key_that_may_not_see_logins_can_take_a_public_image_down(cloud,
 async def test_a_pod_that_failed_or_was_stopped_has_a_fault_and_is_still_removed(cloud, driver):
     [failed] = await driver.launch(machine={"image": f"{REGISTRY}/model"})
     [stopped] = await driver.launch()
-    assert "image" in (await settled(cloud, driver, failed)).fault.reason
-    assert driver.calls(cloud.delete), "it may be billed, and nobody would look again"
+    fault = (await settled(cloud, driver, failed)).fault
+    assert "image" in fault.reason
+    assert fault.discard, "it may be billed, and nobody would look again"
+    assert not driver.calls(cloud.delete), "a lookup only reads"
     cloud.pods[(await driver.provider.find(stopped)).id].stop()
     found = await driver.provider.find(stopped)
     assert (found.running, "wipes" in found.fault.reason) == (False, True)
