@@ -5,6 +5,7 @@ import json
 import os
 
 import pytest
+from nats.js import JetStreamContext
 
 from skybus_shared.contracts.base import Command, Refusal
 from skybus_shared.runtime import topology, wire
@@ -22,6 +23,22 @@ from tests.runtime.small_service import (
     write,
 )
 from tests.waiting import eventually
+
+
+async def test_a_fetch_that_brings_nothing_does_not_end_the_pull(start, monkeypatch):
+    fetch, emptied = JetStreamContext.PullSubscription.fetch, []
+
+    async def empty_at_first(subscription, *arguments):
+        if emptied:
+            return await fetch(subscription, *arguments)
+        emptied.append(subscription)
+        return []
+
+    monkeypatch.setattr(JetStreamContext.PullSubscription, "fetch", empty_at_first)
+    service = await start(wire_up)
+    await send(service, "heard")
+    await has_done(service, "heard")
+    assert emptied
 
 
 async def test_a_message_that_repeats_is_handled_once(start, jetstream):

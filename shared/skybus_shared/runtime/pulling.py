@@ -70,6 +70,6 @@ async def pull(
                 log.exception("A pull from %s failed, and is repeated", stream)
                 await asyncio.sleep(_REPLICATED_PULL_SECONDS)
             else:
-                in_hand, backlog = in_hand + len(messages), messages[-1].metadata.num_pending
-                for message in messages:
+                for message in messages:  # There may be none.
+                    in_hand, backlog = in_hand + 1, message.metadata.num_pending
                     group.create_task(hand_over(message))
