@@ -27,6 +27,19 @@ def test_workers_are_set_up_once_shared_and_replaced_when_preempted(jobs, bus):
     assert "no pool named warm" in jobs.refusal("/jobs", command="true", pool="warm")
 
 
+def test_a_running_job_hears_what_happens_to_its_worker(jobs, bus):
+    jobs.apply("watched", f"{SPOT}pool: {{workers: 1}}")
+    job = jobs.launch("run: echo ready; sleep 600", pool="watched")
+    jobs.await_output(job, "ready")
+    until(lambda: not bus.sql("SELECT 1 FROM jobs.leases WHERE key = $1", jobs.job(job)["uid"]))
+    [worker] = bus.client.status()
+    # As its event would have it, which wakes the pool alone.
+    news = """cluster || '{"status": "UNREACHABLE", "reason": "no link to node 0"}' """
+    bus.sql(f"UPDATE jobs.queues SET cluster = {news} WHERE cluster_id = $1", worker.id)
+    bus.sql("UPDATE jobs.leases SET due_at = now() WHERE kind = 'pool'")
+    until(lambda: jobs.job(job)["reason"] == "no link to node 0")
+
+
 def test_a_pool_grows_in_one_step_and_never_removes_a_busy_worker(jobs, tmp_path):
     scaling = "pool: {min_workers: 0, max_workers: 5, downscale_delay_seconds: 0}"
     jobs.apply("elastic", SPOT + scaling)

@@ -78,7 +78,8 @@ class PoolReconciler:
         setups = await attempts.of_jobs(tx.db, unready)
         sitters = await store.sitters(tx.db, pool.published.uid)
         busy = Counter(sitter.share.cluster_id for sitter in sitters)
-        _review(crew, setups, busy)
+        changed = _review(crew, setups, busy)
+        crew.answered |= {each.job_uid for each in sitters if each.share.cluster_id in changed}
         lines = await self._lines(tx, crew)
         busy.update(await self._seat(tx, crew, lines, sitters))
         resize_at = self._resize(crew, lines, busy)
@@ -157,15 +158,19 @@ def _seconds_until(moment: datetime | None) -> float | None:
     return max((moment - now()).total_seconds(), 0) if moment else None
 
 
-def _review(crew: Crew, setups: dict[str, Attempt], busy: Counter[str]) -> None:
-    state = crew.pool.state
+def _review(crew: Crew, setups: dict[str, Attempt], busy: Counter[str]) -> set[str]:
+    """Returns the clusters of the workers that have news for their jobs."""
+    state, changed = crew.pool.state, set()
     for hand in list(state.hands):
-        own = hand.cluster_id
+        own, before = hand.cluster_id, (hand.status, hand.reason)
         crew.review(hand, setups.get(own), is_busy=bool(busy[own]))
+        if (hand.status, hand.reason) != before:
+            changed.add(own)
     for hand in state.hands if crew.pool.removed else ():
         crew.release(hand, "its pool was taken down")
     for hand, why in sizing.to_drain(state, busy):
         crew.drain(hand, why, is_busy=bool(busy[hand.cluster_id]))
+    return changed
 
 
 def _refusal(pool: PoolRecord, ask: Ask) -> str | None:
