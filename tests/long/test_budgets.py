@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from skybus import OverBudgetError, ProvisionError, Task
+from skybus import Autostop, OverBudgetError, ProvisionError, Task
 from tests.system.deployment import SERVICES, wait_for_file
 from tests.waiting import until
 
@@ -175,6 +175,16 @@ BAD_TERMS = {
     "dolars": {"gpus": 1, "dolars": 5},
     "no workspace 'lab'": {"gpus": 1, "target": "lab"},
 }
+
+
+def test_a_machine_that_passed_no_gate_counts_at_once_in_a_budget_that_had_room(bus, budgets):
+    launch(bus, "unadmitted", num_nodes=3)
+    bus.sql("UPDATE provisioner.clusters SET held_nodes = 0, held_gpus = 0, held_price = 0")
+    budgets.set("three", workspace="default", gpus=3)
+    until(lambda: bus.sql("SELECT 1 FROM provisioner.budgets WHERE ceiling IS NOT NULL"))
+    bus.client.autostop("unadmitted", Autostop(idle_minutes=60))  # Any change will do.
+    with pytest.raises(OverBudgetError, match="3 of 3 GPUs"):
+        launch(bus, "fourth")
 
 
 def test_bad_terms_are_refused_by_name(bus, budgets):

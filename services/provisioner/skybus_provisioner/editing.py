@@ -18,7 +18,7 @@ from skybus_provisioner import (
     store,
     tables,
 )
-from skybus_provisioner.budgets.store import wake_binding
+from skybus_provisioner.budgets.store import drop_ceilings, wake_binding
 from skybus_provisioner.records import (
     BUCKET_HOLDER,
     CLUSTER,
@@ -217,7 +217,10 @@ class Edit:
         cluster = self.cluster
         self._admit_joiners()
         await self._run_hooks()
+        admitted = cluster.held_nodes
         if holding.settle(cluster, self.nodes) or self.moves_budgets:
+            if cluster.held_nodes > admitted:  # They were switched on behind our back.
+                await drop_ceilings(self.tx.db, cluster.ownership())
             await wake_binding(self.tx, cluster.ownership())
         for note in await releasing.settle(self.tx, cluster, self.nodes):
             self.note(note)

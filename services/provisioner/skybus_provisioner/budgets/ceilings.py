@@ -7,7 +7,7 @@ from skybus_provisioner.records import Ceiling, Ticket
 from skybus_shared.contracts.budgets import BudgetStatus, BudgetTerms, BudgetUse
 
 SECONDS = 10  # For which one is trusted.
-_MARGIN = 2  # For what passes no gate: disks, and machines that are started behind our back.
+_MARGIN = 2  # For what passes no gate, such as volumes.
 
 
 def raised(ceiling: Ceiling | None, ticket: Ticket) -> Ceiling | None:

@@ -57,6 +57,10 @@ async def lock(db: AsyncConnection, **key: str) -> Budget | None:
     return found
 
 
+async def drop_ceilings(db: AsyncConnection, ownership: Ownership) -> None:
+    await save_ceilings(db, {budget.id: None for budget, _ in await lock_binding(db, ownership)})
+
+
 async def wake_binding(tx: Transaction, ownership: Ownership) -> None:
     for budget, ceiling in await _BINDING.rows(tx.db, ownership):
         can_wait = ceilings.is_ample(budget, ceiling, now())
