@@ -17,7 +17,7 @@ from benchmarks.scale.site import running
 def measure(folder: Path, *, quick: bool) -> Iterator[Figure]:
     storm, most = (20, 60) if quick else (1000, 10_000)
     with running(folder) as (server, cloud):
-        yield from pool.rates(server, 100 if quick else 1000)
+        yield from pool.rates(server, cloud, 100 if quick else 1000)
         jobs = crowd.Crowd(server, cloud)
         jobs.grow_to(storm)
         yield Figure(f"{storm:,} preemptions at once", [jobs.preempt(storm)], "s", at_most=60)

@@ -1,9 +1,9 @@
 """Many managed jobs that run at once.
 
 Memory is the highest PSS of the supervisor, Postgres, NATS and the services together, sampled every
-five seconds while the jobs start and run. Status is one caller's, ten times a second for two
-minutes, so that it meets the sweeps and the other chores: by turns the first page of clusters and
-of jobs, which is what `skybus status` asks for. A preemption has no notice, and is timed until the
+five seconds while the jobs start and run. Status is one caller's, for two minutes, so that it meets
+the sweeps and the other chores. It makes the six calls of `skybus status` in turn, and pauses for
+0.2 s; each call is timed, and so is each round. A preemption has no notice, and is timed until the
 stand-ins and the job list both have every job running again. The restart kills the services, and is
 timed until every node has a link again.
 """
@@ -13,7 +13,8 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import cycle
+from functools import partial
+from itertools import chain
 
 from benchmarks.harness.calling import Caller, bearer
 from benchmarks.harness.figures import Failed, Figure, seconds
@@ -23,7 +24,10 @@ from benchmarks.scale.provider import NAME
 from benchmarks.scale.site import CALLERS, Cloud, until
 from skybus import Task
 
-_PAGES = "/v1/clusters?limit=50", "/v1/jobs?limit=50&skip_finished=true"
+_STATUS_CALLS = (
+    *("clusters?limit=100", "clusters?skip_managed=true", "jobs?limit=50&skip_finished=true"),
+    *("pools", "services", "strays"),
+)
 _PARTS = "services", "postgres", "nats"
 _SETTLE_SECONDS = 45  # Until the first output of the last job has been packed.
 
@@ -59,13 +63,14 @@ class Crowd:
             yield Figure(f"Jobs started, on the way to {size:,}", [more / took], "/s")
             yield from self._costs("CPU for one start", before, more / 1000, "ms")
             time.sleep(min(_SETTLE_SECONDS, rest_seconds))
-            times = self._time_status(rest_seconds)
+            rounds = self._time_status(rest_seconds)
         yield Figure(f"Memory with {of}", [max(memory)], "MB", at_most=2000)
         for name in _PARTS:
-            yield Figure(f"Of that, {name}", [self._part(name).megabytes()], "MB")
-        yield Figure(f"Status with {of}: median", [statistics.median(times)], "ms")
-        worst = statistics.quantiles(times, n=100, method="inclusive")[-1]
-        yield Figure(f"Status with {of}: 99th percentile", [worst], "ms", at_most=100)
+            yield Figure(f"At the end of that: {name}", [self._part(name).megabytes()], "MB")
+        for what, times in ("A status call", [*chain(*rounds)]), ("All six", [*map(sum, rounds)]):
+            yield Figure(f"{what} with {of}: median", [statistics.median(times)], "ms")
+            worst = statistics.quantiles(times, n=100, method="inclusive")[-1]
+            yield Figure(f"{what} with {of}: 99th percentile", [worst], "ms", at_most=100)
         before = self._cpu_seconds()
         time.sleep(rest_seconds / 2)
         yield from self._costs(f"CPU at rest with {of}", before, rest_seconds / 200, "%")
@@ -78,13 +83,14 @@ class Crowd:
         until(self._cloud.jobs_running, self._size)
         until(lambda: self._server.client.jobs.summary().statuses["RUNNING"], self._size)
 
-    def _time_status(self, duration: float) -> list[float]:
-        times, end, pages = [], time.monotonic() + duration, cycle(_PAGES)
+    def _time_status(self, duration: float) -> list[list[float]]:
+        rounds, end = [], time.monotonic() + duration
         with closing(Caller(self._server.endpoint, bearer(self._server.token))) as caller:
+            calls = [partial(caller.call, "GET", f"/v1/{path}") for path in _STATUS_CALLS]
             while time.monotonic() < end:
-                times.append(1000 * seconds(lambda: caller.call("GET", next(pages))))
-                time.sleep(0.1)
-        return times
+                rounds.append([1000 * seconds(call) for call in calls])
+                time.sleep(0.2)
+        return rounds
 
     def _restart(self) -> None:
         before = self._cloud.ask("census")

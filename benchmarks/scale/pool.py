@@ -7,18 +7,18 @@ jobs come from eight SDK callers, and are timed until the last has succeeded.
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.harness.figures import Figure, seconds
+from benchmarks.harness.figures import Failed, Figure, seconds
 from benchmarks.harness.server import Server
 from benchmarks.managed import time_sweep
 from benchmarks.scale.provider import NAME
-from benchmarks.scale.site import CALLERS, until
+from benchmarks.scale.site import CALLERS, Cloud, until
 from skybus import Task
 
 _WORKERS = 8
 _SWEEPS = 3
 
 
-def rates(server: Server, count: int) -> Iterator[Figure]:
+def rates(server: Server, cloud: Cloud, count: int) -> Iterator[Figure]:
     pools, jobs, task = server.client.pools, server.client.jobs, Task.from_command("true")
     pools.apply(Task.from_yaml(f"resources: {{infra: {NAME}, cpus: 8}}"), "warm", workers=_WORKERS)
     until(lambda: pools.get("warm").ready_workers, _WORKERS)
@@ -32,4 +32,6 @@ def rates(server: Server, count: int) -> Iterator[Figure]:
     name = "through a pool of stand-ins"
     yield Figure(f"`--num-jobs {count}` {name}", swept, "/s", at_least=100)
     yield Figure(f"Jobs launched one by one {name}", [count / seconds(launch_each)], "/s")
+    if (starts := cloud.ask("census")["starts"]) != (_SWEEPS + 1) * count:
+        raise Failed(f"{(_SWEEPS + 1) * count} tasks were started {starts} times.")
     pools.down("warm")
