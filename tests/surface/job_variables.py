@@ -9,7 +9,7 @@ from skybus_shared.link.protocol import HOST_HOME
 
 SERVICES = Path(__file__).parents[2] / "services"
 SETTERS = (
-    "agent/skybus_agent/runner.py",
+    "agent/skybus_agent/job_ports.py",
     "agent/skybus_agent/steps.py",
     "agent/skybus_agent/task_folder.py",
     "job-controller/skybus_jobs/managed/expanding.py",

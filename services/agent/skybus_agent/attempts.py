@@ -15,7 +15,7 @@ from skybus_agent import api_access, containers, peers, runners, secret_files, t
 from skybus_agent.journal import Identity, Journal, State
 from skybus_agent.node import Node
 from skybus_agent.past import Past, claim_epoch
-from skybus_agent.runner import Ending
+from skybus_agent.progress import Ending
 from skybus_agent.runners import Runners
 from skybus_agent.steps import Work
 from skybus_shared.link import leftovers, processes

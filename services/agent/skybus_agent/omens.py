@@ -67,6 +67,10 @@ def _means_it(process: Process, is_leader: bool) -> bool:
     return False
 
 
+def in_words(notice: Notice) -> str:
+    return f"{notice['why']} in {notice['seconds']:.0f} s"
+
+
 def out_of_memory_kills() -> int:
     """How many processes the kernel has killed for memory in our cgroup."""
     with suppress(OSError), open("/proc/self/cgroup", "rb", buffering=0) as groups:

@@ -16,7 +16,8 @@ from contextlib import suppress
 
 from skybus_agent import forks, handing, shell
 from skybus_agent.journal import Identity, Journal
-from skybus_agent.runner import Ending, Runner
+from skybus_agent.progress import Ending
+from skybus_agent.runner import Runner
 from skybus_agent.saver import Finish
 from skybus_agent.steps import Work
 
