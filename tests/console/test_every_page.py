@@ -3,8 +3,10 @@
 from pathlib import Path
 from pprint import pformat
 
+from playwright.sync_api import expect
+
 from tests.console import showcase
-from tests.console.browsing import NARROW, WIDE, await_loaded
+from tests.console.browsing import NARROW, WIDE, await_loaded, button
 
 AXE = Path(__file__).parents[2] / "services/gateway/console/node_modules/axe-core/axe.min.js"
 VIOLATIONS = """async (rules) => {
@@ -12,6 +14,7 @@ VIOLATIONS = """async (rules) => {
     const { violations } = await axe.run(options);
     return violations.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 150)}`);
 }"""
+AT_REST = "async () => { await Promise.allSettled(document.getAnimations().map(a => a.finished)) }"
 MOST_COLOURFUL = "overview", "job-training", "job-sweep", "service"
 # As a click on a link does, which spares loading the console and axe for each page.
 GO = "(path) => { history.pushState(null, '', path); dispatchEvent(new Event('popstate')) }"
@@ -41,3 +44,20 @@ def test_every_page_is_whole_accessible_and_fits_a_phone(bus, jobs, serve, visit
                 found.append("it did not load")
             faults |= {name: found} if found else {}
     assert not faults, pformat(faults, width=200)
+
+
+def test_a_command_in_an_errors_hint_is_readable(bus, visit):
+    bus.client.users.add("taken")
+    page = visit("/users")
+    await_loaded(page)
+    button(page, "Add user").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Name").fill("taken")
+    button(dialog, "Add user").click()
+    expect(dialog.get_by_role("alert").locator("code")).to_have_text("skybus users list")
+    page.evaluate(AXE.read_text())
+    for scheme in "light", "dark":
+        page.emulate_media(color_scheme=scheme)
+        page.evaluate(AT_REST)
+        assert page.evaluate(VIOLATIONS, ["color-contrast"]) == []
+    bus.client.users.remove("taken")
