@@ -46,7 +46,8 @@ class Flood:
         self._logs: tuple[str, ...] = ()
 
     def time_cancel(self, megabytes_a_second: float, after_bytes: int) -> float:
-        job = self._write(10_000, megabytes_a_second)
+        # More than a node will hold, or the job could end before its cancel.
+        job = self._write(2000 * MB // BLOCK_BYTES, megabytes_a_second)
         self._await_stored(job, after_bytes)
         prints = f"Cancelled job {job} on flood.\n"
         seconds = self._skybus.time("cancel", "flood", str(job), prints=prints)

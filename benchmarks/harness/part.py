@@ -19,7 +19,7 @@ from benchmarks.harness.figures import Figure, Skipped
 from benchmarks.harness.table import Outcome
 
 ROOT = Path(__file__).parents[2]
-LIMIT_SECONDS = 1800
+LIMIT_SECONDS = 3600  # On two cores, `scale` takes nearly half of it.
 _CLEAN_UP_SECONDS = 60
 
 
