@@ -5,6 +5,8 @@ import re
 from collections import Counter, defaultdict
 
 TOLERANCE = 1e-6  # Dollars, for each machine: about a millisecond of its time.
+DRAIN_SECONDS = 30  # How long faults may keep the last lines of an ended job on its node.
+NO_ROOM = "No space left on device"
 _NODES_OWN_LINE = re.compile(r"^skybus: .*\n?", re.MULTILINE)
 
 
@@ -24,14 +26,26 @@ def lost_jobs(evidence):
         elif job.status == "SUCCEEDED":
             if set(range(job.ranks)) not in finished.values():
                 yield f"{job.name} is SUCCEEDED, but no attempt finished on every rank"
-        elif not (job.cancelled_by or _had_no_room(job, evidence)):
+        elif not (job.cancelled_by or _had_no_room(job, runs[job.name], evidence)):
             yield f"{job.name} is {job.status}: {job.reason}"
+        if job.status and not job.cancelled_by:
+            for run in (run for run in runs[job.name] if run.last_seen > job.ended_by):
+                yield f"{job.name}, {run.log}, ran on after it was {job.status}"
 
 
 def double_starts(evidence):
     for (job, log), count in Counter((run.job, run.log) for run in evidence.runs).items():
         if count > 1:
             yield f"{job}, {log}, started {count} times"
+
+
+def needless_attempts(evidence):
+    """No fault of the server, a link or an agent is a reason to run a job again."""
+    runs = _runs_by_job(evidence)
+    for job in evidence.jobs:
+        for old, new in itertools.pairwise(_attempts(runs[job.name])):
+            if not _was_broken_off(job, old, min(run.began for run in new), evidence):
+                yield f"{job.name} ran again, though nothing had befallen attempt {old[0].attempt}"
 
 
 def overlaps(evidence):
@@ -45,7 +59,7 @@ def lost_cancels(evidence):
     """Only jobs that never end by themselves are cancelled."""
     runs = _runs_by_job(evidence)
     for job in (job for job in evidence.jobs if job.cancelled_by):
-        if job.status != "CANCELLED" and not _had_no_room(job, evidence):
+        if job.status != "CANCELLED" and not _had_no_room(job, runs[job.name], evidence):
             yield f"{job.name} is {job.status or 'unfinished'} after its {job.cancelled_by}"
         for run in runs[job.name]:
             if run.attempt > job.last_attempt:
@@ -56,9 +70,6 @@ def lost_cancels(evidence):
 
 def damaged_logs(evidence):
     runs = _runs_by_job(evidence)
-    # What has not left a node goes with its machine, and what has not been read, with its runner.
-    wrecked = {machine.id for machine in evidence.machines if machine.status == "PREEMPTED"}
-    wrecked |= {s.victim for s in evidence.strikes if (s.action, s.target) == ("kill", "runner")}
     for job in (job for job in evidence.jobs if job.status):
         if not (job.followed.ended and job.stored.ended):
             yield f"{job.name} has ended, and a reader of its log has not"
@@ -68,13 +79,14 @@ def damaged_logs(evidence):
         for log in sorted({*written, *job.stored.texts, *job.followed.texts}):
             run, followed = written.get(log), job.followed.texts.get(log, "")
             stored = job.stored.texts.get(log, "")
-            came_late = run and run.machine in wrecked and _was_held_up(run, evidence)
+            mishaps = run and _mishaps(job, run, job.ended_by + DRAIN_SECONDS, evidence)
+            came_late = mishaps and _was_held_up(run, evidence)
             if not (followed == stored or (came_late and stored.startswith(followed))):
                 yield f"{job.name}, {log}: its follower was not given what is stored"
             stored = _NODES_OWN_LINE.sub("", stored)
             if not (run.output if run else "").startswith(stored):
                 yield f"{job.name}, {log}: what is stored is not what it wrote"
-            elif run and run.machine not in wrecked and not _was_cut_short(job, run, evidence):
+            elif run and not _may_be_short(job, run, mishaps, evidence):
                 unstored = run.output.removeprefix(stored)
                 # It may be ended between noting a line and printing it.
                 if unstored.count("\n") > (job.status != "SUCCEEDED" or not run.finished):
@@ -131,6 +143,7 @@ def vacuity(evidence):
 CHECKS = {
     "no accepted job lost": lost_jobs,
     "no attempt started twice": double_starts,
+    "no job run again without cause": needless_attempts,
     "no two attempts live": overlaps,
     "no cancel lost": lost_cancels,
     "no log byte lost or repeated": damaged_logs,
@@ -154,6 +167,28 @@ def _runs_by_job(evidence):
     return runs
 
 
+def _attempts(runs):
+    """The runs of each, from the first attempt to the last."""
+    numbers = sorted({run.attempt for run in runs})
+    return [[run for run in runs if run.attempt == number] for number in numbers]
+
+
+def _mishaps(job, run, by, evidence):
+    """Of "preempt" and "kill", those that befell it by then. A pool's worker has many jobs."""
+    return {
+        strike.action
+        for strike in evidence.strikes
+        if strike.victim == run.machine and strike.began <= by
+        if strike.action == "preempt"
+        or (strike.target == "runner" and job.accepted_at <= strike.ended)
+    }
+
+
+def _was_broken_off(job, attempt, by, evidence):
+    """A rank that never began has not said which machine was its own."""
+    return len(attempt) < job.ranks or any(_mishaps(job, run, by, evidence) for run in attempt)
+
+
 def _was_held_up(run, evidence):
     """A frozen provisioner may pass on a node's last lines after their log has been given up."""
     return any(
@@ -163,18 +198,23 @@ def _was_held_up(run, evidence):
     )
 
 
-def _was_cut_short(job, run, evidence):
-    """Last lines that find their node's disk full may be lost, if its readers are told."""
-    return job.stored.is_cut_short and any(
+def _may_be_short(job, run, mishaps, evidence):
+    """Last lines go with a killed runner; with a machine or a full disk, if readers are told."""
+    met_full_disk = any(
         (strike.action, strike.target) == ("fill", "nodes")
         and strike.began <= run.last_seen <= strike.ended
         for strike in evidence.strikes
     )
+    return "kill" in mishaps or (job.stored.is_cut_short and (bool(mishaps) or met_full_disk))
 
 
-def _had_no_room(job, evidence):
-    """A job whose node's disk was full may fail, if it says so."""
-    return "No space left on device" in (job.reason or "") and any(
+def _had_no_room(job, runs, evidence):
+    """A job that a full disk kept from starting may fail, if it says so. One at work may not."""
+    if job.status is None or (
+        runs and not _was_broken_off(job, _attempts(runs)[-1], job.ended_by, evidence)
+    ):
+        return False
+    return NO_ROOM in (job.reason or "") and any(
         (strike.action, strike.target) == ("fill", "nodes")
         and job.accepted_at <= strike.ended
         and strike.began <= job.ended_by

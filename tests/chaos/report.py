@@ -23,11 +23,9 @@ def summary(evidence, findings, deaths):
     yield "\nWork"
     for name, count in checker.work_done(evidence).items():
         yield f"  {count:>8}  {name}"
-    for status, count in Counter(
-        j.status or "REFUSED" * bool(j.refusal) for j in evidence.jobs
-    ).items():
-        if status not in ("SUCCEEDED", "CANCELLED"):
-            yield f"  {count:>8}  jobs {status or 'unfinished'}"
+    others = (job for job in evidence.jobs if job.status not in ("SUCCEEDED", "CANCELLED"))
+    for fate, count in sorted(Counter(map(_fate, others)).items()):
+        yield f"  {count:>8}  {fate}"
     bill = sum(machine.cost for machine in evidence.machines)
     yield f"  The bill is ${bill:.6f}, and the ledger has ${sum(evidence.ledger.values()):.6f}"
     yield "\nChecks"
@@ -48,6 +46,11 @@ def keep(bus, evidence, findings):
     for [table] in bus.sql(listing):
         rows = bus.sql(f"SELECT row_to_json(t)::text FROM {table} AS t")
         (folder / f"{table}.jsonl").write_text("".join(f"{row}\n" for [row] in rows))
+
+
+def _fate(job):
+    fate = job.status or ("refused" if job.refusal else "unfinished")
+    return f"{job.kind} jobs {fate}" + " on a full disk" * (checker.NO_ROOM in (job.reason or ""))
 
 
 def _listed(counts):

@@ -7,7 +7,7 @@ import pytest
 from tests.chaos.checker import CHECKS, judge
 from tests.chaos.evidence import Evidence, Job, Logs, Machine, Run, Strike
 
-LOST, TWICE, LIVE, CANCEL, LOG, LEFT, LEDGER, VACUOUS, OTHER = CHECKS
+LOST, TWICE, NEEDLESS, LIVE, CANCEL, LOG, LEFT, LEDGER, VACUOUS, OTHER = CHECKS
 FIRST, SECOND = "attempt 1, rank 0", "attempt 2, rank 0"
 OUTPUT = "one\ntwo\nthree\n"
 NO_ROOM = "the node could not start it: [Errno 28] No space left on device"
@@ -25,6 +25,7 @@ class Case:
         self.runs["second"] = replace(self.runs["managed"], attempt=2, began=21, last_seen=25)
         self.change_run("managed", machine="taken", finished=False)
         self.give("managed", OUTPUT, SECOND)
+        self.jobs["managed"].stored.is_cut_short = True
         self.evidence = Evidence(
             planned=[("preempt", "warned")],
             strikes=[Strike("preempt", "warned", 15, 16, "taken")],
@@ -81,9 +82,34 @@ def no_room(case, began, ended):
     case.strike("fill", "nodes", began, ended, "nodes")
 
 
-def runner_killed(case):
+def no_room_at_work(case):
+    case.add_job(status="FAILED", reason=NO_ROOM)
+    case.runs["extra"] = replace(case.runs["cancel"], job="extra")
+    case.give("extra", OUTPUT)
+    case.strike("fill", "nodes", 19, 22, "nodes")
+
+
+def no_room_to_recover(case):
+    case.add_job(kind="managed", status="FAILED", reason=NO_ROOM)
+    case.runs["extra"] = replace(case.runs["managed"], job="extra")
+    case.give("extra", OUTPUT)
+    case.strike("fill", "nodes", 19, 22, "nodes")
+
+
+def worker_struck(case, action, target, moment, *, is_told=True):
     case.give("pool", "one\n")
-    case.strike("kill", "runner", 15, 15, "kept")
+    case.jobs["pool"].stored.is_cut_short = is_told
+    case.strike(action, target, moment, moment, "kept")
+
+
+def second_attempt(case, *fault):
+    case.run_again("pool", attempt=2, began=22, last_seen=24)
+    case.strike(*fault)
+
+
+def recovers_after_cancel(case):
+    case.run_again("cancel", attempt=2, began=22, last_seen=24)
+    case.change_run("cancel", machine="taken")
 
 
 def follower_falls_short(case, job, paused_until):
@@ -106,7 +132,14 @@ SOUND = {
     "a refused job that never ran": lambda c: c.add_job(refusal="its cluster is not up"),
     "a job that fails on a full disk": lambda c: no_room(c, 6, 8),
     "output that went with a preempted machine": lambda c: c.give("managed", "on"),
-    "output that went with its runner": runner_killed,
+    "a recovery that finds a full disk": no_room_to_recover,
+    "output that went with its runner": lambda c: worker_struck(
+        c, "kill", "runner", 15, is_told=False
+    ),
+    "output that went with its worker": lambda c: worker_struck(c, "preempt", "any", 31),
+    "an attempt after a killed runner": lambda c: second_attempt(
+        c, "kill", "runner", 19, 20, "kept"
+    ),
     "last lines that a frozen provisioner held": lambda c: follower_falls_short(c, "managed", 21),
     "last lines that found no room": lambda c: cut_short(c, 21, is_told=True),
     "a last line that a cancel came before": lambda c: c.give("cancel", "one\ntwo\n"),
@@ -125,6 +158,24 @@ UNSOUND = {
     "a refused job that ran": (LOST, lambda c: c.change_job("pool", refusal="no")),
     "no room, though the disk filled before": (LOST, lambda c: no_room(c, 1, 2)),
     "no room, though the disk filled after": (LOST, lambda c: no_room(c, 31, 32)),
+    "no room for a job that was at work": (LOST, no_room_at_work),
+    "a job that outlives its outcome": (LOST, lambda c: c.change_run("pool", last_seen=31)),
+    "an attempt after a killed service": (
+        NEEDLESS,
+        lambda c: second_attempt(c, "kill", "job-controller", 19, 20, "job-controller.a"),
+    ),
+    "an attempt after a killed agent": (
+        NEEDLESS,
+        lambda c: second_attempt(c, "kill", "agent", 19, 20, "kept"),
+    ),
+    "an attempt after another's preemption": (
+        NEEDLESS,
+        lambda c: second_attempt(c, "preempt", "any", 19, 20, "taken"),
+    ),
+    "an attempt before the preemption": (
+        NEEDLESS,
+        lambda c: second_attempt(c, "preempt", "any", 23, 23, "kept"),
+    ),
     "a second start": (TWICE, lambda c: c.run_again("pool", began=22, last_seen=24)),
     "an attempt that outlives the next's start": (LIVE, lambda c: c.change_run("second", began=19)),
     "an old attempt that starts late": (
@@ -137,16 +188,19 @@ UNSOUND = {
     ),
     "a cancelled job that is not": (CANCEL, lambda c: c.change_job("stop", status="FAILED")),
     "a cancelled job that runs on": (CANCEL, lambda c: c.change_run("cancel", last_seen=31)),
-    "a cancelled job that recovers": (
-        CANCEL,
-        lambda c: c.run_again("cancel", attempt=2, began=22, last_seen=24),
-    ),
+    "a cancelled job that recovers": (CANCEL, recovers_after_cancel),
     "a lost byte": (LOG, lambda c: c.give("pool", "one\nto\nthree\n")),
     "a lost byte before a preemption": (LOG, lambda c: c.give("managed", "oe\n")),
     "a repeated line": (LOG, lambda c: c.give("pool", "one\ntwo\ntwo\nthree\n")),
     "a repeated last line": (LOG, lambda c: c.give("pool", OUTPUT + "three\n")),
     "a lost last line": (LOG, lambda c: c.give("pool", "one\ntwo\n")),
     "two lost lines at a cancel": (LOG, lambda c: c.give("cancel", "one\n")),
+    "a worker that was taken long after": (LOG, lambda c: worker_struck(c, "preempt", "any", 99)),
+    "a lost worker that nobody is told of": (
+        LOG,
+        lambda c: worker_struck(c, "preempt", "any", 19, is_told=False),
+    ),
+    "a runner of an earlier job": (LOG, lambda c: worker_struck(c, "kill", "runner", 2)),
     "output that nobody wrote": (LOG, lambda c: c.give("pool", OUTPUT, SECOND)),
     "a full disk that nobody is told of": (LOG, lambda c: cut_short(c, 21, is_told=False)),
     "a disk that had room again": (LOG, lambda c: cut_short(c, 14, is_told=True)),
