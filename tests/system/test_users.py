@@ -174,12 +174,13 @@ def test_streams_tunnels_and_uploads_end_with_the_rights_that_opened_them(bus):
 
 def test_a_call_is_audited_before_it_acts_and_without_its_secrets(bus):
     ann = bus.user("ann")
+    earlier = len(ann.client.requests())  # A name that is used again keeps its history.
     bus.kill("provisioner")
     task = {"task": "run: 'true'\nsecrets: {KEY: hunter2-hunter2}", "cluster": "anns"}
     headers = {"Authorization": f"Bearer {ann.token}", "Content-Type": "application/json"}
     with closing(HTTPConnection(bus.url("gateway").removeprefix("http://"))) as unanswered:
         unanswered.request("POST", "/v1/clusters?wait=60", json.dumps(task), headers)
-        until(ann.client.requests)
+        until(lambda: len(ann.client.requests()) > earlier)
         bus.kill("gateway")
     bus.start("gateway", "provisioner")
     entry = next(bus.client.audit.entries(user="ann", since="10m"))
