@@ -111,6 +111,11 @@ clusters = sa.Table(
         *("workspace", "name", "id"),
         postgresql_where=sa.text("status <> 'TERMINATED'"),
     ),
+    sa.Index(
+        "ix_clusters_unmanaged",
+        *("workspace", "name", "id"),
+        postgresql_where=sa.text("status <> 'TERMINATED' AND managed_by IS NULL"),
+    ),
 )
 
 nodes = sa.Table(

@@ -118,6 +118,8 @@ class Inbox:
     async def _deliver(self, delivery: _Delivery, raw: Msg) -> str:
         self._waiting.append(delivery)
         self._arrived.set()
+        if _has_a_caller(delivery.messages[0]):
+            self._pace.hurry()
         while not (await asyncio.wait([delivery.done], timeout=ACK_WAIT_SECONDS / 3))[0]:
             with suppress(*BUS_ERRORS):
                 await raw.in_progress()
@@ -189,6 +191,13 @@ class Inbox:
                 letter.announce(tx, "added")
                 _fail_request(tx, message, problem)
         await raw.term()
+
+
+def _has_a_caller(message: Message) -> bool:
+    """Users' commands go one at a time, so a pause for each would cap their rate."""
+    return isinstance(message, AnswerRequest) or (
+        isinstance(message, Command) and message.request_id is not None
+    )
 
 
 def _fail_request(tx: Transaction, message: Message | None, problem: Problem) -> None:

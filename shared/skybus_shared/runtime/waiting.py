@@ -35,14 +35,22 @@ class Pace:
         self._credit = burst * self._interval
         self._free_at = 0.0
         self._idle_pauses = 0
+        self._hurried = asyncio.Event()
+
+    def hurry(self) -> None:
+        """Someone is known to be waiting: the pause ends, or the next is left out."""
+        self._hurried.set()
 
     async def turn(self, waiting: Sized) -> None:
         """If pauses bring no more work, someone is waiting on this, and they stop."""
         moment = time.monotonic()
         self._free_at = max(self._free_at, moment - self._credit) + self._interval
-        if self._free_at > moment:
-            before = len(waiting)
-            await asyncio.sleep(self._free_at - moment)
+        before = len(waiting)
+        if self._free_at <= moment:
+            self._hurried.clear()
+        elif await woken(self._hurried, self._free_at - moment):
+            self._free_at = time.monotonic()
+        else:
             self._idle_pauses = self._idle_pauses + 1 if len(waiting) == before else 0
             if self._idle_pauses == 2:
                 self._free_at, self._idle_pauses = 0, 0

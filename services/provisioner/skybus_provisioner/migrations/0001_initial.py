@@ -88,6 +88,12 @@ def upgrade() -> None:
         ["workspace", "name", "id"],
         postgresql_where=sa.text("status <> 'TERMINATED'"),
     )
+    op.create_index(
+        "ix_clusters_unmanaged",
+        "clusters",
+        ["workspace", "name", "id"],
+        postgresql_where=sa.text("status <> 'TERMINATED' AND managed_by IS NULL"),
+    )
     op.create_table(
         "nodes",
         sa.Column("id", sa.Text, primary_key=True),
