@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 TOLERANCE = 1e-6  # Dollars, for each machine: about a millisecond of its time.
 DRAIN_SECONDS = 30  # How long faults may keep the last lines of an ended job on its node.
 NO_ROOM = "No space left on device"
+TURNED_AWAY = "the node could not start it"
 _NODES_OWN_LINE = re.compile(r"^skybus: .*\n?", re.MULTILINE)
 
 
@@ -209,7 +210,11 @@ def _may_be_short(job, run, mishaps, evidence):
 
 
 def _had_no_room(job, runs, evidence):
-    """A job that a full disk kept from starting may fail, if it says so. One at work may not."""
+    """A job that a full disk kept from starting may fail, if it says so. One at work may not,
+    nor one that its node turned away and that could have gone to another.
+    """
+    if job.kind != "cluster" and TURNED_AWAY in (job.reason or ""):
+        return False
     if job.status is None or (
         runs and not _was_broken_off(job, _attempts(runs)[-1], job.ended_by, evidence)
     ):

@@ -89,8 +89,8 @@ def no_room_at_work(case):
     case.strike("fill", "nodes", 19, 22, "nodes")
 
 
-def no_room_to_recover(case):
-    case.add_job(kind="managed", status="FAILED", reason=NO_ROOM)
+def no_room_to_recover(case, reason="its checkpoint folder: No space left on device"):
+    case.add_job(kind="managed", status="FAILED", reason=reason)
     case.runs["extra"] = replace(case.runs["managed"], job="extra")
     case.give("extra", OUTPUT)
     case.strike("fill", "nodes", 19, 22, "nodes")
@@ -158,6 +158,7 @@ UNSOUND = {
     "a refused job that ran": (LOST, lambda c: c.change_job("pool", refusal="no")),
     "no room, though the disk filled before": (LOST, lambda c: no_room(c, 1, 2)),
     "no room, though the disk filled after": (LOST, lambda c: no_room(c, 31, 32)),
+    "a managed job that is not moved on": (LOST, lambda c: no_room_to_recover(c, NO_ROOM)),
     "no room for a job that was at work": (LOST, no_room_at_work),
     "a job that outlives its outcome": (LOST, lambda c: c.change_run("pool", last_seen=31)),
     "an attempt after a killed service": (

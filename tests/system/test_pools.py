@@ -1,5 +1,8 @@
 """Pools: warm workers, their queue and their size."""
 
+import shutil
+
+from skybus_shared.link.relay import STATE_FOLDER
 from tests.system.managing import SPOT
 from tests.waiting import until
 
@@ -25,6 +28,19 @@ def test_workers_are_set_up_once_shared_and_replaced_when_preempted(jobs, bus):
     assert not bus.machines()
     assert jobs.finish(left)["status"] == "CANCELLED"
     assert "no pool named warm" in jobs.refusal("/jobs", command="true", pool="warm")
+
+
+def test_a_worker_that_cannot_start_tasks_fails_none_and_is_used_again_once_mended(jobs, bus):
+    jobs.apply("lame", f"{SPOT}pool: {{workers: 2}}")
+    until(lambda: jobs.pool("lame")["ready_workers"] == 2)
+    journals = bus.node_homes()[0] / STATE_FOLDER / "attempts"
+    shutil.rmtree(journals, ignore_errors=True)
+    journals.symlink_to("/dev/null")  # Nothing can be written there, as on a full disk.
+    ended = jobs.finish(jobs.launch("run: 'true'", pool="lame", num_jobs=30))
+    assert (ended["status"], ended["recoveries"] > 0) == ("SUCCEEDED", True)
+    journals.unlink()
+    assert "the node could not start it" in jobs.call("GET", f"/jobs/{ended['id']}/journal")
+    until(lambda: jobs.workers("lame") == {1: "READY", 2: "READY"})
 
 
 def test_a_running_job_hears_what_happens_to_its_worker(jobs, bus):

@@ -335,7 +335,7 @@ class Attempts:
             else:
                 attempt.start(item, item["spec"], shared_host)
         except OSError as error:
-            outcome: Outcome = "cancelled" if item["cancel"] else "failed"
+            outcome: Outcome = "cancelled" if item["cancel"] else "lost"  # No fault of the job's.
             attempt.conclude(outcome, f"the node could not start it: {error}")
         self._track(attempt)
         return attempt

@@ -30,7 +30,7 @@ class WorkerStatus(StrEnum):
     PROVISIONING = "PROVISIONING"
     STARTING = "STARTING"  # Its files and `setup`.
     READY = "READY"
-    NOT_READY = "NOT_READY"  # Out of contact.
+    NOT_READY = "NOT_READY"  # Out of contact, or it could not start a task just now.
     DRAINING = "DRAINING"  # It gets no more jobs, and goes when those that it has are over.
     SHUTTING_DOWN = "SHUTTING_DOWN"
     TERMINATED = "TERMINATED"

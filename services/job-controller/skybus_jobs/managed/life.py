@@ -190,6 +190,9 @@ def _conclude(turn: Turn, scene: Scene, attempt: Attempt) -> None:
         race.lost_spot()
     if hold := turn.in_use:
         turn.release(hold, f"attempt {attempt.epoch} of its job has ended")
+    for rank in attempt.progress:
+        if rank.outcome == "lost" and rank.started_at is None and rank.reason:
+            turn.refused_by[cluster.id] = rank.reason
     turn.leaves_seat, turn.seat = turn.seat is not None, None
     turn.attempt = memory.leaving = None
     if ending.outcome != "succeeded":

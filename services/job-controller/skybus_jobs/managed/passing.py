@@ -35,6 +35,7 @@ class Pass:
         # For its pool to hear:
         self.leaving: list[str] = []
         self.asking: list[Asking] = []
+        self.refused_by: dict[str, str] = {}
 
     def look_again(self, moment: datetime) -> None:
         self.look_at = min(moment, self.look_at or moment)
@@ -129,4 +130,5 @@ class Pass:
         await holds.send(self.tx, (MANAGED, self.job.published.uid), orders)
         await holds.forget(self.tx.db, [gone for turn in turns for gone in turn.forgotten])
         self.leaving += [turn.task.uid for turn in turns if turn.leaves_seat]
+        self.refused_by |= {own: why for turn in turns for own, why in turn.refused_by.items()}
         self.asking += [(t.task.uid, t.task.step, t.task.index) for t in turns if t.asks_seat]

@@ -87,10 +87,12 @@ class ManagedReconciler:
     async def _tell_pool(self, run: passing.Pass) -> bool:
         """Returns whether any task now needs a turn."""
         leaving, asking, pool_uid = run.leaving, run.asking, run.job.pool_uid
-        run.leaving, run.asking = [], []
+        refused_by, run.leaving, run.asking, run.refused_by = run.refused_by, [], [], {}
         if not (pool_uid and (leaving or asking)):
             return False
-        return await self._pools.change_seats(run.tx, pool_uid, run.job.published, leaving, asking)
+        return await self._pools.change_seats(
+            run.tx, pool_uid, run.job.published, leaving, asking, refused_by
+        )
 
     async def _expire(self, run: passing.Pass) -> None:
         """Checkpoints, uploads and secrets are kept for a while, for `jobs retry`."""

@@ -160,6 +160,7 @@ class Turn:
     orders: list[Hold] = field(default_factory=list)  # To be sent to the provisioner.
     forgotten: list[str] = field(default_factory=list)  # Clusters that are gone.
     leaves_seat: bool = False
+    refused_by: dict[str, str] = field(default_factory=dict)  # A cluster that could not start it.
     asks_seat: bool = False
     notes: list[str] = field(default_factory=list)
     look_at: datetime | None = None

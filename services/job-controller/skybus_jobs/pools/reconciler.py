@@ -1,7 +1,7 @@
 """Moves a pool on: its workers, then its queue, then its size. A pass is one transaction."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache, partial
 
@@ -41,7 +41,7 @@ class PoolReconciler:
             async with lease.transaction() as tx:
                 pool = await store.lock(tx.db, lease.key)
                 resync = now() - pool.state.synced_at >= RESYNC
-                crew = await self._advance(tx, pool, resync=resync)
+                crew = await self._advance(tx, pool, {}, resync=resync)
                 for job_uid in crew.answered:
                     tx.wake(MANAGED, job_uid)
             if resync:
@@ -56,6 +56,7 @@ class PoolReconciler:
         job: ManagedJob,
         leaving: Sequence[str],
         asking: Sequence[store.Asking],
+        refused_by: Mapping[str, str],
     ) -> bool:
         """Within a job's own pass, so that a freed seat is filled in one transaction.
 
@@ -63,17 +64,20 @@ class PoolReconciler:
         """
         pool = await store.lock(tx.db, pool_uid)
         await store.change_seats(tx.db, pool_uid, job, leaving, asking)
-        crew = await self._advance(tx, pool, resync=False)
+        crew = await self._advance(tx, pool, refused_by, resync=False)
         for job_uid in crew.answered - {job.uid}:
             tx.wake(MANAGED, job_uid)
         if (delay := _seconds_until(crew.look_at)) is not None:
             tx.wake(POOL, pool_uid, delay=delay)
         return job.uid in crew.answered
 
-    async def _advance(self, tx: Transaction, pool: PoolRecord, *, resync: bool) -> Crew:
+    async def _advance(
+        self, tx: Transaction, pool: PoolRecord, refused_by: Mapping[str, str], *, resync: bool
+    ) -> Crew:
         state = pool.state
         clusters = await holds.known(tx.db, [hand.cluster_id for hand in state.hands])
         crew = Crew(pool, clusters, now())
+        crew.rest(refused_by)
         unready = [h.cluster_id for h in state.hands if h.setup_ranks and not h.is_set_up]
         setups = await attempts.of_jobs(tx.db, unready)
         sitters = await store.sitters(tx.db, pool.published.uid)
@@ -90,6 +94,7 @@ class PoolReconciler:
         moments = (
             crew.now if has_more else resize_at,
             state.synced_at + RESYNC if state.hands else None,
+            *(hand.rest.until for hand in state.hands if hand.rest),
         )
         crew.look_at = min(filter(None, moments), default=None)
         return crew

@@ -22,6 +22,13 @@ class Share(Model):
     writer: str | None = None
 
 
+class Rest(BaseModel):
+    """A worker that could not start a task gets none for a while."""
+
+    why: str
+    until: datetime
+
+
 class Hand(BaseModel):
     """A worker."""
 
@@ -37,6 +44,7 @@ class Hand(BaseModel):
     is_set_up: bool = False
     is_starved: bool = False  # It has waited a while for a machine.
     idle_since: datetime | None = None
+    rest: Rest | None = None
     released: str | None = None  # Why.
 
 

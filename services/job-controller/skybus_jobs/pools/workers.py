@@ -1,10 +1,11 @@
 """A worker's life, from its cluster's news and its setup's progress. Pure."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from skybus_jobs import outcomes
-from skybus_jobs.pools.records import Hand, PoolRecord
+from skybus_jobs.pools.records import Hand, PoolRecord, Rest
 from skybus_jobs.records import Attempt, Rank
 from skybus_shared import fit
 from skybus_shared.contracts.base import new_id
@@ -14,6 +15,7 @@ from skybus_shared.contracts.pools import WorkerStatus as Status
 _PAST_KEPT = 20
 _STARVED_AFTER = timedelta(seconds=50)  # Just under the time between a pool's looks.
 _LONGEST_PAUSE_SECONDS = 600
+_REST = timedelta(seconds=15)
 
 
 @dataclass
@@ -57,9 +59,16 @@ class Crew:
         else:
             self.release(hand, why)
 
+    def rest(self, refused_by: Mapping[str, str]) -> None:
+        """Or its empty seats would draw the whole queue. A new worker's disk might fill as fast."""
+        for hand in self.pool.state.hands:
+            if why := refused_by.get(hand.cluster_id):
+                hand.rest = Rest(why=why, until=self.now + _REST)
+
     def review(self, hand: Hand, setup: Attempt | None, *, is_busy: bool) -> None:
         state, cluster = self.pool.state, self.clusters.get(hand.cluster_id)
         hand.idle_since = None if is_busy else hand.idle_since or self.now
+        hand.rest = hand.rest if hand.rest and hand.rest.until > self.now else None
         if cluster is None:
             return
         hand.machine = cluster.machine or hand.machine
@@ -83,9 +92,9 @@ class Crew:
             if not hand.is_set_up:
                 self._set_up(hand, cluster, setup)
             if hand.is_set_up:
-                is_up = cluster.status is ClusterStatus.UP
-                hand.status = Status.READY if is_up else Status.NOT_READY
-                hand.reason = cluster.reason
+                is_ready = cluster.status is ClusterStatus.UP and not hand.rest
+                hand.status = Status.READY if is_ready else Status.NOT_READY
+                hand.reason = cluster.reason or (hand.rest.why if hand.rest else None)
 
     def _set_up(self, hand: Hand, cluster: Cluster, setup: Attempt | None) -> None:
         state, hand.reason = self.pool.state, cluster.reason
