@@ -1,11 +1,11 @@
 """Many managed jobs that run at once.
 
 Memory is the highest PSS of the supervisor, Postgres, NATS and the services together, sampled every
-five seconds while the jobs start and run. Status is one caller's, for two minutes, so that it meets
-the sweeps and the other chores. It makes the six calls of `skybus status` in turn, and pauses for
-0.2 s; each call is timed, and so is each round. A preemption has no notice, and is timed until the
-stand-ins and the job list both have every job running again. The restart kills the services, and is
-timed until every node has a link again.
+five seconds from the starts to the end of the restart. Status is one caller's, for two minutes, so
+that it meets the sweeps and the other chores. It makes the six calls of `skybus status` in turn,
+and pauses for 0.2 s; each call is timed, and so is each round. A preemption has no notice, and is
+timed until the stand-ins and the job list both have every job running again. The restart kills the
+services, and is timed until every node has a link again.
 """
 
 import statistics
@@ -63,21 +63,25 @@ class Crowd:
             yield Figure(f"Jobs started, on the way to {size:,}", [more / took], "/s")
             yield from self._costs("CPU for one start", before, more / 1000, "ms")
             time.sleep(min(_SETTLE_SECONDS, rest_seconds))
-            rounds = self._time_status(rest_seconds)
-        yield Figure(f"Memory with {of}", [max(memory)], "MB", at_most=2000)
-        for name in _PARTS:
-            yield Figure(f"At the end of that: {name}", [self._part(name).megabytes()], "MB")
+            yield from self._status(of, rest_seconds)
+            before = self._cpu_seconds()
+            time.sleep(rest_seconds / 2)
+            yield from self._costs(f"CPU at rest with {of}", before, rest_seconds / 200, "%")
+            for name in _PARTS:
+                yield Figure(f"Memory at rest: {name}", [self._part(name).megabytes()], "MB")
+            before, took = self._cpu_seconds(), self.preempt(storm)
+            yield Figure(f"{storm:,} preemptions at once among {of}", [took], "s", at_most=60)
+            yield from self._costs("CPU for one recovery", before, storm / 1000, "ms")
+            took = seconds(self._restart)
+            yield Figure(f"From a kill until {size:,} nodes are linked", [took], "s")
+        yield Figure(f"Peak memory with {of}", [max(memory)], "MB", at_most=2000)
+
+    def _status(self, of: str, duration: float) -> Iterator[Figure]:
+        rounds = self._time_status(duration)
         for what, times in ("A status call", [*chain(*rounds)]), ("All six", [*map(sum, rounds)]):
             yield Figure(f"{what} with {of}: median", [statistics.median(times)], "ms")
             worst = statistics.quantiles(times, n=100, method="inclusive")[-1]
             yield Figure(f"{what} with {of}: 99th percentile", [worst], "ms", at_most=100)
-        before = self._cpu_seconds()
-        time.sleep(rest_seconds / 2)
-        yield from self._costs(f"CPU at rest with {of}", before, rest_seconds / 200, "%")
-        before = self._cpu_seconds()
-        yield Figure(f"{storm:,} preemptions at once among {of}", [self.preempt(storm)], "s")
-        yield from self._costs("CPU for one recovery", before, storm / 1000, "ms")
-        yield Figure(f"From a kill until {size:,} nodes are linked", [seconds(self._restart)], "s")
 
     def _wait_for_all(self) -> None:
         until(self._cloud.jobs_running, self._size)

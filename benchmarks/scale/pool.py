@@ -31,7 +31,8 @@ def rates(server: Server, cloud: Cloud, count: int) -> Iterator[Figure]:
     swept = [count / time_sweep(server, "warm", count) for _ in range(_SWEEPS)]
     name = "through a pool of stand-ins"
     yield Figure(f"`--num-jobs {count}` {name}", swept, "/s", at_least=100)
-    yield Figure(f"Jobs launched one by one {name}", [count / seconds(launch_each)], "/s")
+    rate = count / seconds(launch_each)
+    yield Figure(f"Jobs launched one by one {name}", [rate], "/s", at_least=100)
     if (starts := cloud.ask("census")["starts"]) != (_SWEEPS + 1) * count:
         raise Failed(f"{(_SWEEPS + 1) * count} tasks were started {starts} times.")
     pools.down("warm")
