@@ -1,7 +1,6 @@
 """Runs services in this process, against the servers that the environment names."""
 
 import asyncio
-import gc
 import logging
 import signal
 import sys
@@ -19,7 +18,7 @@ from skybus_shared.runtime.probes import Runnable, measure_loop_lag, probe_route
 from skybus_shared.runtime.settings import SettingError, Settings
 from skybus_shared.runtime.topology import TopologyError
 from skybus_shared.tls import Served
-from skybus_standalone import http_servers, preparing
+from skybus_standalone import garbage, http_servers, preparing
 from skybus_standalone.packages import PACKAGES
 
 log = logging.getLogger(__name__)
@@ -40,12 +39,9 @@ def main(names: list[str]) -> int:
         settings = Settings.from_environment()
         otlp.set_aside_unusable()
         descriptors.allow_many_files()
-        # Loading allocates much and frees little, so collecting meanwhile only slows the start.
-        gc.disable()
-        services = [import_module(f"{RUNNABLE[name]}.app").build_app(settings) for name in chosen]
-        gc.freeze()
-        gc.set_threshold(10_000)  # A batch of rows is gone again before that many are made.
-        gc.enable()
+        with garbage.loading():
+            apps = [import_module(f"{RUNNABLE[name]}.app") for name in chosen]
+            services = [app.build_app(settings) for app in apps]
         json_logs.log_as_json(settings.log_level)
         for warning in otlp.verdict().warnings:
             log.warning("%s", warning)
@@ -97,6 +93,7 @@ async def _run(settings: Settings, services: list[Runnable], *, init: bool) -> N
         for listener in servers.values():
             log.info("Listening on %s:%d", *listener.getsockname()[:2])
         stack.callback(asyncio.create_task(measure_loop_lag()).cancel)
+        stack.callback(asyncio.create_task(garbage.collect()).cancel)
         await asyncio.gather(*(server.serve([listener]) for server, listener in servers.items()))
 
 
