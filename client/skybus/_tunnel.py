@@ -1,7 +1,9 @@
 """A byte stream to a port or a command on a node."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
@@ -16,6 +18,7 @@ from skybus_shared import versions
 END_OF_STREAM = "eof"
 CLEAN_CLOSE = 1000
 FRAME_BYTES = 64 * 1024
+_REQUEST_SECONDS = 5
 
 
 class Tunnel:
@@ -63,6 +66,28 @@ class Tunnel:
             raise _failure(closed) from None
 
 
+class _Connection(ClientConnection):
+    """Reads nothing until its request is out.
+
+    TLS 1.3 servers send session tickets unasked. If the reading thread is at those while another
+    writes, OpenSSL may hold the request back for ever.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._has_written = threading.Event()
+        super().__init__(*arguments, **options)
+
+    def send_data(self) -> None:
+        try:
+            super().send_data()
+        finally:
+            self._has_written.set()
+
+    def recv_events(self) -> None:
+        self._has_written.wait(_REQUEST_SECONDS)
+        super().recv_events()
+
+
 @contextmanager
 def open_tunnel(transport: Transport, path: str, query: Query) -> Iterator[Tunnel]:
     def attempt() -> ClientConnection:
@@ -82,6 +107,7 @@ def open_tunnel(transport: Transport, path: str, query: Query) -> Iterator[Tunne
                     ping_timeout=None,  # A pong waits behind data that the caller has not read.
                     compression=None,
                     max_size=None,
+                    create_connection=_Connection,
                 )
             )
         except InvalidStatus as refused:

@@ -136,8 +136,10 @@ def test_a_job_runs_and_is_entered_with_tls_on_every_connection(
     with subprocess.Popen(
         command, env=elsewhere, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as proxy:
-        assert proxy.stdout.readline().startswith(b"SSH-2.0-")
-        proxy.kill()
+        try:
+            assert proxy.stdout.readline().startswith(b"SSH-2.0-")
+        finally:
+            proxy.kill()
     skybus("down", "-y", "safe")
 
     assert [secure.get("optimizer", path)[0] for path in ("/healthz", "/metrics")] == [200, 200]
