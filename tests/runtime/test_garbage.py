@@ -30,8 +30,10 @@ class Knot:
         self.itself, self.load = self, [str(number) for number in range(size)]
 
 
-async def test_old_garbage_goes_once_the_heap_has_grown(monkeypatch):
-    monkeypatch.setattr(garbage, "_YOUNG_ROUNDS", 1)
+@pytest.mark.parametrize("large_from", [0, 10**12])
+async def test_old_garbage_goes_once_the_heap_has_grown(monkeypatch, large_from):
+    monkeypatch.setattr(garbage, "_LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(garbage, "_LARGE_BLOCKS", large_from)
     usual, collecting = gc.get_threshold(), asyncio.create_task(garbage.collect())
     await asyncio.sleep(0)
     knot = Knot(sys.getallocatedblocks() // 10)

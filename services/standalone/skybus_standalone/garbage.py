@@ -14,8 +14,9 @@ from typing import NoReturn
 
 _YOUNG_OBJECTS = 10_000  # A batch of rows is gone again before that many are made.
 _NEVER = 2**31 - 1
-_YOUNG_SECONDS = 0.25
+_LOOK_SECONDS = 5.0
 _YOUNG_ROUNDS = 20
+_LARGE_BLOCKS = 2_000_000  # Over a thousand links.
 _LITTLE, _MUCH = 1.02, 1.25
 _SHARE_OF_TIME = 0.002
 
@@ -35,15 +36,22 @@ def is_full_one_due(growth: float, *, seconds_since: float, last_pause: float) -
     return growth >= _MUCH or (growth >= _LITTLE and last_pause <= _SHARE_OF_TIME * seconds_since)
 
 
+async def _look_after_the_young(*, is_large: bool) -> None:
+    """Each round makes old what the calls of that moment hold, so a small heap is spared them."""
+    if not is_large:
+        return await asyncio.sleep(_LOOK_SECONDS)
+    for _ in range(_YOUNG_ROUNDS):
+        await asyncio.sleep(_LOOK_SECONDS / _YOUNG_ROUNDS)
+        gc.collect(1)
+
+
 async def collect() -> NoReturn:
     usual = gc.get_threshold()
     gc.set_threshold(*usual[:2], _NEVER)
     least, ended_at, pause = sys.getallocatedblocks(), time.monotonic(), 0.0
     try:
         while True:
-            for _ in range(_YOUNG_ROUNDS):
-                await asyncio.sleep(_YOUNG_SECONDS)
-                gc.collect(1)
+            await _look_after_the_young(is_large=least >= _LARGE_BLOCKS)
             blocks, moment = sys.getallocatedblocks(), time.monotonic()
             least = min(least, blocks)
             # Without Python's own allocator nothing is counted, and only the time decides.
