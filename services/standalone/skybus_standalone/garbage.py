@@ -39,7 +39,8 @@ def is_full_one_due(growth: float, *, seconds_since: float, last_pause: float) -
 async def _look_after_the_young(*, is_large: bool) -> None:
     """Each round makes old what the calls of that moment hold, so a small heap is spared them."""
     if not is_large:
-        return await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_LOOK_SECONDS)
+        return
     for _ in range(_YOUNG_ROUNDS):
         await asyncio.sleep(_LOOK_SECONDS / _YOUNG_ROUNDS)
         gc.collect(1)
